@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.18)
+project(shardwright VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Data-parallel and fully sharded training")
+
+option(SW_WERROR "Treat warnings as errors" OFF)
+option(SW_BUILD_TESTS "Build the C tests" OFF)
+set(SW_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Layers.cmake)
+
+# Lowest first: a layer links only with those before it.
+foreach(layer base safetensors device comm engine optim checkpoint hub data nn models train cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+  endif()
+endforeach()
+
+if(SW_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

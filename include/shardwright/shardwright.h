@@ -1,0 +1,21 @@
+/* shardwright: data-parallel and fully sharded training. Include this header alone.
+ *
+ * Conventions
+ * - A call that can fail returns an sw_status, and sw_last_error() then says why.
+ * - "Collective" calls are made by every rank, in the same order, and fail on all ranks together.
+ * - A config starts with its own size and grows only at the end. Start from its _INIT macro.
+ * - One thread at a time uses a communicator and everything made on it, unless a call says more. */
+#ifndef SHARDWRIGHT_SHARDWRIGHT_H
+#define SHARDWRIGHT_SHARDWRIGHT_H
+
+#include <shardwright/comm.h>
+#include <shardwright/gradients.h>
+#include <shardwright/launch.h>
+#include <shardwright/layout.h>
+#include <shardwright/model.h>
+#include <shardwright/optim.h>
+#include <shardwright/plan.h>
+#include <shardwright/summon.h>
+#include <shardwright/types.h>
+
+#endif

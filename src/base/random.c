@@ -1,0 +1,39 @@
+#include "base/random.h"
+
+#include <math.h>
+
+/* Philox itself derives a sequence from its parent and one more value. */
+static sw_random derive(sw_random parent, uint64_t value)
+{
+    sw_random_block block = sw_random_block_at(parent, value);
+    return (sw_random){{block.word[0], block.word[1]}, {block.word[2], block.word[3]}};
+}
+
+sw_random sw_random_make(uint64_t seed, sw_random_purpose purpose, uint64_t site, uint64_t step,
+                         uint64_t sample)
+{
+    sw_random root = {{(uint32_t)seed, (uint32_t)(seed >> 32)}, {(uint32_t)purpose, 0}};
+    return derive(derive(derive(root, site), step), sample);
+}
+
+/* Box and Muller's transform. */
+static void normal_pair(const uint32_t bits[2], float stddev, float out[2])
+{
+    float radius = stddev * sqrtf(-2.0F * logf((float)((bits[0] >> 8) + 1) * 0x1p-24F));
+    float angle = (float)(bits[1] >> 8) * 0x1p-24F * 6.2831853F;
+    out[0] = radius * cosf(angle);
+    out[1] = radius * sinf(angle);
+}
+
+void sw_random_fill_normal(sw_random random, int64_t first, int64_t count, float stddev, float *out)
+{
+    int64_t end = first + count;
+    for (int64_t element = first; element < end;) {
+        sw_random_block block = sw_random_block_at(random, (uint64_t)element / 4);
+        float values[4];
+        normal_pair(block.word, stddev, values);
+        normal_pair(block.word + 2, stddev, values + 2);
+        for (int64_t lane = element % 4; lane < 4 && element < end; lane++, element++)
+            out[element - first] = values[lane];
+    }
+}
