@@ -1,0 +1,77 @@
+/* An architecture: what a config.json says about a model, with no weights. It never changes once
+ * made, and nothing here is collective. */
+#ifndef SW_MODELS_ARCH_H
+#define SW_MODELS_ARCH_H
+
+#include <jansson.h>
+#include <shardwright/model.h>
+
+typedef struct sw_arch sw_arch;
+
+typedef enum sw_objective {
+    SW_MASKED_LM,     /* tokens in, a label a token */
+    SW_CLASSIFICATION /* a row of features in, a label a sample */
+} sw_objective;
+
+typedef struct sw_arch_facts {
+    const char *model_type;
+    sw_objective objective;
+    int64_t vocab_size;    /* token ids are below it; 0 for a model of features */
+    int64_t max_positions; /* tokens in the longest sample; 1 for a model of features */
+    int64_t feature_count; /* 0 for a model of tokens */
+    int64_t class_count;   /* labels are below it, and a row of logits is this long */
+    int64_t pad_id;        /* -1 if there is none */
+} sw_arch_facts;
+
+#define SW_DROPOUT_FROM_CONFIG (-1.0)
+
+/* Reads a config.json object, which it copies. A `dropout` in [0, 1) overrides every dropout of the
+ * config. Malformed values and options that aren't implemented fail with SW_ERR_INPUT and are named
+ * by key. Release `*out` with sw_arch_destroy(); it is NULL on failure. */
+sw_status sw_arch_create(const json_t *config, double dropout, sw_arch **out);
+
+/* Accepts NULL. */
+void sw_arch_destroy(sw_arch *arch);
+
+/* Whether `name` is "bert-tiny" or "mlp". */
+bool sw_arch_is_preset(const char *name);
+
+/* A preset's config, which the caller releases with json_decref(). "mlp" ignores `vocab_size`. */
+sw_status sw_arch_preset(const char *name, int64_t vocab_size, json_t **config);
+
+/* The architecture owns these three. The config is the one to save beside fp32 weights, and keeps
+ * its own dropout. The layout has transformers' names and a unit for each block. */
+const sw_arch_facts *sw_arch_get_facts(const sw_arch *arch);
+const json_t *sw_arch_config(const sw_arch *arch);
+const sw_layout *sw_arch_layout(const sw_arch *arch);
+
+/* False for biases and normalisation weights. */
+bool sw_arch_param_decays(const sw_arch *arch, int param);
+
+/* Fills a shard in host memory with initial values, which don't depend on where it is cut. */
+void sw_arch_init_shard(const sw_arch *arch, uint64_t seed, int param, const sw_shard *shard);
+
+#define SW_MAX_SPELLINGS 4
+#define SW_NAME_CAPACITY 128
+
+typedef struct sw_spellings {
+    int count;
+    char names[SW_MAX_SPELLINGS][SW_NAME_CAPACITY]; /* best first; names[0] is the layout's */
+    bool optional; /* a file may lack it, as a bare encoder lacks the head: initialise it then */
+} sw_spellings;
+
+/* The names under which a weights file may hold a parameter. */
+void sw_arch_param_spellings(const sw_arch *arch, int param, sw_spellings *spellings);
+
+typedef struct sw_batch_shape {
+    int64_t sample_count;
+    int64_t sample_length; /* tokens; 1 for a model of features */
+    int64_t label_count;   /* in the whole micro-batch */
+} sw_batch_shape;
+
+/* The bytes of activations and scratch that a runner needs to train on such micro-batches, found
+ * without allocating them. */
+sw_status sw_arch_activation_bytes(const sw_arch *arch, const sw_batch_shape *shape, sw_dtype dtype,
+                                   int thread_count, int64_t *size_bytes);
+
+#endif

@@ -1,0 +1,57 @@
+/* A runner computes an architecture on micro-batches, with the weights of a model. Its results
+ * depend on the micro-batch and the weights alone: not on the thread count, nor on earlier calls.
+ * It keeps its memory between calls. Nothing here is collective. */
+#ifndef SW_MODELS_RUNNER_H
+#define SW_MODELS_RUNNER_H
+
+#include "models/arch.h"
+
+#define SW_NO_LABEL (-100)
+
+typedef struct sw_runner sw_runner;
+
+/* Samples packed end to end with no padding, in host memory that is borrowed for the call. A row is
+ * a token, or for a model of features a sample. Ids, labels or lengths that are out of range fail
+ * with SW_ERR_ARGUMENT. There may be no labels, and no samples. */
+typedef struct sw_batch {
+    int64_t sample_count;
+    const int32_t *offsets;   /* tokens: sample i is rows [offsets[i], offsets[i + 1]), from 0 */
+    const int32_t *token_ids; /* tokens: one a row */
+    const float *features;    /* features: sample_count x feature_count */
+    const int32_t *labels;    /* one a row, a class or SW_NO_LABEL; prediction ignores them */
+    /* Dropout is a function of these three, which only training reads. */
+    const int64_t *sample_ids; /* one a sample, whatever micro-batch it falls in */
+    uint64_t seed;
+    uint64_t step;
+} sw_batch;
+
+typedef struct sw_batch_result {
+    double loss_sum; /* unscaled, over the labelled rows */
+    int64_t label_count;
+    int64_t correct_count; /* labelled rows whose first largest logit is the label's */
+} sw_batch_result;
+
+/* Borrows `arch` and `model`, which must have the architecture's layout and outlive the runner.
+ * Release `*out` with sw_runner_destroy(); it is NULL on failure. */
+sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_count, sw_runner **out);
+
+/* Accepts NULL. */
+void sw_runner_destroy(sw_runner *runner);
+
+/* Takes the weights from another model with the same layout and compute type from now on. */
+sw_status sw_runner_set_model(sw_runner *runner, sw_model *model);
+
+/* Forward with dropout, then backward from `loss_factor` times the loss sum, into the gradient of
+ * the model's open micro-batch. Call it once between sw_microbatch_begin() and sw_microbatch_end().
+ * With no labels it computes nothing and uses no parameter. */
+sw_status sw_runner_train(sw_runner *runner, const sw_batch *batch, float loss_factor,
+                          sw_batch_result *result);
+
+/* Forward without dropout, keeping no activations. Needs no open micro-batch. */
+sw_status sw_runner_evaluate(sw_runner *runner, const sw_batch *batch, sw_batch_result *result);
+
+/* Fills the caller's `logits`, row_count x class_count, for the given rows of the batch. */
+sw_status sw_runner_predict(sw_runner *runner, const sw_batch *batch, const int32_t *rows,
+                            int64_t row_count, float *logits);
+
+#endif
