@@ -20,6 +20,7 @@ foreach(layer base safetensors device comm engine optim checkpoint hub data nn m
     add_subdirectory(src/${layer})
   endif()
 endforeach()
+include(cmake/Library.cmake)
 
 if(SW_BUILD_TESTS)
   enable_testing()

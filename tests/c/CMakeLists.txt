@@ -1,6 +1,8 @@
 sw_require(cmocka libcmocka-dev)
 
 # Each <layer>/test_*.c is a program, linked with sw_<layer> and the other C files of its folder.
+# The target <layer>_tests builds a layer's programs, and c_tests builds all.
+add_custom_target(c_tests)
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
 foreach(source ${tests})
   get_filename_component(layer ${source} DIRECTORY)
@@ -18,6 +20,11 @@ foreach(source ${tests})
   target_include_directories(${target} PRIVATE .)
   target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:${layer}_helpers> sw_${layer}
                                           PkgConfig::cmocka)
+  if(NOT TARGET ${layer}_tests)
+    add_custom_target(${layer}_tests)
+    add_dependencies(c_tests ${layer}_tests)
+  endif()
+  add_dependencies(${layer}_tests ${target})
   add_test(NAME ${target} COMMAND ${target})
   set_tests_properties(${target} PROPERTIES LABELS ${layer} TIMEOUT 600)
 endforeach()

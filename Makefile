@@ -1,0 +1,86 @@
+# A thin layer over CMake. `make help` lists the targets.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc 2>/dev/null || echo 2)
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+BENCH_FLAGS ?=
+
+# Expanded late, so that they see what a set-up step has just installed.
+PYTHON = $(shell scripts/python-env.sh --path)
+C_FILES = $(shell find $(wildcard include src tests examples bench) -name '*.[ch]')
+
+# $(call configure,folder,options): a folder keeps the generator that it was made with.
+configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) \
+	$$(test -f $(1)/CMakeCache.txt || ! command -v ninja >/dev/null || echo -GNinja)
+compile = cmake --build $(1) -j $(JOBS)
+ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
+
+.PHONY: all install test test-c test-python sanitize tsan lint format bench demo clean help
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+all: ## build/shardwright and build/libshardwright.so
+	@$(call configure,$(BUILD))
+	@$(call compile,$(BUILD)) --target shardwright_command shardwright
+
+install: all ## the command, library, headers and package files, under DESTDIR and PREFIX
+	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+demo: packages-demo all ## set up, then train a small BERT on two ranks
+	@scripts/demo.sh $(BUILD)
+
+test: test-c test-python ## set up, then run all tests
+
+test-c: packages-test ## the C tests, which are the quick part
+	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
+	@$(call compile,$(BUILD))
+	$(call ctest,$(BUILD))
+
+test-python: packages-test python-env all ## the tests against PyTorch and transformers
+	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
+
+SANITIZED = -DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE=-O1
+
+sanitize: packages-test ## the C tests under AddressSanitizer and UBSan
+	@$(call configure,$(BUILD)-asan,$(SANITIZED) '-DSW_SANITIZE=address,undefined')
+	@$(call compile,$(BUILD)-asan) --target c_tests
+	$(call ctest,$(BUILD)-asan)
+
+THREADED_LAYERS = base comm engine optim
+
+tsan: packages-test ## the C tests of the threaded layers under ThreadSanitizer
+	@$(call configure,$(BUILD)-tsan,$(SANITIZED) -DSW_SANITIZE=thread)
+	@$(call compile,$(BUILD)-tsan) --target $(THREADED_LAYERS:%=%_tests)
+	$(call ctest,$(BUILD)-tsan) -L "^($$(echo $(THREADED_LAYERS) | tr ' ' '|'))$$"
+
+lint: packages-test packages-lint python-env ## clang-format, clang-tidy, ruff and mypy
+	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
+	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
+	"$(PYTHON)" -m ruff format --check
+	"$(PYTHON)" -m ruff check
+	"$(PYTHON)" -m mypy
+	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+		xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
+
+format: packages-lint python-env ## rewrite the C and Python files in the project's style
+	@clang-format -i $(C_FILES)
+	"$(PYTHON)" -m ruff check --select I --fix --quiet
+	"$(PYTHON)" -m ruff format
+
+bench: packages-build python-env all ## speed and memory beside PyTorch; see BENCH_FLAGS=--help
+	"$(PYTHON)" -m bench.training --shardwright $(BUILD)/shardwright $(BENCH_FLAGS)
+
+clean: ## remove the build folders
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
+
+packages-%:
+	@scripts/install-packages.sh $*
+
+.PHONY: python-env
+python-env:
+	@scripts/python-env.sh
