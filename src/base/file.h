@@ -1,0 +1,70 @@
+/* Files and folders. Messages name the path. A failed read is SW_ERR_INPUT, and a failed change is
+ * SW_ERR_SYSTEM. Every change passes the seam in file_fault.h. Nothing here is collective. */
+#ifndef SW_BASE_FILE_H
+#define SW_BASE_FILE_H
+
+#include "base/buffer.h"
+
+#define SW_PATH_CAPACITY 4096
+
+typedef struct sw_path {
+    char text[SW_PATH_CAPACITY];
+} sw_path;
+
+/* Fails rather than cut a path short. No argument may point into `out`. */
+sw_status sw_path_format(sw_path *out, const char *format, ...) SW_PRINTF(2, 3);
+/* The folder that holds `path`: "." for a bare name. */
+sw_status sw_path_parent(const char *path, sw_path *out);
+/* The last component, as a pointer into `path`. */
+const char *sw_path_name(const char *path);
+/* Whether a name that came from outside stays within the folder that it is joined to. */
+bool sw_path_is_plain_name(const char *name);
+
+/* These follow symbolic links. */
+bool sw_path_exists(const char *path);
+bool sw_path_is_dir(const char *path);
+bool sw_dir_has(const char *folder, const char *name);
+
+/* Makes a folder and its missing parents, durably. One that exists is fine. */
+sw_status sw_dir_create(const char *path);
+sw_status sw_dir_sync(const char *path);
+/* Renames, then syncs the folder that holds `to`. */
+sw_status sw_path_rename(const char *from, const char *to);
+/* Removes a file or a whole tree, without following links. One that is missing is fine. */
+sw_status sw_path_remove(const char *path);
+/* Makes `path` a symbolic link to `target`, atomically replacing what was there. */
+sw_status sw_path_link(const char *target, const char *path);
+
+typedef struct sw_file sw_file;
+
+/* Release `*out` with sw_file_close(); it is NULL on failure. */
+sw_status sw_file_open(const char *path, sw_file **out);
+/* Opens for reading and writing. Makes the file if it is missing, and keeps what it holds. */
+sw_status sw_file_open_writable(const char *path, sw_file **out);
+/* Opens an empty temporary beside `path`, which takes its place at sw_file_commit(). */
+sw_status sw_file_open_replacement(const char *path, sw_file **out);
+/* Removes a replacement that was not committed, and drops a lock. Accepts NULL. */
+void sw_file_close(sw_file *file);
+
+const char *sw_file_path(const sw_file *file);
+/* The size at opening, kept current by writes through this handle. */
+int64_t sw_file_size(const sw_file *file);
+/* All of the bytes, or a failure. Several threads may read at once. */
+sw_status sw_file_read_at(const sw_file *file, int64_t offset, void *bytes, size_t size);
+sw_status sw_file_write_at(sw_file *file, int64_t offset, const void *bytes, size_t size);
+sw_status sw_file_append(sw_file *file, const void *bytes, size_t size);
+sw_status sw_file_truncate(sw_file *file, int64_t size);
+/* Makes the contents durable, and moves a replacement to its place: a kill at any instant leaves
+ * the old file or the new one. */
+sw_status sw_file_commit(sw_file *file);
+/* Tries for an exclusive flock(), which ends with the handle or the process. */
+sw_status sw_file_try_lock(sw_file *file, bool *acquired);
+/* Maps the whole file read-only, until it is closed. An empty file gives NULL. */
+sw_status sw_file_map(sw_file *file, const void **out);
+
+/* Puts the whole file in `out`, which the caller frees whatever the outcome. */
+sw_status sw_file_read_all(const char *path, size_t limit_bytes, sw_buffer *out);
+/* Writes a whole file, atomically and durably. */
+sw_status sw_file_replace(const char *path, const void *bytes, size_t size);
+
+#endif

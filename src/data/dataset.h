@@ -1,0 +1,58 @@
+/* Samples with random access. A dataset never changes, so threads may share one. It owns all that
+ * its functions return. Nothing here is collective. */
+#ifndef SW_DATA_DATASET_H
+#define SW_DATA_DATASET_H
+
+#include "data/records.h"
+#include "data/tokenizer.h"
+
+typedef struct sw_dataset sw_dataset;
+
+typedef struct sw_dataset_info {
+    int64_t sample_count; /* at least 1 */
+    uint64_t digest;      /* of the samples in order, whatever files and forms they came in */
+    /* Tokens */
+    int64_t record_count;
+    int64_t split_count;      /* text records that became more than one sample */
+    int64_t empty_count;      /* text records that gave no token, and so no sample */
+    int64_t unlabelled_count; /* samples without labels, which need masking */
+    int64_t token_count;
+    int64_t max_length;
+    /* Images */
+    int64_t feature_count;
+    int64_t class_count; /* the highest class, plus one */
+} sw_dataset_info;
+
+typedef struct sw_token_rules {
+    const sw_tokenizer
+        *tokenizer;     /* NULL if all records are tokenized; needed only while loading */
+    int64_t seq_len;    /* longer text is split, and longer tokenized records refused */
+    int64_t vocab_size; /* the model's: ids and labels must be below it */
+} sw_token_rules;
+
+typedef struct sw_sample {
+    int64_t index;
+    int64_t length;
+    const int32_t *ids;
+    const int32_t *labels; /* NULL unless the record had them */
+} sw_sample;
+
+/* Reads text and JSON Lines files. Release `*out` with sw_dataset_destroy(); it is NULL on
+ * failure. */
+sw_status sw_dataset_load_tokens(const sw_data_source *source, const sw_token_rules *rules,
+                                 sw_dataset **out);
+/* Reads IDX files. A file of images takes its classes from the next path if that is a file of
+ * labels, or else from the file beside it with "labels-idx1" for "images-idx3" in its name. `*out`
+ * is as above. */
+sw_status sw_dataset_load_images(const sw_data_source *source, sw_dataset **out);
+/* Accepts NULL. */
+void sw_dataset_destroy(sw_dataset *dataset);
+
+const sw_dataset_info *sw_dataset_get_info(const sw_dataset *dataset);
+
+/* A sample of a dataset of tokens. */
+sw_sample sw_dataset_sample(const sw_dataset *dataset, int64_t index);
+/* Writes the feature_count values of an image, scaled to [0, 1], and returns its class. */
+int32_t sw_dataset_image(const sw_dataset *dataset, int64_t index, float *features);
+
+#endif

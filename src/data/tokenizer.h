@@ -1,0 +1,52 @@
+/* Text to token ids and back, as the `tokenizers` library does it. A tokenizer never changes, so
+ * threads may share one. It owns all that its functions return. Nothing here is collective. */
+#ifndef SW_DATA_TOKENIZER_H
+#define SW_DATA_TOKENIZER_H
+
+#include "base/buffer.h"
+#include "data/ids.h"
+#include "data/records.h"
+
+typedef struct sw_tokenizer sw_tokenizer;
+
+typedef struct sw_tokenizer_info {
+    int32_t vocab_size;              /* the highest id, plus one */
+    int32_t pad_id, unk_id, mask_id; /* SW_NO_TOKEN where there is none */
+    sw_ids special;                  /* all special tokens */
+    sw_ids prefix, suffix;           /* what goes around a text, such as [CLS] and [SEP] */
+} sw_tokenizer_info;
+
+/* Whether the folder has tokenizer.json or vocab.txt. */
+bool sw_tokenizer_in_folder(const char *folder);
+
+/* A part that isn't implemented is refused by name, as SW_ERR_INPUT. Release `*out` with
+ * sw_tokenizer_destroy(); it is NULL on failure. */
+sw_status sw_tokenizer_load(const char *folder, sw_tokenizer **out);
+
+/* Learns an uncased BERT tokenizer of at most `vocab_size` tokens from the text records of
+ * `source`. The same text gives the same vocabulary, which starts with [PAD], [UNK], [CLS], [SEP]
+ * and [MASK]; with no text records it has only those. `*out` is as for sw_tokenizer_load(). */
+sw_status sw_tokenizer_learn(const sw_data_source *source, int32_t vocab_size, sw_tokenizer **out);
+
+/* Accepts NULL. */
+void sw_tokenizer_destroy(sw_tokenizer *tokenizer);
+
+/* Writes files that transformers loads into an existing folder: for a loaded tokenizer, those that
+ * it came with. */
+sw_status sw_tokenizer_save(const sw_tokenizer *tokenizer, const char *folder);
+
+const sw_tokenizer_info *sw_tokenizer_get_info(const sw_tokenizer *tokenizer);
+
+/* Appends the ids of UTF-8 text to `out`, between prefix and suffix if `add_special`. */
+sw_status sw_tokenizer_encode(const sw_tokenizer *tokenizer, const char *text, size_t size,
+                              bool add_special, sw_ids *out);
+/* Appends the text of ids to `out`. Ids without a token are left out. */
+sw_status sw_tokenizer_decode(const sw_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                              bool skip_special, sw_buffer *out);
+
+/* The vocabulary's spelling, such as "##ing", or NULL. */
+const char *sw_tokenizer_token(const sw_tokenizer *tokenizer, int32_t id);
+/* Or SW_NO_TOKEN. */
+int32_t sw_tokenizer_id(const sw_tokenizer *tokenizer, const char *token);
+
+#endif

@@ -1,0 +1,72 @@
+/* Reads and writes the safetensors format. Nothing here is collective. */
+#ifndef SW_SAFETENSORS_SAFETENSORS_H
+#define SW_SAFETENSORS_SAFETENSORS_H
+
+#include "base/error.h"
+
+#define SW_SAFETENSORS_MAX_HEADER_BYTES 100000000
+#define SW_SAFETENSORS_MAX_DIMS 8
+#define SW_SAFETENSORS_FILE "model.safetensors"
+#define SW_SAFETENSORS_INDEX_FILE "model.safetensors.index.json"
+
+typedef struct sw_stored_tensor {
+    const char *name;
+    const char *dtype; /* as the format spells it: "F32", "BF16", "I64"... */
+    int dim_count;
+    int64_t shape[SW_SAFETENSORS_MAX_DIMS];
+    int64_t elem_count;
+    int64_t offset_bytes; /* from the start of its file */
+    int64_t size_bytes;
+    size_t file_index;
+} sw_stored_tensor;
+
+/* The tensors of one file or of a set. It owns all that its functions return, and several threads
+ * may read through it at once. */
+typedef struct sw_safetensors sw_safetensors;
+
+/* Whether the folder has model.safetensors or model.safetensors.index.json. */
+bool sw_safetensors_in_folder(const char *folder);
+
+/* Opens a file, an index (*.json) with the files that it names, or a folder that holds either.
+ * Checks the headers against the files' sizes and reads no data. Release `*out` with
+ * sw_safetensors_close(); it is NULL on failure. */
+sw_status sw_safetensors_open(const char *path, sw_safetensors **out);
+/* Accepts NULL. */
+void sw_safetensors_close(sw_safetensors *set);
+
+/* Tensors are listed in the order of their names. */
+size_t sw_safetensors_count(const sw_safetensors *set);
+const sw_stored_tensor *sw_safetensors_at(const sw_safetensors *set, size_t index);
+/* NULL if there is none. */
+const sw_stored_tensor *sw_safetensors_find(const sw_safetensors *set, const char *name);
+const char *sw_safetensors_metadata(const sw_safetensors *set, const char *key);
+/* The file that holds the tensor. */
+const char *sw_safetensors_path(const sw_safetensors *set, const sw_stored_tensor *tensor);
+
+/* Elements [first, first + count) of an F32, F16 or BF16 tensor, in row-major order. */
+sw_status sw_safetensors_read_f32(const sw_safetensors *set, const sw_stored_tensor *tensor,
+                                  int64_t first, int64_t count, float *out);
+/* A range of a tensor's bytes as they are stored, for any dtype. */
+sw_status sw_safetensors_read_bytes(const sw_safetensors *set, const sw_stored_tensor *tensor,
+                                    int64_t first_byte, int64_t size_bytes, void *out);
+
+/* Declare all tensors and metadata, append the tensors' bytes in the same order in pieces of any
+ * size, then finish. The file appears only then, complete and durable. The same calls give the
+ * same bytes. */
+typedef struct sw_safetensors_writer sw_safetensors_writer;
+
+/* The metadata starts as {"format":"pt"}. Release `*out` with sw_safetensors_writer_destroy(); it
+ * is NULL on failure. */
+sw_status sw_safetensors_writer_create(const char *path, sw_safetensors_writer **out);
+/* These copy their arguments. `dtype` is spelled as in sw_stored_tensor. */
+sw_status sw_safetensors_writer_declare(sw_safetensors_writer *writer, const char *name,
+                                        const char *dtype, int dim_count, const int64_t *shape);
+sw_status sw_safetensors_writer_set_metadata(sw_safetensors_writer *writer, const char *key,
+                                             const char *value);
+sw_status sw_safetensors_writer_append(sw_safetensors_writer *writer, const void *bytes,
+                                       size_t size_bytes);
+sw_status sw_safetensors_writer_finish(sw_safetensors_writer *writer);
+/* An unfinished file leaves nothing behind. Accepts NULL. */
+void sw_safetensors_writer_destroy(sw_safetensors_writer *writer);
+
+#endif
