@@ -1,0 +1,227 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file_fault.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#define READ_CHUNK_BYTES (64 << 10)
+
+struct sw_file {
+    int fd;
+    int64_t size;
+    char *path;
+    char *temporary; /* a replacement's name until it is committed */
+    void *mapping;
+    size_t mapping_size;
+};
+
+static sw_status open_for_reading(sw_file *file)
+{
+    /* Without O_NONBLOCK a named pipe would hang here instead of being refused. */
+    file->fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return file->fd >= 0 ? SW_OK : SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", file->path);
+}
+
+static sw_status open_for_writing(sw_file *file)
+{
+    if (sw_file_may_change(NULL)) file->fd = open(file->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    return file->fd >= 0 ? SW_OK : SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot write %s", file->path);
+}
+
+static sw_status open_temporary(sw_file *file)
+{
+    /* A name may be taken by another thread or host, or left by a process that was killed. */
+    for (int attempt = 0;; attempt++) {
+        char *name = sw_format("%s.tmp-%ld-%d", file->path, (long)getpid(), attempt);
+        if (!name) return SW_ERR_MEMORY;
+        if (sw_file_may_change(NULL))
+            file->fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file->fd >= 0) {
+            file->temporary = name;
+            return SW_OK;
+        }
+        bool taken = errno == EEXIST;
+        sw_status status =
+            taken ? SW_OK : SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot write %s", file->path);
+        sw_free(name);
+        if (!taken) return status;
+    }
+}
+
+static sw_status find_size(sw_file *file)
+{
+    struct stat info;
+    if (fstat(file->fd, &info) != 0)
+        return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot examine %s", file->path);
+    if (!S_ISREG(info.st_mode))
+        return SW_FAIL(SW_ERR_INPUT, "%s is not a regular file", file->path);
+    file->size = info.st_size;
+    return SW_OK;
+}
+
+static sw_status open_with(sw_status (*opener)(sw_file *), const char *path, sw_file **out)
+{
+    *out = NULL;
+    sw_file *file = sw_calloc(1, sizeof *file);
+    if (!file) return SW_ERR_MEMORY;
+    file->fd = -1;
+    file->path = sw_strdup(path);
+    sw_status status = file->path ? opener(file) : SW_ERR_MEMORY;
+    if (status == SW_OK) status = find_size(file);
+    if (status == SW_OK)
+        *out = file;
+    else
+        sw_file_close(file);
+    return status;
+}
+
+sw_status sw_file_open(const char *path, sw_file **out)
+{
+    return open_with(open_for_reading, path, out);
+}
+
+sw_status sw_file_open_writable(const char *path, sw_file **out)
+{
+    return open_with(open_for_writing, path, out);
+}
+
+sw_status sw_file_open_replacement(const char *path, sw_file **out)
+{
+    return open_with(open_temporary, path, out);
+}
+
+void sw_file_close(sw_file *file)
+{
+    if (!file) return;
+    if (file->mapping) munmap(file->mapping, file->mapping_size);
+    if (file->fd >= 0) close(file->fd);
+    if (file->temporary && sw_file_may_remove()) unlink(file->temporary);
+    sw_free(file->temporary);
+    sw_free(file->path);
+    sw_free(file);
+}
+
+const char *sw_file_path(const sw_file *file)
+{
+    return file->path;
+}
+
+int64_t sw_file_size(const sw_file *file)
+{
+    return file->size;
+}
+
+sw_status sw_file_read_at(const sw_file *file, int64_t offset, void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        int64_t at = offset + (int64_t)done;
+        ssize_t count = pread(file->fd, (char *)bytes + done, size - done, at);
+        if (count < 0 && errno == EINTR) continue;
+        if (count < 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot read %s", file->path);
+        if (count == 0)
+            return SW_FAIL(SW_ERR_INPUT, "%s is cut off: it has no byte %" PRId64, file->path, at);
+        done += (size_t)count;
+    }
+    return SW_OK;
+}
+
+sw_status sw_file_write_at(sw_file *file, int64_t offset, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        size_t wanted = size - done;
+        ssize_t count = -1;
+        if (sw_file_may_change(&wanted))
+            count = pwrite(file->fd, (const char *)bytes + done, wanted, offset + (int64_t)done);
+        if (count < 0 && errno == EINTR) continue;
+        if (count == 0) errno = ENOSPC;
+        if (count <= 0) return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot write %s", file->path);
+        done += (size_t)count;
+        file->size = sw_max(file->size, offset + (int64_t)done);
+    }
+    return SW_OK;
+}
+
+sw_status sw_file_append(sw_file *file, const void *bytes, size_t size)
+{
+    return sw_file_write_at(file, file->size, bytes, size);
+}
+
+sw_status sw_file_truncate(sw_file *file, int64_t size)
+{
+    if (!sw_file_may_change(NULL) || ftruncate(file->fd, size) != 0)
+        return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot resize %s", file->path);
+    file->size = size;
+    return SW_OK;
+}
+
+sw_status sw_file_commit(sw_file *file)
+{
+    if (!sw_file_may_change(NULL) || fsync(file->fd) != 0)
+        return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot write %s", file->path);
+    if (!file->temporary) return SW_OK;
+    SW_TRY(sw_path_rename(file->temporary, file->path));
+    sw_free(file->temporary);
+    file->temporary = NULL;
+    return SW_OK;
+}
+
+sw_status sw_file_try_lock(sw_file *file, bool *acquired)
+{
+    *acquired = flock(file->fd, LOCK_EX | LOCK_NB) == 0;
+    if (*acquired || errno == EWOULDBLOCK || errno == EINTR) return SW_OK;
+    return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot lock %s", file->path);
+}
+
+sw_status sw_file_map(sw_file *file, const void **out)
+{
+    *out = NULL;
+    if (!file->mapping && file->size > 0) {
+        void *mapping = mmap(NULL, (size_t)file->size, PROT_READ, MAP_SHARED, file->fd, 0);
+        if (mapping == MAP_FAILED) return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot map %s", file->path);
+        file->mapping = mapping;
+        file->mapping_size = (size_t)file->size;
+    }
+    *out = file->mapping;
+    return SW_OK;
+}
+
+/* Reads until the end and doesn't ask for the size, so that pipes work too. */
+static sw_status read_to_end(int fd, const char *path, size_t limit_bytes, sw_buffer *out)
+{
+    for (size_t size = 0; size <= limit_bytes;) {
+        SW_TRY(sw_buffer_resize(out, size + READ_CHUNK_BYTES));
+        ssize_t count = read(fd, out->data + size, READ_CHUNK_BYTES);
+        if (count == 0) return sw_buffer_resize(out, size);
+        if (count > 0)
+            size += (size_t)count;
+        else if (errno != EINTR)
+            return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot read %s", path);
+    }
+    return SW_FAIL(SW_ERR_INPUT, "%s is larger than the limit of %zu bytes", path, limit_bytes);
+}
+
+sw_status sw_file_read_all(const char *path, size_t limit_bytes, sw_buffer *out)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", path);
+    sw_status status = read_to_end(fd, path, limit_bytes, out);
+    close(fd);
+    return status;
+}
+
+sw_status sw_file_replace(const char *path, const void *bytes, size_t size)
+{
+    sw_file *file;
+    SW_TRY(sw_file_open_replacement(path, &file));
+    sw_status status = sw_file_append(file, bytes, size);
+    if (status == SW_OK) status = sw_file_commit(file);
+    sw_file_close(file);
+    return status;
+}

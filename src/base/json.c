@@ -1,0 +1,141 @@
+#include "base/json.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/file.h"
+
+sw_status sw_json_parse(const char *text, size_t size, const char *source, json_t **out)
+{
+    *out = NULL;
+    if (size == 0) return SW_FAIL(SW_ERR_INPUT, "%s is empty", source);
+    json_error_t error;
+    json_t *value = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    if (!value)
+        return SW_FAIL(SW_ERR_INPUT, "%s, line %d: not valid JSON: %s", source, error.line,
+                       error.text);
+    if (!json_is_object(value)) {
+        json_decref(value);
+        return SW_FAIL(SW_ERR_INPUT, "%s must hold a JSON object", source);
+    }
+    *out = value;
+    return SW_OK;
+}
+
+sw_status sw_json_read(const char *path, json_t **out)
+{
+    *out = NULL;
+    sw_buffer text = {0};
+    sw_status status = sw_file_read_all(path, SW_JSON_FILE_LIMIT_BYTES, &text);
+    if (status == SW_OK) {
+        size_t mark = strncmp(text.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+        status = sw_json_parse(text.data + mark, text.size - mark, path, out);
+    }
+    sw_buffer_free(&text);
+    return status;
+}
+
+static int append_piece(const char *piece, size_t size, void *buffer)
+{
+    return sw_buffer_append(buffer, piece, size) == SW_OK ? 0 : -1;
+}
+
+sw_status sw_json_dump(const json_t *value, size_t jansson_flags, sw_buffer *out)
+{
+    if (!value ||
+        json_dump_callback(value, append_piece, out, jansson_flags | JSON_ENCODE_ANY) != 0)
+        return SW_FAIL(SW_ERR_MEMORY, "out of memory while writing JSON");
+    return SW_OK;
+}
+
+sw_status sw_json_write(const char *path, const json_t *value)
+{
+    sw_buffer text = {0};
+    sw_status status = sw_json_dump(value, JSON_INDENT(2), &text);
+    if (status == SW_OK) status = sw_buffer_append_text(&text, "\n");
+    if (status == SW_OK) status = sw_file_replace(path, text.data, text.size);
+    sw_buffer_free(&text);
+    return status;
+}
+
+json_t *sw_json_member(const json_t *object, const char *key)
+{
+    json_t *member = json_object_get(object, key);
+    return json_is_null(member) ? NULL : member;
+}
+
+sw_status sw_json_require(const json_t *object, const char *key, const char *source)
+{
+    if (sw_json_member(object, key)) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT, "%s: \"%s\" is missing", source, key);
+}
+
+static sw_status wrong_type(const char *key, const char *source, const char *wanted)
+{
+    return SW_FAIL(SW_ERR_INPUT, "%s: \"%s\" must be %s", source, key, wanted);
+}
+
+sw_status sw_json_get_int(const json_t *object, const char *key, const char *source, int64_t min,
+                          int64_t max, int64_t *out)
+{
+    const json_t *member = sw_json_member(object, key);
+    if (!member) return SW_OK;
+    if (!json_is_integer(member)) return wrong_type(key, source, "a whole number");
+    int64_t value = json_integer_value(member);
+    if (value < min || value > max)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "%s: \"%s\" is %" PRId64 ", and must be from %" PRId64 " to %" PRId64,
+                       source, key, value, min, max);
+    *out = value;
+    return SW_OK;
+}
+
+sw_status sw_json_get_number(const json_t *object, const char *key, const char *source, double *out)
+{
+    const json_t *member = sw_json_member(object, key);
+    if (!member) return SW_OK;
+    if (!json_is_number(member)) return wrong_type(key, source, "a number");
+    *out = json_number_value(member);
+    return SW_OK;
+}
+
+sw_status sw_json_get_bool(const json_t *object, const char *key, const char *source, bool *out)
+{
+    const json_t *member = sw_json_member(object, key);
+    if (!member) return SW_OK;
+    if (!json_is_boolean(member)) return wrong_type(key, source, "true or false");
+    *out = json_is_true(member);
+    return SW_OK;
+}
+
+sw_status sw_json_get_string(const json_t *object, const char *key, const char *source,
+                             const char **out)
+{
+    const json_t *member = sw_json_member(object, key);
+    if (!member) return SW_OK;
+    if (!json_is_string(member)) return wrong_type(key, source, "a string");
+    *out = json_string_value(member);
+    return SW_OK;
+}
+
+static sw_status get_container(const json_t *object, const char *key, const char *source,
+                               json_type type, json_t **out)
+{
+    json_t *member = sw_json_member(object, key);
+    if (!member) return SW_OK;
+    if (json_typeof(member) != type)
+        return wrong_type(key, source, type == JSON_ARRAY ? "an array" : "an object");
+    *out = member;
+    return SW_OK;
+}
+
+sw_status sw_json_get_array(const json_t *object, const char *key, const char *source, json_t **out)
+{
+    return get_container(object, key, source, JSON_ARRAY, out);
+}
+
+sw_status sw_json_get_object(const json_t *object, const char *key, const char *source,
+                             json_t **out)
+{
+    return get_container(object, key, source, JSON_OBJECT, out);
+}

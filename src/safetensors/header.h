@@ -1,0 +1,34 @@
+/* The header of one safetensors file, parsed from memory. */
+#ifndef SW_SAFETENSORS_HEADER_H
+#define SW_SAFETENSORS_HEADER_H
+
+#include "base/json.h"
+#include "safetensors/safetensors.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "safetensors data is little-endian, and is copied as it is"
+#endif
+
+#define SW_SAFETENSORS_PREFIX_BYTES 8
+#define SW_SAFETENSORS_METADATA_KEY "__metadata__"
+
+typedef struct sw_safetensors_header {
+    json_t *json;              /* owns the strings below */
+    json_t *metadata;          /* or NULL */
+    sw_stored_tensor *tensors; /* in the order of their data */
+    size_t tensor_count;
+} sw_safetensors_header;
+
+/* Checks the length that a file starts with against the file's size. */
+sw_status sw_safetensors_check_length(uint64_t json_size, int64_t file_size);
+
+/* Parses the JSON that follows that length, and checks that the tensors fill the rest of the file.
+ * Free `header` whatever the outcome. */
+sw_status sw_safetensors_header_parse(const char *json, size_t json_size, int64_t file_size,
+                                      sw_safetensors_header *header);
+void sw_safetensors_header_free(sw_safetensors_header *header);
+
+/* Works out elem_count and size_bytes from the dtype and shape. */
+sw_status sw_stored_tensor_measure(sw_stored_tensor *tensor);
+
+#endif
