@@ -35,6 +35,13 @@ static inline sw_status sw_ids_push(sw_ids *ids, int32_t id)
     return sw_ids_append(ids, &id, 1);
 }
 
+static inline bool sw_ids_contain(const int32_t *items, size_t count, int32_t id)
+{
+    for (size_t i = 0; i < count; i++)
+        if (items[i] == id) return true;
+    return false;
+}
+
 static inline void sw_ids_free(sw_ids *ids)
 {
     sw_free(ids->items);

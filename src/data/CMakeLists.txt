@@ -1,0 +1,3 @@
+sw_require(libutf8proc libutf8proc-dev)
+sw_require(zlib zlib1g-dev)
+sw_add_layer(data sw_base PkgConfig::libutf8proc PkgConfig::zlib)

@@ -1,0 +1,31 @@
+/* What the loaders of a dataset fill in. */
+#ifndef SW_DATA_DATASET_STORAGE_H
+#define SW_DATA_DATASET_STORAGE_H
+
+#include "data/dataset.h"
+
+typedef struct sw_sample_place {
+    size_t start; /* in `tokens`; its labels, if any, follow its ids */
+    int32_t length;
+    bool has_labels;
+} sw_sample_place;
+
+struct sw_dataset {
+    sw_dataset_info info;
+    sw_ids tokens;
+    sw_sample_place *places;
+    size_t place_capacity;
+    sw_buffer pixels, classes; /* a byte each */
+};
+
+typedef sw_status (*sw_dataset_filler)(sw_dataset *dataset, const sw_data_source *source,
+                                       const void *rules);
+
+/* Makes an empty dataset and has it filled. `*out` is NULL on failure. */
+sw_status sw_dataset_build(sw_dataset_filler fill, const sw_data_source *source, const void *rules,
+                           sw_dataset **out);
+
+/* Folds one sample into the digest. `tag` is whatever tells samples apart beside their bytes. */
+void sw_dataset_count_sample(sw_dataset *dataset, const void *bytes, size_t size, uint64_t tag);
+
+#endif

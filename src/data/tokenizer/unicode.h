@@ -1,0 +1,25 @@
+/* Character properties as the `tokenizers` library has them. Its categories are those of an older
+ * Unicode than utf8proc's, and its case mappings those of a newer one. */
+#ifndef SW_DATA_TOKENIZER_UNICODE_H
+#define SW_DATA_TOKENIZER_UNICODE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SW_MAX_EXPANSION 4 /* code points that one can become */
+
+/* Not tab, LF or CR. */
+bool sw_is_control(int32_t code);
+/* Category P, and all ASCII that is visible and not a letter or digit. */
+bool sw_is_punctuation(int32_t code);
+bool sw_is_accent(int32_t code);
+bool sw_is_cjk_ideograph(int32_t code);
+/* As \w in a regular expression. */
+bool sw_is_word_character(int32_t code);
+int sw_combining_class(int32_t code);
+
+/* These return how many code points they wrote. The decomposition is the canonical one. */
+int sw_decompose(int32_t code, int32_t out[SW_MAX_EXPANSION]);
+int sw_lowercase(int32_t code, int32_t out[SW_MAX_EXPANSION]);
+
+#endif
