@@ -25,6 +25,12 @@ typedef struct sw_comm_config {
  *  NULL. Release `*out` with sw_comm_destroy(); it is NULL on failure. Collective. */
 SW_API sw_status sw_comm_create(const sw_comm_config *config, sw_comm **out);
 
+/** Like sw_comm_create(), over a duplicate of the MPI_Comm that `mpi_comm` points at. MPI must be
+ *  the one that the library was built with, started with MPI_THREAD_MULTIPLE, and the caller ends
+ *  it after sw_comm_destroy(). Collective over that MPI_Comm. */
+SW_API sw_status sw_comm_create_from_mpi(const void *mpi_comm, const sw_comm_config *config,
+                                         sw_comm **out);
+
 /** Serves the other ranks until they get here too, then frees `comm` whatever the status. Destroy
  *  its optimizers and models first. Accepts NULL. Collective. */
 SW_API sw_status sw_comm_destroy(sw_comm *comm);

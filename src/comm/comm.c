@@ -1,0 +1,177 @@
+/* A communicator's life, and what it tells about itself. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/config.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "comm/state.h"
+
+#define LAST_FLUSH_LIMIT_S 10.0
+
+static void free_comm(sw_comm *comm, bool clean)
+{
+    sw_service_stop(comm);
+    if (clean) sw_messages_drain(comm, LAST_FLUSH_LIMIT_S);
+    while (comm->endpoints) {
+        sw_endpoint *endpoint = comm->endpoints;
+        comm->endpoints = endpoint->next;
+        endpoint->ops->destroy(endpoint);
+    }
+    sw_transfers_free(comm);
+    for (int rank = 0; comm->peers && rank < comm->size; rank++) {
+        sw_peer *peer = &comm->peers[rank];
+        sw_free(peer->outbox.bytes);
+        sw_free(peer->inbox.bytes);
+        sw_free(peer->parts[0].bytes);
+        sw_free(peer->parts[1].bytes);
+    }
+    sw_free(comm->peers);
+    sw_pool_destroy(comm->pool);
+    comm->transport->ops->destroy(comm->transport, clean);
+    pthread_cond_destroy(&comm->caller_left);
+    pthread_mutex_destroy(&comm->lock);
+    sw_free(comm);
+}
+
+static sw_status apply_config(sw_comm *comm, const sw_comm_config *theirs)
+{
+    sw_comm_config config = SW_COMM_CONFIG_INIT;
+    SW_TRY(sw_config_read(&config, theirs, "sw_comm_config"));
+    if (!(config.timeout_s > 0))
+        return SW_FAIL(SW_ERR_ARGUMENT, "the timeout must be above 0, not %g", config.timeout_s);
+    if (config.thread_count == 0)
+        config.thread_count = (int)sw_max(1, sw_cpu_usable_cores() / comm->transport->local_size);
+    SW_TRY(sw_pool_create(config.thread_count, &comm->pool));
+
+    const char *mapping = getenv("SHARDWRIGHT_MAPPING");
+    const char *delays = getenv("SHARDWRIGHT_TEST_DELAYS");
+    sw_comm_lock(comm);
+    comm->config = config;
+    comm->maps_memory = comm->transport->ops->map && !config.disable_mapping &&
+                        !(mapping && strcmp(mapping, "0") == 0);
+    comm->delay_seed = delays ? strtoull(delays, NULL, 10) : 0;
+    sw_comm_unlock(comm);
+    return SW_OK;
+}
+
+static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
+{
+    sw_call call = {"sw_comm_create", 0};
+    comm->peers = sw_calloc((size_t)comm->size, sizeof *comm->peers);
+    if (!comm->peers) return SW_ERR_MEMORY;
+    sw_status status = apply_config(comm, config);
+    if (status == SW_OK) status = sw_service_start(comm);
+    SW_TRY(sw_agree(comm, call, status));
+    SW_TRY(sw_check_same(comm, call, "the release", sw_version()));
+    return sw_check_same(comm, call, "mapping", comm->maps_memory ? "on" : "off");
+}
+
+sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out)
+{
+    sw_comm *comm = sw_calloc(1, sizeof *comm);
+    if (!comm) {
+        transport->ops->destroy(transport, false);
+        return SW_ERR_MEMORY;
+    }
+    comm->config = (sw_comm_config)SW_COMM_CONFIG_INIT;
+    comm->stats = (sw_comm_stats)SW_COMM_STATS_INIT;
+    comm->transport = transport;
+    comm->rank = transport->rank;
+    comm->size = transport->size;
+    comm->device = sw_device_cpu(sw_cpu_isa());
+    pthread_mutex_init(&comm->lock, NULL);
+    pthread_cond_init(&comm->caller_left, NULL);
+
+    sw_status status = set_up(comm, config);
+    if (status == SW_OK)
+        *out = comm;
+    else
+        free_comm(comm, false);
+    return status;
+}
+
+sw_status sw_comm_destroy(sw_comm *comm)
+{
+    if (!comm) return SW_OK;
+    /* A cleanup path has yet to show the message of what went wrong. */
+    char earlier[SW_ERROR_CAPACITY];
+    memcpy(earlier, sw_last_error(), strlen(sw_last_error()) + 1);
+    sw_comm_lock(comm);
+    bool had_failed = comm->failure != SW_OK;
+    sw_comm_unlock(comm);
+
+    sw_status status = sw_rendezvous(comm, (sw_call){__func__, 0});
+    free_comm(comm, status == SW_OK);
+    return had_failed && earlier[0] ? sw_set_error(status, earlier) : status;
+}
+
+void sw_comm_defer(sw_comm *comm, void (*finish)(void *context), void *context)
+{
+    comm->deferred = finish;
+    comm->deferred_context = context;
+}
+
+void sw_comm_settle(sw_comm *comm)
+{
+    void (*finish)(void *) = comm->deferred;
+    comm->deferred = NULL;
+    if (finish) finish(comm->deferred_context);
+}
+
+void sw_comm_get_stats(sw_comm *comm, sw_comm_stats *stats)
+{
+    sw_comm_lock(comm);
+    sw_config_write(stats, &comm->stats);
+    sw_comm_unlock(comm);
+}
+
+int sw_comm_rank(const sw_comm *comm)
+{
+    return comm->rank;
+}
+
+int sw_comm_size(const sw_comm *comm)
+{
+    return comm->size;
+}
+
+int sw_comm_local_rank(const sw_comm *comm)
+{
+    return comm->transport->local_rank;
+}
+
+int sw_comm_local_size(const sw_comm *comm)
+{
+    return comm->transport->local_size;
+}
+
+int sw_comm_host_count(const sw_comm *comm)
+{
+    return comm->transport->host_count;
+}
+
+int sw_comm_thread_count(const sw_comm *comm)
+{
+    return comm->config.thread_count;
+}
+
+const char *sw_comm_transport(const sw_comm *comm)
+{
+    return comm->transport->ops->name;
+}
+
+bool sw_comm_maps_memory(const sw_comm *comm)
+{
+    return comm->maps_memory;
+}
+
+const sw_device *sw_comm_device(const sw_comm *comm)
+{
+    return comm->device;
+}
+
+sw_pool *sw_comm_pool(const sw_comm *comm)
+{
+    return comm->pool;
+}

@@ -1,0 +1,128 @@
+/* What the engine gets from a communicator, beyond the public calls.
+ *
+ * Note on threads. A service thread answers the other ranks while the caller computes or blocks
+ * elsewhere; while the caller waits in here, it does that work itself. One lock guards all that the
+ * two share. Functions marked "locked" need it held, and callbacks run with it held. */
+#ifndef SW_COMM_COMM_H
+#define SW_COMM_COMM_H
+
+#include <shardwright/comm.h>
+
+#include "base/pool.h"
+#include "device/device.h"
+
+void sw_comm_lock(sw_comm *comm);
+void sw_comm_unlock(sw_comm *comm);
+
+/* Locked. SW_OK, or the failure that ended the communicator, with `call` named in the message. */
+sw_status sw_comm_status(sw_comm *comm, const char *call);
+
+/* Has the service thread look for work that the caller has made. */
+void sw_comm_wake_service(sw_comm *comm);
+
+const sw_device *sw_comm_device(const sw_comm *comm);
+sw_pool *sw_comm_pool(const sw_comm *comm);
+
+/* Waiting. */
+
+typedef struct sw_wait {
+    const char *call; /* the public function, for messages */
+    bool (*is_over)(void *context);
+    /* Whether the wait can't end until that rank's caller gets further. What its service thread
+     * will do unasked doesn't count. NULL if that is true of no rank. */
+    bool (*is_blocked_by)(void *context, int rank);
+    void *context;
+} sw_wait;
+
+/* Locked. Serves the other ranks until the wait is over or the communicator fails. */
+sw_status sw_comm_wait(sw_comm *comm, const sw_wait *wait);
+
+/* Runs `finish` before this rank's next collective or sw_comm_settle(), so that no peer is kept
+ * waiting for something that the caller has no call to end. NULL takes it back. */
+void sw_comm_defer(sw_comm *comm, void (*finish)(void *context), void *context);
+void sw_comm_settle(sw_comm *comm);
+
+/* Collectives. Ranks that differ in `call` or `subject` fail at once. */
+
+typedef struct sw_call {
+    const char *name;
+    int subject; /* the endpoint that it concerns, or 0 */
+} sw_call;
+
+typedef struct sw_bytes {
+    const void *data;
+    size_t size;
+} sw_bytes;
+
+/* Sends every rank, this one included, what `part_for` gives for it, and waits for theirs. */
+sw_status sw_exchange_each(sw_comm *comm, sw_call call,
+                           sw_bytes (*part_for)(void *context, int rank), void *context);
+/* The same bytes to all, whose size must match unless `any_size`. */
+sw_status sw_exchange(sw_comm *comm, sw_call call, sw_bytes mine, bool any_size);
+/* What a rank sent, aligned for any type. It lasts until the next collective. */
+sw_bytes sw_exchanged(const sw_comm *comm, int rank);
+
+sw_status sw_rendezvous(sw_comm *comm, sw_call call);
+sw_status sw_agree(sw_comm *comm, sw_call call, sw_status status);
+sw_status sw_check_same(sw_comm *comm, sw_call call, const char *what, const char *value);
+
+/* An endpoint is an object that exists on every rank and gets messages from its twins. */
+
+typedef struct sw_endpoint sw_endpoint;
+
+typedef struct sw_endpoint_ops {
+    /* `message` is aligned for any type. */
+    sw_status (*receive)(sw_endpoint *self, int from, const void *message, size_t size_bytes);
+    /* Does a little background work and sets `*moved` if there was any. May drop the lock. */
+    sw_status (*advance)(sw_endpoint *self, bool *moved);
+    /* Whether it has stopped reading other ranks' memory. */
+    bool (*is_idle)(sw_endpoint *self);
+    void (*destroy)(sw_endpoint *self);
+} sw_endpoint_ops;
+
+struct sw_endpoint {
+    const sw_endpoint_ops *ops;
+    int id;
+    bool released, release_sent;
+    int peers_released;
+    sw_endpoint *next;
+};
+
+/* All ranks open their endpoints in the same order, and meet before the first message. */
+void sw_endpoint_open(sw_comm *comm, sw_endpoint *endpoint, const sw_endpoint_ops *ops);
+/* It is destroyed, on either thread, once all ranks have released it. */
+void sw_endpoint_release(sw_comm *comm, sw_endpoint *endpoint);
+/* Locked. Messages between two ranks arrive in order. A failure ends the communicator. */
+void sw_endpoint_send(sw_comm *comm, const sw_endpoint *endpoint, int to, sw_bytes head,
+                      sw_bytes tail);
+
+/* A window is device memory that other ranks read: in place, or through the service thread. */
+
+typedef struct sw_window {
+    int id;
+    char *memory; /* this rank's */
+    size_t size_bytes;
+    char *mapping; /* all ranks', or NULL */
+    size_t mapping_bytes;
+    int sharer_count;
+    struct sw_window *next;
+} sw_window;
+
+/* Collective. Where memory is mapped, each run of `sharer_count` ranks has one buffer together.
+ * Close the window after a failure too. */
+sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
+                         sw_window *window);
+/* Locked. Only once no rank reads it any more. Accepts a zeroed window. */
+void sw_window_close(sw_comm *comm, sw_window *window);
+/* That rank's buffer, or NULL if it must be read with sw_window_read(). */
+char *sw_window_memory(const sw_comm *comm, const sw_window *window, int rank);
+/* Locked. Copies from a rank's buffer. `*pending` goes up now, and down again once the bytes are
+ * there. A failure ends the communicator. */
+void sw_window_read(sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes,
+                    size_t size_bytes, void *to, int *pending);
+/* Locked. Waits for `*pending` to reach 0. */
+sw_status sw_window_await(sw_comm *comm, const char *call, int *pending);
+/* Locked. Frees device memory that a transfer may have been using when the communicator failed. */
+void sw_comm_free_buffer(sw_comm *comm, void *memory, size_t size_bytes);
+
+#endif

@@ -1,0 +1,108 @@
+/* Finds out from the environment who started this process, and joins the other ranks. */
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "comm/segment.h"
+#include "comm/state.h"
+
+typedef enum join_method {
+    BY_SEGMENT,
+    BY_MPI,
+    BY_NOTHING
+} join_method;
+
+typedef struct launcher {
+    const char *name;
+    const char *rank_variable;
+    const char *size_variable;
+    int fewest_ranks; /* one task alone, such as an interactive shell, may start its own ranks */
+    join_method method;
+    const char *advice; /* for when joining fails */
+} launcher;
+
+#define MPI_ADVICE "start it with the mpirun of the MPI that it was built with"
+
+/* The innermost launcher comes first. A Slurm batch script has SLURM_PROCID too, but only a task
+ * that srun started has a step. */
+static const launcher launchers[] = {
+    {"shardwright", SW_RANK_VARIABLE, SW_SIZE_VARIABLE, 1, BY_SEGMENT, ""},
+    {"torchrun", "RANK", "WORLD_SIZE", 2, BY_NOTHING,
+     "torchrun can only start Python scripts that use shardwright.torch; start this program with "
+     "`shardwright run`, -n or mpirun"},
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", 1, BY_MPI, MPI_ADVICE},
+    {"mpirun", "PMI_RANK", "PMI_SIZE", 1, BY_MPI, MPI_ADVICE},
+    {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", 2, BY_MPI,
+     "pass srun the --mpi option that suits this MPI, such as --mpi=pmix"},
+};
+
+/* -1 unless it holds a number of 0 or more. */
+static int variable_value(const char *name)
+{
+    const char *text = getenv(name);
+    char *end = NULL;
+    long value = text ? strtol(text, &end, 10) : -1;
+    return text && *text && !*end && value >= 0 && value <= INT_MAX ? (int)value : -1;
+}
+
+static const launcher *find_launcher(void)
+{
+    for (size_t i = 0; i < SW_COUNT_OF(launchers); i++) {
+        const launcher *candidate = &launchers[i];
+        if (variable_value(candidate->rank_variable) >= 0 &&
+            variable_value(candidate->size_variable) >= candidate->fewest_ranks)
+            return candidate;
+    }
+    return NULL;
+}
+
+const char *sw_launcher_name(void)
+{
+    const launcher *found = find_launcher();
+    return found ? found->name : NULL;
+}
+
+static sw_status join_mpi(const launcher *found, sw_transport **out)
+{
+    int size = variable_value(found->size_variable);
+    sw_status status = sw_transport_mpi_create(NULL, out);
+    if (status != SW_OK) return SW_FAIL_WITHIN(status, "can't join the ranks of %s", found->name);
+    int joined = (*out)->size;
+    if (joined == size) return SW_OK;
+    (*out)->ops->destroy(*out, false);
+    return SW_FAIL(SW_ERR_UNSUPPORTED, "%s started %d ranks, but MPI joined %d; %s", found->name,
+                   size, joined, found->advice);
+}
+
+static sw_status join(const launcher *found, sw_transport **out)
+{
+    if (!found) return sw_transport_shm_create(-1, 0, out);
+    if (found->method == BY_MPI) return join_mpi(found, out);
+    if (found->method == BY_NOTHING)
+        return SW_FAIL(SW_ERR_UNSUPPORTED, "%s and %s say that this is one of %d ranks, but %s",
+                       found->rank_variable, found->size_variable,
+                       variable_value(found->size_variable), found->advice);
+    int fd = variable_value(SW_SEGMENT_FD_VARIABLE);
+    if (fd < 0)
+        return SW_FAIL(SW_ERR_UNSUPPORTED, "%s is set, but not by `shardwright run`",
+                       SW_RANK_VARIABLE);
+    return sw_transport_shm_create(fd, variable_value(SW_RANK_VARIABLE), out);
+}
+
+sw_status sw_comm_create(const sw_comm_config *config, sw_comm **out)
+{
+    if (!out) return SW_FAIL(SW_ERR_ARGUMENT, "%s: out is NULL", __func__);
+    *out = NULL;
+    sw_transport *transport;
+    SW_TRY(join(find_launcher(), &transport));
+    return sw_comm_start(transport, config, out);
+}
+
+sw_status sw_comm_create_from_mpi(const void *mpi_comm, const sw_comm_config *config, sw_comm **out)
+{
+    if (out) *out = NULL;
+    if (!out || !mpi_comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
+    sw_transport *transport;
+    SW_TRY(sw_transport_mpi_create(mpi_comm, &transport));
+    return sw_comm_start(transport, config, out);
+}

@@ -1,0 +1,116 @@
+#include "comm/segment.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+
+/* Changes with anything that ranks read in each other's memory or messages. */
+#define SEGMENT_MAGIC 0x73777365676d3031U
+#define REGION_ALIGN_BYTES ((int64_t)2 << 20)
+
+/* Unlike ftruncate, this never shrinks the file, so ranks need not take turns. */
+static int grow_to(int fd, int64_t size_bytes)
+{
+    int result;
+    do result = fallocate(fd, 0, size_bytes - 1, 1);
+    while (result != 0 && errno == EINTR);
+    return result;
+}
+
+static sw_status map_at(int fd, int64_t offset, size_t size_bytes, void **memory)
+{
+    void *mapped =
+        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, offset);
+    if (mapped == MAP_FAILED)
+        return SW_FAIL_ERRNO(SW_ERR_MEMORY, "could not map %zu bytes of shared memory", size_bytes);
+    *memory = mapped;
+    return SW_OK;
+}
+
+sw_status sw_segment_create(int rank_count, bool has_launcher, int *fd)
+{
+    if (rank_count < 1 || rank_count > SW_MAX_LOCAL_RANKS)
+        return SW_FAIL(SW_ERR_ARGUMENT, "%d ranks asked for; one host takes 1 to %d", rank_count,
+                       SW_MAX_LOCAL_RANKS);
+    sw_segment header = {
+        .magic = SEGMENT_MAGIC, .rank_count = rank_count, .has_launcher = has_launcher};
+    for (int rank = 0; rank < rank_count; rank++)
+        header.ranks[rank].next_offset = REGION_ALIGN_BYTES;
+
+    *fd = memfd_create("shardwright", MFD_CLOEXEC);
+    if (*fd >= 0 && write(*fd, &header, sizeof header) == (ssize_t)sizeof header) return SW_OK;
+    sw_status status = SW_FAIL_ERRNO(SW_ERR_SYSTEM, "could not create shared memory");
+    if (*fd >= 0) close(*fd);
+    *fd = -1;
+    return status;
+}
+
+sw_status sw_segment_open(int fd, sw_segment **out)
+{
+    uint64_t magic = 0;
+    if (pread(fd, &magic, sizeof magic, 0) != (ssize_t)sizeof magic || magic != SEGMENT_MAGIC)
+        return SW_FAIL(SW_ERR_SYSTEM,
+                       "descriptor %d is not the launcher's shared memory: it was closed on the "
+                       "way to this process, or the launcher is of another release",
+                       fd);
+    void *memory;
+    SW_TRY(map_at(fd, 0, sizeof **out, &memory));
+    *out = memory;
+    return SW_OK;
+}
+
+void sw_segment_close(sw_segment *segment)
+{
+    if (segment) munmap(segment, sizeof *segment);
+}
+
+/* The kernel drops a record lock when its process ends, and a forked child doesn't inherit it. */
+static struct flock lock_of(int rank)
+{
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = rank, .l_len = 1};
+}
+
+sw_status sw_segment_attach(sw_segment *segment, int fd, int rank)
+{
+    if (rank < 0 || rank >= segment->rank_count)
+        return SW_FAIL(SW_ERR_ARGUMENT, "there is no rank %d among %d", rank, segment->rank_count);
+    struct flock lock = lock_of(rank);
+    if (fcntl(fd, F_SETLK, &lock) != 0)
+        return SW_FAIL(SW_ERR_STATE, "another process has joined as rank %d already", rank);
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    segment->ranks[rank].attached = true;
+    return SW_OK;
+}
+
+bool sw_segment_has_detached(sw_segment *segment, int fd, int rank)
+{
+    struct flock lock = lock_of(rank);
+    return segment->ranks[rank].attached && fcntl(fd, F_GETLK, &lock) == 0 &&
+           lock.l_type == F_UNLCK;
+}
+
+sw_status sw_segment_map_next(sw_segment *segment, int fd, int rank, size_t size_bytes,
+                              void **memory)
+{
+    /* Moves on even after a failure, to stay in step with the ranks that had none. */
+    int64_t *next_offset = &segment->ranks[rank].next_offset;
+    int64_t offset = *next_offset;
+    *next_offset += sw_round_up((int64_t)size_bytes, REGION_ALIGN_BYTES);
+    if (grow_to(fd, *next_offset) != 0)
+        return SW_FAIL_ERRNO(SW_ERR_MEMORY, "could not add %zu bytes of shared memory", size_bytes);
+    SW_TRY(map_at(fd, offset, size_bytes, memory));
+    madvise(*memory, size_bytes, MADV_HUGEPAGE); /* only a hint */
+    /* A core dump would fill in every page that was never touched. */
+    madvise(*memory, size_bytes, MADV_DONTDUMP);
+    return SW_OK;
+}
+
+void sw_segment_unmap(void *memory, size_t size_bytes, bool discard)
+{
+    if (!memory) return;
+    if (discard) madvise(memory, size_bytes, MADV_REMOVE);
+    munmap(memory, size_bytes);
+}

@@ -1,0 +1,48 @@
+/* The one shared file of a host's ranks. It is a memfd: it has no name, doesn't count against
+ * /dev/shm, and goes with the last process that has it, however that ends.
+ *
+ * It starts with this header. Every rank then carves the same regions from it in the same order,
+ * so none has to be told an offset. Offsets are never used twice. */
+#ifndef SW_COMM_SEGMENT_H
+#define SW_COMM_SEGMENT_H
+
+#include <shardwright/launch.h>
+
+#include <stdatomic.h>
+
+#include "base/error.h"
+
+#define SW_SEGMENT_FD_VARIABLE "SHARDWRIGHT_SEGMENT_FD"
+#define SW_RANK_VARIABLE "SHARDWRIGHT_RANK"
+#define SW_SIZE_VARIABLE "SHARDWRIGHT_WORLD_SIZE"
+
+typedef struct sw_segment_rank {
+    _Atomic bool attached;
+    _Atomic bool reaped; /* by the launcher, which has then filled in wait_status */
+    int wait_status;
+    int64_t next_offset;
+} sw_segment_rank;
+
+typedef struct sw_segment {
+    uint64_t magic;
+    int rank_count;
+    bool has_launcher;
+    _Atomic int reporter; /* 1 + the rank that shows the error, or 0 */
+    sw_segment_rank ranks[SW_MAX_LOCAL_RANKS];
+} sw_segment;
+
+/* The descriptor is close-on-exec. */
+sw_status sw_segment_create(int rank_count, bool has_launcher, int *fd);
+
+sw_status sw_segment_open(int fd, sw_segment **out);
+void sw_segment_close(sw_segment *segment);
+
+/* Shows this process as alive until it ends or closes any descriptor of the file. */
+sw_status sw_segment_attach(sw_segment *segment, int fd, int rank);
+bool sw_segment_has_detached(sw_segment *segment, int fd, int rank);
+
+sw_status sw_segment_map_next(sw_segment *segment, int fd, int rank, size_t size_bytes,
+                              void **memory);
+void sw_segment_unmap(void *memory, size_t size_bytes, bool discard);
+
+#endif

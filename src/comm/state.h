@@ -1,0 +1,143 @@
+/* The inside of a communicator, shared by the files of this layer. Functions here are all locked.
+ */
+#ifndef SW_COMM_STATE_H
+#define SW_COMM_STATE_H
+
+#include <pthread.h>
+
+#include "comm/comm.h"
+#include "comm/transport.h"
+
+#define SW_CALL_CAPACITY 64
+
+typedef enum sw_message_kind {
+    SW_MESSAGE_EXCHANGE,
+    SW_MESSAGE_ENDPOINT,
+    SW_MESSAGE_RELEASE,
+    SW_MESSAGE_READ,
+    SW_MESSAGE_PROBE,
+    SW_MESSAGE_ALIVE,
+    SW_MESSAGE_FAILURE
+} sw_message_kind;
+
+/* Bytes [start, end) are in use. */
+typedef struct sw_byte_queue {
+    char *bytes;
+    size_t start, end, capacity;
+} sw_byte_queue;
+
+typedef struct sw_transfer_queue {
+    sw_transfer *first, *last;
+} sw_transfer_queue;
+
+typedef struct sw_exchange_part {
+    char call[SW_CALL_CAPACITY];
+    int subject;
+    char *bytes;
+    size_t size, capacity;
+} sw_exchange_part;
+
+typedef struct sw_peer {
+    sw_byte_queue outbox, inbox;
+    sw_transfer_queue transfers[2]; /* indexed by is_send */
+    /* A peer is at most one collective ahead, since the next needs our part of this one. */
+    sw_exchange_part parts[2];
+    int64_t part_count;
+    /* See the note on deadlocks in watch.c. */
+    int64_t answered_probe;
+    bool is_waiting;
+    int64_t relayed_probe;
+    int64_t suspect_wait;
+    double suspect_since_s;
+} sw_peer;
+
+/* The caller's current wait. */
+typedef struct sw_waiting {
+    const sw_wait *wait; /* NULL if there is none */
+    int64_t number;
+    double waited_s, checked_at_s;
+    double next_probe_s, next_warning_s; /* on the scale of waited_s */
+    int64_t first_probe;
+} sw_waiting;
+
+struct sw_comm {
+    sw_comm_config config;
+    int rank, size;
+    sw_transport *transport;
+    const sw_device *device;
+    sw_pool *pool;
+    bool maps_memory;
+
+    pthread_mutex_t lock;
+    pthread_cond_t caller_left;
+    _Atomic int lock_wanted;
+    pthread_t service;
+    bool service_started, stopping;
+    double moved_at_s;
+
+    sw_peer *peers;
+    size_t unsent_bytes;
+    int transfer_count;
+    sw_transfer *spare_transfers;
+    int64_t exchange_count;
+    sw_endpoint *endpoints;
+    int endpoint_count;
+    sw_window *windows;
+    int window_count;
+    void (*deferred)(void *context);
+    void *deferred_context;
+
+    sw_waiting waiting;
+    int64_t probe_count;
+    double liveness_checked_at_s;
+    char outside_call[SW_CALL_CAPACITY];
+    sw_status failure;
+    bool failed_here;
+    char failure_message[SW_ERROR_CAPACITY];
+
+    sw_comm_stats stats;
+    uint64_t delay_seed; /* 0 unless a test asks for random delays */
+    _Atomic uint64_t delay_count;
+};
+
+/* Takes over `transport`, also on failure. Not locked. */
+sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out);
+
+/* messages.c */
+void sw_message_send(sw_comm *comm, int to, sw_message_kind kind, int id, sw_bytes head,
+                     sw_bytes tail);
+sw_status sw_messages_flush(sw_comm *comm, bool *moved);
+sw_status sw_messages_receive(sw_comm *comm, bool *moved);
+/* Keeps flushing for a moment, for last words. */
+void sw_messages_drain(sw_comm *comm, double limit_s);
+
+/* progress.c */
+sw_status sw_service_start(sw_comm *comm); /* not locked */
+void sw_service_stop(sw_comm *comm);       /* not locked */
+
+/* collectives.c */
+sw_status sw_exchange_receive(sw_comm *comm, int from, int subject, sw_bytes message);
+
+/* endpoint.c */
+sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
+                               sw_bytes message);
+sw_status sw_endpoints_advance(sw_comm *comm, bool *moved);
+
+/* window.c */
+sw_status sw_window_serve(sw_comm *comm, int from, int id, sw_bytes message);
+sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
+void sw_transfers_free(sw_comm *comm);
+
+/* failure.c: ends the communicator on all ranks, with this thread's last message. */
+void sw_comm_fail(sw_comm *comm, sw_status status);
+/* The same for a cause that only this rank could know, which the others get as SW_ERR_PEER. */
+void sw_comm_fail_locally(sw_comm *comm, sw_status status);
+void sw_failure_receive(sw_comm *comm, sw_status status, sw_bytes message);
+
+/* watch.c */
+void sw_watch_liveness(sw_comm *comm);
+void sw_watch_begin(sw_comm *comm, const sw_wait *wait);
+void sw_watch_wait(sw_comm *comm);
+void sw_watch_receive(sw_comm *comm, int from, sw_message_kind kind, sw_bytes message);
+
+#endif

@@ -1,0 +1,68 @@
+/* The transport table. A transport only moves bytes. None of its functions blocks, and the
+ * communicator calls them one at a time, though not always from one thread. */
+#ifndef SW_COMM_TRANSPORT_H
+#define SW_COMM_TRANSPORT_H
+
+#include "base/error.h"
+#include "comm/doorbell.h"
+
+#define SW_CONTROL_CHUNK_BYTES 16384
+/* Longer reads are split, so that a transport may count in `int`. */
+#define SW_MAX_TRANSFER_BYTES ((size_t)1 << 28)
+
+typedef struct sw_transport sw_transport;
+
+/* Between two ranks, sends meet receives of the same size in the order they were started. */
+typedef struct sw_transfer {
+    int peer;
+    bool is_send;
+    char *data;
+    size_t size_bytes;
+    uint64_t progress; /* the transport's own; 0 at the start */
+    int *pending;      /* the communicator's */
+    struct sw_transfer *next;
+} sw_transfer;
+
+typedef struct sw_transport_ops {
+    const char *name;
+
+    /* The control channel is a stream of bytes in each direction between two ranks. Writing copies
+     * as much as there is room for. Reading gives up to a chunk from any peer, or nothing. */
+    sw_status (*write_control)(sw_transport *self, int peer, const void *data, size_t size_bytes,
+                               size_t *taken_bytes);
+    sw_status (*read_control)(sw_transport *self, int *peer, void *chunk, size_t *size_bytes);
+
+    /* `start` is optional. `advance` gets only the oldest transfer of a peer and direction. */
+    sw_status (*start)(sw_transport *self, sw_transfer *transfer);
+    sw_status (*advance)(sw_transport *self, sw_transfer *transfer, bool *moved, bool *done);
+
+    /* `clean` says that every rank is leaving, and has read all that it needs. */
+    void (*destroy)(sw_transport *self, bool clean);
+
+    /* Optional: whether a peer's process has ended without leaving, and how. */
+    bool (*has_died)(sw_transport *self, int peer, char *how, size_t capacity);
+    /* Optional: true for one rank alone, the first that asks. */
+    bool (*claim_report)(sw_transport *self);
+
+    /* Optional: zeroed memory that all ranks see, asked for by all in the same order.
+     * `discard` says that no rank uses it any more. */
+    sw_status (*map)(sw_transport *self, size_t size_bytes, void **memory);
+    void (*unmap)(sw_transport *self, void *memory, size_t size_bytes, bool discard);
+} sw_transport_ops;
+
+struct sw_transport {
+    const sw_transport_ops *ops;
+    int rank, size;
+    int local_rank, local_size, host_count;
+    sw_doorbell *doorbell;
+    bool needs_polling; /* peers can't ring the doorbell */
+    bool keeps_buffers; /* an unfinished transfer may touch its buffer even after `destroy` */
+};
+
+/* Joins the segment behind `segment_fd`, which is borrowed; -1 makes a world of one. */
+sw_status sw_transport_shm_create(int segment_fd, int rank, sw_transport **out);
+
+/* `mpi_comm` points at the caller's MPI_Comm. NULL starts MPI if need be and takes its world. */
+sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out);
+
+#endif
