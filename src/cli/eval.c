@@ -1,0 +1,23 @@
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "cli/ranks.h"
+#include "train/metrics.h"
+
+static sw_status evaluate_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
+{
+    sw_observer observer = cli_console_observer(console);
+    sw_evaluation evaluation;
+    SW_TRY(sw_evaluate(comm, &options->settings, &observer, &evaluation));
+
+    sw_buffer line = {0};
+    sw_status status = sw_comm_agree(comm, sw_metrics_format_evaluation(&evaluation, &line));
+    if (status == SW_OK && sw_comm_rank(comm) == 0) fputs(line.data, stdout);
+    sw_buffer_free(&line);
+    return status;
+}
+
+int cli_eval(const cli_options *options)
+{
+    return cli_run_on_ranks(options, evaluate_on_rank);
+}

@@ -1,0 +1,95 @@
+/* From the text of a flag's value to its field. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "cli/flags.h"
+
+cli_value_name cli_flag_value_name(const cli_flag *flag)
+{
+    cli_value_name out = {""};
+    if (flag->value_name) snprintf(out.text, sizeof out.text, "%s", flag->value_name);
+    for (int i = 0; flag->choices && flag->choices[i]; i++) {
+        size_t length = strlen(out.text);
+        snprintf(out.text + length, sizeof out.text - length, "%s%s", i ? "|" : "",
+                 flag->choices[i]);
+    }
+    return out;
+}
+
+/* Each reader takes a number that `terminator` follows, and moves `*text` past both. */
+
+static bool read_integer(const cli_flag *flag, const char **text, char terminator, int64_t *out)
+{
+    char *end;
+    errno = 0;
+    *out = strtoll(*text, &end, 10);
+    bool is_number = end != *text && *end == terminator && errno == 0;
+    *text = end + 1;
+    return is_number && *out >= flag->min && *out <= flag->max;
+}
+
+static bool read_real(const char **text, char terminator, double limit, double *out)
+{
+    char *end;
+    *out = strtod(*text, &end);
+    bool is_number = end != *text && *end == terminator;
+    *text = end + 1;
+    return is_number && *out >= 0 && *out < limit;
+}
+
+static bool read_choice(const cli_flag *flag, const char *text, int *out)
+{
+    for (*out = 0; flag->choices[*out]; ++*out)
+        if (strcmp(text, flag->choices[*out]) == 0) return true;
+    return false;
+}
+
+static bool read_value(const cli_flag *flag, const char *text, void *field)
+{
+    double *real = field;
+    int64_t *integer = field;
+    sw_paths *paths = field;
+    switch (flag->kind) {
+    case CLI_HEADING: return false;
+    case CLI_SWITCH: *(bool *)field = true; return true;
+    case CLI_TEXT: *(const char **)field = text; return text[0] != '\0';
+    case CLI_FILES: paths->items[paths->count++] = text; return text[0] != '\0';
+    case CLI_CHOICE: return read_choice(flag, text, field);
+    case CLI_INTEGER: return read_integer(flag, &text, '\0', integer);
+    case CLI_REAL: return read_real(&text, '\0', INFINITY, real);
+    case CLI_POSITIVE: return read_real(&text, '\0', INFINITY, real) && *real > 0;
+    case CLI_FRACTION: return read_real(&text, '\0', 1, real);
+    case CLI_BETAS: return read_real(&text, ',', 1, real) && read_real(&text, '\0', 1, real + 1);
+    case CLI_MESH:
+        return read_integer(flag, &text, 'x', integer) &&
+               read_integer(flag, &text, '\0', integer + 1);
+    }
+    return false;
+}
+
+sw_status cli_flag_store(const cli_flag *flag, const char *text, cli_options *options)
+{
+    if (read_value(flag, text, (char *)options + flag->offset)) return SW_OK;
+
+    static const char *const expected_by_kind[] = {
+        [CLI_TEXT] = "a name",
+        [CLI_FILES] = "a file",
+        [CLI_REAL] = "a number that is not negative",
+        [CLI_POSITIVE] = "a number above 0",
+        [CLI_FRACTION] = "a number from 0 to below 1",
+        [CLI_BETAS] = "two numbers from 0 to below 1, such as 0.9,0.999",
+        [CLI_MESH] = "replicas and shards, such as 2x4"};
+    cli_value_name expected = cli_flag_value_name(flag);
+    if (flag->kind == CLI_INTEGER)
+        snprintf(expected.text, sizeof expected.text, "a whole number from %" PRId64 " to %" PRId64,
+                 flag->min, flag->max);
+    else if (expected_by_kind[flag->kind])
+        snprintf(expected.text, sizeof expected.text, "%s", expected_by_kind[flag->kind]);
+    return SW_FAIL(SW_ERR_ARGUMENT, "%s%s%s takes %s, not '%s'",
+                   flag->short_name ? flag->short_name : "", flag->short_name ? "/" : "",
+                   flag->name, expected.text, text);
+}

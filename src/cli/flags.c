@@ -1,0 +1,137 @@
+#include "cli/flags.h"
+
+#include <string.h>
+
+#include "base/numbers.h"
+#include "base/pool.h"
+
+#define OPTION(field) offsetof(cli_options, field)
+#define SETTING(field) offsetof(cli_options, settings.field)
+#define HEADING(title)                                                                             \
+    {                                                                                              \
+        "", NULL, 0, CLI_HEADING, 0, .help = (title)                                               \
+    }
+
+#define MAX_RANKS (1 << 20)
+#define MAX_COUNT INT32_MAX
+
+enum {
+    TRAIN = CLI_TRAIN,
+    PLANNED = CLI_TRAIN | CLI_PLAN,
+    READING = CLI_TRAIN | CLI_EVAL,
+    SIZED = CLI_TRAIN | CLI_EVAL | CLI_PLAN,
+    COMPUTING = SIZED | CLI_PREDICT,
+    MODELLED = COMPUTING | CLI_TOKENIZE
+};
+
+static const char *const device_names[] = {"cpu", "cuda", NULL};
+
+/* clang-format off */
+const cli_flag cli_flags[] = {
+    HEADING("Model"),
+    {"--model", "M", MODELLED, CLI_TEXT, SETTING(model), .required = true,
+     .help = "A Hugging Face folder, a hub name such as google-bert/bert-base-uncased, or a preset "
+             "(bert-tiny, mlp), which brings its own defaults."},
+    {"--from-scratch", NULL, TRAIN, CLI_SWITCH, SETTING(from_scratch),
+     .help = "Start from random weights, whatever the model has."},
+    {"--dropout", "P", PLANNED, CLI_FRACTION, SETTING(dropout),
+     .help = "Overrides every dropout of the model's config."},
+    {"--vocab-size", "N", PLANNED, CLI_INTEGER, SETTING(vocab_size), .min = 16, .max = 1 << 20,
+     .help = "The most tokens that bert-tiny learns from the text. Default 4096."},
+
+    HEADING("Data"),
+    {"--data", "FILE...", READING, CLI_FILES, SETTING(data), .required = true,
+     .help = "Text with a record a line, JSON Lines, or for mlp IDX files."},
+    {"--text-column", "NAME", READING | CLI_TOKENIZE, CLI_TEXT, SETTING(text_column),
+     .help = "The field that holds the text. Default: text, or the only one."},
+    {"--seq-len", "N", SIZED, CLI_INTEGER, SETTING(seq_len), .min = 1, .max = MAX_COUNT,
+     .help = "Tokens in the longest sample; longer text is split. Default: the model's, up to 512."},
+    {"--batch-size", "N", SIZED, CLI_INTEGER, SETTING(batch_size), .min = 1, .max = MAX_COUNT,
+     .help = "Samples in one optimizer step, over all ranks. Default 32."},
+    {"--micro-batch-size", "N", SIZED, CLI_INTEGER, SETTING(microbatch_size), .min = 1,
+     .max = MAX_COUNT, .help = "Samples in one forward pass. Default 4."},
+    {"--no-shuffle", NULL, TRAIN, CLI_SWITCH, SETTING(no_shuffle),
+     .help = "Take the samples in the order of the files."},
+    {"--seed", "N", READING, CLI_INTEGER, SETTING(seed), .min = 0, .max = INT64_MAX,
+     .help = "For initial weights, and in training for shuffling, masks and dropout. Default 0."},
+
+    HEADING("Ranks"),
+    {"--ranks", "N", SIZED | CLI_RUN, CLI_INTEGER, OPTION(rank_count), .short_name = "-n",
+     .min = 1, .max = MAX_RANKS,
+     .help = "Ranks, which are processes. Default 1; under mpirun or srun the launcher decides."},
+    {"--ranks-per-host", "N", CLI_PLAN, CLI_INTEGER, OPTION(ranks_per_host), .min = 1,
+     .max = MAX_RANKS, .help = "Default: all ranks on one host."},
+    {"--threads", "N", COMPUTING, CLI_INTEGER, OPTION(thread_count), .min = 1,
+     .max = SW_MAX_THREADS, .help = "Threads a rank. Default: the usable cores, divided."},
+    {"--device", NULL, COMPUTING, CLI_CHOICE, OPTION(device), .choices = device_names,
+     .help = "This build has the CPU alone."},
+    {"--strategy", NULL, SIZED, CLI_CHOICE, SETTING(strategy), .choices = sw_strategy_names,
+     .help = "What is sharded. Default fsdp, or what --mesh implies."},
+    {"--mesh", "RxS", SIZED, CLI_MESH, SETTING(mesh), .min = 1, .max = MAX_RANKS,
+     .help = "R replicas of S shards each. Default for hsdp: one replica a host."},
+    {"--reduce", NULL, SIZED, CLI_CHOICE, SETTING(reduce), .choices = sw_reduce_names,
+     .help = "exact gives the same bits on any number of ranks. The default, auto, takes it unless "
+             "it would send more between hosts than fast."},
+    {"--precision", NULL, COMPUTING, CLI_CHOICE, SETTING(precision), .choices = sw_precision_names,
+     .help = "Master weights stay fp32. Default: bf16 where the processor has it, else fp32."},
+    {"--timeout", "SECONDS", READING, CLI_POSITIVE, OPTION(timeout_s),
+     .help = "How long a slow rank is waited for. Default 1800."},
+
+    HEADING("Optimization"),
+    {"--steps", "N", TRAIN, CLI_INTEGER, SETTING(steps), .min = 1, .max = MAX_COUNT,
+     .help = "Length of the run in optimizer steps, over as many passes as it takes."},
+    {"--epochs", "N", TRAIN, CLI_INTEGER, SETTING(epochs), .min = 1, .max = 1 << 20,
+     .help = "Length of the run in passes over the data. Default 1."},
+    {"--optimizer", NULL, PLANNED, CLI_CHOICE, SETTING(algorithm), .choices = sw_algorithm_names,
+     .help = "Default adamw."},
+    {"--lr", "X", TRAIN, CLI_REAL, SETTING(lr),
+     .help = "Peak learning rate. Default 5e-5 for adamw, 1e-3 for lamb, 1e-2 for sgd."},
+    {"--betas", "A,B", TRAIN, CLI_BETAS, SETTING(betas),
+     .help = "For adamw and lamb. Default 0.9,0.999."},
+    {"--eps", "X", TRAIN, CLI_POSITIVE, SETTING(eps),
+     .help = "Default 1e-8 for adamw, 1e-6 for lamb."},
+    {"--momentum", "X", PLANNED, CLI_FRACTION, SETTING(momentum), .help = "For sgd. Default 0."},
+    {"--weight-decay", "X", TRAIN, CLI_REAL, SETTING(weight_decay),
+     .help = "Biases and normalisation weights get none. Default 0.01."},
+    {"--schedule", NULL, TRAIN, CLI_CHOICE, SETTING(schedule), .choices = sw_schedule_names,
+     .help = "How the rate falls after the warm-up. Default linear."},
+    {"--warmup-steps", "N", TRAIN, CLI_INTEGER, SETTING(warmup_steps), .min = 0, .max = MAX_COUNT,
+     .help = "Steps in which the rate rises from 0. Default 0."},
+    {"--power", "P", TRAIN, CLI_POSITIVE, SETTING(power),
+     .help = "Of the polynomial schedule. Default 1."},
+    {"--max-grad-norm", "X", TRAIN, CLI_REAL, SETTING(max_grad_norm),
+     .help = "Global clipping; 0 turns it off. Default 1."},
+    {"--loss-scale", "X", TRAIN, CLI_POSITIVE, SETTING(loss_scale),
+     .help = "The first value of fp16's dynamic loss scale. Default 65536."},
+    {"--ema", "DECAY", PLANNED, CLI_FRACTION, SETTING(ema_decay),
+     .help = "Keep a moving average of the weights, evaluated and saved beside the model."},
+
+    HEADING("Output"),
+    {"--out", "DIR", TRAIN, CLI_TEXT, SETTING(out), .required = true,
+     .help = "The folder for model/ and metrics.jsonl."},
+    {"--overwrite", NULL, TRAIN, CLI_SWITCH, SETTING(overwrite),
+     .help = "Replace an earlier run in --out."},
+    {"--eval-data", "FILE...", TRAIN, CLI_FILES, SETTING(eval_data),
+     .help = "Held-out data, evaluated after the last step."},
+    {"--eval-every", "N", TRAIN, CLI_INTEGER, SETTING(eval_every), .min = 0, .max = MAX_COUNT,
+     .help = "Also evaluate every N steps."},
+    {"--eval-at-start", NULL, TRAIN, CLI_SWITCH, SETTING(eval_at_start),
+     .help = "Also evaluate before the first step."},
+    {"--top", "N", CLI_PREDICT, CLI_INTEGER, OPTION(top_count), .min = 1, .max = 1000,
+     .help = "Also list the N likeliest tokens for each mask."},
+    {"--json", NULL, CLI_PLAN, CLI_SWITCH, OPTION(json), .help = "Print JSON, with sizes in bytes."},
+    {"--help", NULL, MODELLED | CLI_RUN, CLI_SWITCH, OPTION(help), .short_name = "-h",
+     .help = "Show this help."},
+};
+/* clang-format on */
+
+const size_t cli_flag_count = SW_COUNT_OF(cli_flags);
+_Static_assert(SW_COUNT_OF(cli_flags) <= 64, "cli_options.given has a bit for each flag");
+
+const cli_flag *cli_flag_find(const char *name)
+{
+    for (const cli_flag *flag = cli_flags; flag < cli_flags + cli_flag_count; flag++)
+        if (!strcmp(name, flag->name) || (flag->short_name && !strcmp(name, flag->short_name)))
+            return flag;
+    return NULL;
+}

@@ -1,0 +1,56 @@
+/* A command line, parsed. */
+#ifndef SW_CLI_OPTIONS_H
+#define SW_CLI_OPTIONS_H
+
+#include "train/settings.h"
+
+typedef enum cli_command_bit {
+    CLI_TRAIN = 1,
+    CLI_EVAL = 2,
+    CLI_PREDICT = 4,
+    CLI_TOKENIZE = 8,
+    CLI_PLAN = 16,
+    CLI_RUN = 32
+} cli_command_bit;
+
+typedef enum cli_device {
+    CLI_CPU,
+    CLI_CUDA
+} cli_device;
+
+/* Borrows its strings from argv. */
+typedef struct cli_options {
+    sw_settings settings;
+    int64_t rank_count;   /* 0 if not given */
+    int64_t thread_count; /* 0 divides the cores */
+    int64_t ranks_per_host;
+    int device; /* cli_device */
+    double timeout_s;
+    int64_t top_count;
+    bool json, help;
+    sw_paths operands; /* followed by NULL */
+    char **argv;       /* the whole command line */
+    uint64_t given;    /* a bit for each flag that was typed */
+} cli_options;
+
+typedef struct cli_command {
+    const char *name;
+    cli_command_bit bit;
+    const char *usage, *summary, *example;
+    const char *operand; /* what a message calls a missing one; NULL if none is needed */
+    size_t max_operands;
+    int (*run)(const cli_options *options); /* returns the exit status */
+} cli_command;
+
+/* Parses argv[2...]. Release `options` with cli_options_free() whatever the outcome. */
+sw_status cli_options_parse(const cli_command *command, int argc, char **argv,
+                            cli_options *options);
+void cli_options_free(cli_options *options);
+
+/* Whether the flag with this long name, such as "--lr", was typed. */
+bool cli_options_has(const cli_options *options, const char *name);
+
+/* -n, or else what --mesh implies, or else 1. */
+int64_t cli_options_rank_count(const cli_options *options);
+
+#endif

@@ -1,0 +1,37 @@
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "cli/ranks.h"
+#include "train/predict.h"
+
+static void print_prediction(const sw_prediction *prediction, bool with_candidates)
+{
+    puts(prediction->text.data);
+    const sw_candidate *candidate = prediction->candidates;
+    for (int64_t mask = 0; with_candidates && mask < prediction->mask_count; mask++) {
+        if (mask > 0) putchar('\n');
+        for (int64_t i = 0; i < prediction->candidate_count; i++, candidate++)
+            printf("  %.4f  %s\n", candidate->probability, candidate->token);
+    }
+}
+
+static sw_status predict_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
+{
+    sw_observer observer = cli_console_observer(console);
+    sw_job job;
+    sw_prediction prediction = {0};
+    sw_status status = sw_job_open_frozen(&job, comm, &options->settings, &observer);
+    if (status == SW_OK)
+        status = sw_comm_agree(
+            comm, sw_predict(&job, options->operands.items[0], options->top_count, &prediction));
+    if (status == SW_OK && sw_comm_rank(comm) == 0)
+        print_prediction(&prediction, options->top_count > 0);
+    sw_prediction_free(&prediction);
+    sw_job_close(&job);
+    return status;
+}
+
+int cli_predict(const cli_options *options)
+{
+    return cli_run_on_ranks(options, predict_on_rank);
+}

@@ -1,0 +1,148 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "cli/commands.h"
+#include "cli/format.h"
+#include "cli/ranks.h"
+#include "train/estimate.h"
+#include "train/trainer.h"
+
+/* Speed follows about this many recent seconds. */
+#define SPEED_MEMORY_S 20.0
+
+typedef struct display {
+    cli_console *console;
+    const cli_options *options;
+    const char *unit; /* what the speed counts */
+    int64_t total_steps;
+    double started_s;
+    double recent_steps, recent_tokens, recent_s; /* sums in which old steps fade */
+    double loss_sum, label_count;                 /* since progress was last shown */
+} display;
+
+static void warn_of_unused_flags(const display *view, const sw_job *job)
+{
+    const sw_settings *settings = &view->options->settings;
+    const struct {
+        const char *flag, *needs;
+        bool applies;
+    } rules[] = {
+        {"--momentum", "--optimizer sgd", settings->algorithm == SW_SGD},
+        {"--betas", "--optimizer adamw or lamb", settings->algorithm != SW_SGD},
+        {"--eps", "--optimizer adamw or lamb", settings->algorithm != SW_SGD},
+        {"--power", "--schedule polynomial", settings->schedule == SW_SCHEDULE_POLYNOMIAL},
+        {"--loss-scale", "--precision fp16", sw_model_compute_dtype(job->model) == SW_F16},
+        {"--vocab-size", "a preset", sw_names_preset(settings->model)},
+    };
+    for (size_t i = 0; i < SW_COUNT_OF(rules); i++)
+        if (!rules[i].applies && cli_options_has(view->options, rules[i].flag))
+            cli_say(view->console, "warning: %s has no effect without %s", rules[i].flag,
+                    rules[i].needs);
+}
+
+static void show_ranks(cli_console *console, const sw_job *job)
+{
+    const sw_mesh *mesh = sw_model_mesh(job->model);
+    int ranks = sw_comm_size(job->comm), threads = sw_comm_thread_count(job->comm);
+    int hosts = sw_comm_host_count(job->comm);
+    cli_say(console, "Ranks  %d with %d thread%s each, on %d host%s; transport %s%s", ranks,
+            threads, cli_plural(threads), hosts, cli_plural(hosts), sw_comm_transport(job->comm),
+            sw_comm_maps_memory(job->comm) ? " (mapped)" : "");
+    cli_say(console, "Mesh   %s %dx%d; %s reduction; precision %s",
+            sw_strategy_name(mesh->strategy), mesh->replicate_count, mesh->shard_count,
+            sw_reduce_names[mesh->reduce], sw_dtype_name(sw_model_compute_dtype(job->model)));
+}
+
+static void show_start(void *context, const sw_job *job, const sw_settings *settings,
+                       int64_t total_steps)
+{
+    display *view = context;
+    cli_console *console = view->console;
+    const sw_dataset_info *data = sw_feed_info(job->data);
+    bool takes_tokens = sw_source_takes_tokens(&job->source);
+    view->unit = takes_tokens ? "tokens" : "samples";
+    view->total_steps = total_steps;
+    view->started_s = sw_now_s();
+
+    cli_say(console, "Model  %s: %s parameters, %s", settings->model,
+            cli_format_count(sw_count_parameters(&job->source)).text,
+            job->has_trained_weights ? "loaded" : "from scratch");
+    cli_say(console, "Data   %s sample%s, %s %s", cli_format_count(data->sample_count).text,
+            cli_plural(data->sample_count),
+            cli_format_count(takes_tokens ? data->token_count : data->class_count).text,
+            takes_tokens ? "tokens" : "classes");
+    show_ranks(console, job);
+    cli_say(console, "Steps  %s of %" PRId64 " samples, in micro-batches of %" PRId64,
+            cli_format_count(total_steps).text, settings->batch_size,
+            sw_min(settings->microbatch_size, settings->batch_size));
+    cli_say(console, "Rate   %g, %s; %s", settings->lr, sw_schedule_names[settings->schedule],
+            sw_algorithm_names[settings->algorithm]);
+    warn_of_unused_flags(view, job);
+}
+
+static void show_step(void *context, const sw_step_report *report)
+{
+    display *view = context;
+    const sw_step_result *result = &report->result;
+    double kept = exp(-report->seconds / SPEED_MEMORY_S);
+    view->recent_steps = kept * view->recent_steps + 1;
+    view->recent_tokens = kept * view->recent_tokens + (double)report->token_count;
+    view->recent_s = kept * view->recent_s + report->seconds;
+    view->loss_sum += result->loss * (double)result->label_count;
+    view->label_count += (double)result->label_count;
+
+    if (result->overflow)
+        cli_say(view->console, "step %" PRId64 " skipped: gradients overflowed at loss scale %g",
+                result->step, result->loss_scale);
+    int64_t steps_left = view->total_steps - result->step;
+    if (result->step > 1 && steps_left > 0 && !cli_progress_is_due(view->console)) return;
+
+    char label[64], loss[32] = "-", details[128];
+    double seconds = steps_left ? (double)steps_left * view->recent_s / view->recent_steps
+                                : sw_now_s() - view->started_s;
+    int digits = snprintf(NULL, 0, "%" PRId64, view->total_steps);
+    snprintf(label, sizeof label, "step %*" PRId64 "/%" PRId64,
+             view->console->is_terminal ? digits : 0, result->step, view->total_steps);
+    if (view->label_count > 0)
+        snprintf(loss, sizeof loss, "%#.4g", view->loss_sum / view->label_count);
+    snprintf(details, sizeof details, "loss %s  %s %s/s  %s %s", loss,
+             cli_format_count(llround(view->recent_tokens / view->recent_s)).text, view->unit,
+             cli_format_duration(seconds).text, steps_left ? "left" : "in all");
+    cli_show_progress(view->console, label, (double)result->step / (double)view->total_steps,
+                      details);
+    view->loss_sum = view->label_count = 0;
+}
+
+static void show_figures(cli_console *console, const char *title, int64_t step,
+                         const sw_evaluation *figures)
+{
+    if (figures->label_count == 0) return;
+    cli_say(console, "%s at step %" PRId64 ": loss %.4f, perplexity %.5g, accuracy %.2f%%", title,
+            step, figures->loss, exp(figures->loss), 100 * figures->accuracy);
+}
+
+static void show_evaluation(void *context, const sw_eval_report *report)
+{
+    const display *view = context;
+    show_figures(view->console, "eval", report->step, &report->model);
+    if (report->has_ema) show_figures(view->console, "eval of the EMA", report->step, &report->ema);
+}
+
+static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
+{
+    display view = {.console = console, .options = options};
+    sw_reporter reporter = {.observer = cli_console_observer(console),
+                            .started = show_start,
+                            .stepped = show_step,
+                            .evaluated = show_evaluation,
+                            .context = &view};
+    return sw_train(comm, &options->settings, &reporter);
+}
+
+int cli_train(const cli_options *options)
+{
+    return cli_run_on_ranks(options, train_on_rank);
+}

@@ -1,0 +1,21 @@
+/* Loss and accuracy over a dataset. Each sample counts once, and the figures have the same bits on
+ * any number of ranks. */
+#ifndef SW_TRAIN_EVALUATE_H
+#define SW_TRAIN_EVALUATE_H
+
+#include "train/job.h"
+
+typedef struct sw_evaluation {
+    double loss, accuracy; /* means over the labels; NaN if there are none */
+    int64_t label_count, token_count, sample_count;
+} sw_evaluation;
+
+/* Evaluates the model that the job's runner has now. Collective. */
+sw_status sw_evaluate_feed(sw_job *job, sw_feed *feed, const sw_observer *observer,
+                           sw_evaluation *out);
+
+/* Evaluates the settings' model on their data. Collective. */
+sw_status sw_evaluate(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
+                      sw_evaluation *out);
+
+#endif

@@ -1,0 +1,96 @@
+#include "train/export.h"
+
+#include <math.h>
+#include <shardwright/summon.h>
+
+#include "base/json.h"
+#include "safetensors/safetensors.h"
+
+static sw_status declare_unit(sw_safetensors_writer *writer, const sw_layout *layout, int unit)
+{
+    for (int param = 0; param < sw_layout_param_count(layout); param++) {
+        const sw_param_info *info = sw_layout_param(layout, param);
+        if (info->unit == unit)
+            SW_TRY(
+                sw_safetensors_writer_declare(writer, info->name, "F32", info->ndim, info->shape));
+    }
+    return SW_OK;
+}
+
+static sw_status append_tensor(sw_safetensors_writer *writer, const sw_param_info *info,
+                               const float *weights)
+{
+    /* The last step has no later loss that would show this. */
+    for (int64_t i = 0; i < info->elem_count; i++)
+        if (!isfinite(weights[i]))
+            return SW_FAIL(SW_ERR_NUMERIC, "%s is not finite, so the model was not saved",
+                           info->name);
+    return sw_safetensors_writer_append(writer, weights, (size_t)info->elem_count * sizeof(float));
+}
+
+static sw_status append_unit(sw_safetensors_writer *writer, sw_model *model, int unit)
+{
+    const sw_layout *layout = sw_model_layout(model);
+    sw_summon *summon = NULL;
+    sw_status status = sw_summon_begin(model, unit, SW_SUMMON_RANK0_ONLY, &summon);
+    for (int param = 0; status == SW_OK && param < sw_layout_param_count(layout); param++) {
+        const sw_param_info *info = sw_layout_param(layout, param);
+        if (info->unit == unit)
+            status = append_tensor(writer, info, sw_summon_weights(summon, param));
+    }
+    sw_status ended = sw_summon_end(summon);
+    return status != SW_OK ? status : ended;
+}
+
+static sw_status write_weights(sw_model *model, const char *path)
+{
+    const sw_layout *layout = sw_model_layout(model);
+    int unit_count = sw_layout_unit_count(layout);
+    sw_safetensors_writer *writer = NULL;
+    sw_status status = sw_safetensors_writer_create(path, &writer);
+    for (int unit = 0; status == SW_OK && unit < unit_count; unit++)
+        status = declare_unit(writer, layout, unit);
+    for (int unit = 0; status == SW_OK && unit < unit_count; unit++)
+        status = append_unit(writer, model, unit);
+    if (status == SW_OK) status = sw_safetensors_writer_finish(writer);
+    sw_safetensors_writer_destroy(writer);
+    return status;
+}
+
+static sw_status write_folder(const sw_source *source, sw_model *model, const char *folder)
+{
+    sw_path config, weights;
+    SW_TRY(sw_path_format(&config, "%s/config.json", folder));
+    SW_TRY(sw_path_format(&weights, "%s/" SW_SAFETENSORS_FILE, folder));
+    SW_TRY(sw_path_remove(folder)); /* left by a run that was killed here */
+    SW_TRY(sw_dir_create(folder));
+    SW_TRY(sw_json_write(config.text, sw_arch_config(source->arch)));
+    if (source->tokenizer) SW_TRY(sw_tokenizer_save(source->tokenizer, folder));
+    return write_weights(model, weights.text);
+}
+
+static sw_status publish(const sw_source *source, sw_model *model, const char *folder)
+{
+    sw_path partial, replaced;
+    SW_TRY(sw_path_format(&partial, "%s.partial", folder));
+    SW_TRY(sw_path_format(&replaced, "%s.replaced", folder));
+
+    sw_status status = write_folder(source, model, partial.text);
+    if (status != SW_OK) {
+        (void)sw_path_remove(partial.text);
+        return status;
+    }
+    /* A rename can't replace a folder that has files in it. */
+    if (sw_path_exists(folder)) {
+        SW_TRY(sw_path_remove(replaced.text));
+        SW_TRY(sw_path_rename(folder, replaced.text));
+    }
+    SW_TRY(sw_path_rename(partial.text, folder));
+    return sw_path_remove(replaced.text);
+}
+
+sw_status sw_export_model(const sw_source *source, sw_model *model, const char *folder)
+{
+    sw_comm *comm = sw_model_comm(model);
+    return sw_comm_agree(comm, sw_comm_rank(comm) == 0 ? publish(source, model, folder) : SW_OK);
+}

@@ -1,0 +1,88 @@
+#include "train/job.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "train/locate.h"
+#include "train/notice.h"
+#include "train/weights.h"
+
+static sw_status refuse_pipes(const sw_paths *paths)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        struct stat info;
+        const char *path = paths->items[i];
+        if (strcmp(path, "-") == 0 || (stat(path, &info) == 0 && S_ISFIFO(info.st_mode)))
+            return SW_FAIL(SW_ERR_INPUT,
+                           "%s can be read only once, which several ranks or a preset can't do "
+                           "with; save it to a file",
+                           strcmp(path, "-") == 0 ? "standard input" : path);
+    }
+    return SW_OK;
+}
+
+static sw_status read_inputs(sw_job *job, const sw_settings *settings, const sw_observer *observer)
+{
+    if (sw_comm_size(job->comm) > 1 || sw_names_preset(settings->model)) {
+        SW_TRY(refuse_pipes(&settings->data));
+        SW_TRY(refuse_pipes(&settings->eval_data));
+    }
+    sw_source *source = &job->source;
+    SW_TRY(sw_source_open(source, settings, observer));
+    if (settings->data.count)
+        SW_TRY(sw_feed_create(source, settings, &settings->data, observer, &job->data));
+    if (settings->eval_data.count)
+        SW_TRY(sw_feed_create(source, settings, &settings->eval_data, observer, &job->eval_data));
+    return SW_OK;
+}
+
+/* Hosts may have different files under one name. */
+static sw_status check_same_data(sw_comm *comm, const char *what, const sw_feed *feed)
+{
+    char digest[24] = "none";
+    if (feed) snprintf(digest, sizeof digest, "%016" PRIx64, sw_feed_info(feed)->digest);
+    return sw_comm_check_same(comm, what, digest);
+}
+
+static sw_status open_job(sw_job *job, sw_comm *comm, const sw_settings *settings,
+                          const sw_observer *observer, bool frozen)
+{
+    *job = (sw_job){.comm = comm};
+    SW_TRY(sw_comm_agree(comm, sw_settings_check(settings, sw_comm_size(comm))));
+
+    sw_hub_options hub = {.skip_weights = settings->from_scratch, .observer = *observer};
+    SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
+    SW_TRY(sw_comm_agree(comm, read_inputs(job, settings, observer)));
+    SW_TRY(check_same_data(comm, "the checksum of --data", job->data));
+    SW_TRY(check_same_data(comm, "the checksum of --eval-data", job->eval_data));
+
+    SW_TRY(sw_weights_create_model(comm, &job->source, settings, observer, &job->model,
+                                   &job->has_trained_weights));
+    if (frozen && !job->has_trained_weights)
+        sw_notice(observer, "warning: %s has no weights, so they are random", settings->model);
+    return sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,
+                                                sw_comm_thread_count(comm), &job->runner));
+}
+
+sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
+                      const sw_observer *observer)
+{
+    return open_job(job, comm, settings, observer, false);
+}
+
+sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *settings,
+                             const sw_observer *observer)
+{
+    return open_job(job, comm, settings, observer, true);
+}
+
+void sw_job_close(sw_job *job)
+{
+    sw_runner_destroy(job->runner);
+    sw_model_destroy(job->model);
+    sw_feed_destroy(job->data);
+    sw_feed_destroy(job->eval_data);
+    sw_source_close(&job->source);
+}

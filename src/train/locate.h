@@ -1,0 +1,18 @@
+/* From the name of a model to its folder, which for a hub name means downloading it. A preset has
+ * no folder, and gets an empty path. */
+#ifndef SW_TRAIN_LOCATE_H
+#define SW_TRAIN_LOCATE_H
+
+#include <shardwright/comm.h>
+
+#include "base/file.h"
+#include "hub/hub.h"
+
+/* Not collective. */
+sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_path *folder);
+
+/* The same, with one rank a host downloading while the others wait. Collective. */
+sw_status sw_locate_model_together(sw_comm *comm, const char *model, const sw_hub_options *options,
+                                   sw_path *folder);
+
+#endif

@@ -1,0 +1,73 @@
+/* What a user decides about a job. Messages call each setting by its flag. */
+#ifndef SW_TRAIN_SETTINGS_H
+#define SW_TRAIN_SETTINGS_H
+
+#include <shardwright/optim.h>
+
+/* A setting that is left to the trainer. */
+#define SW_AUTO (-1)
+
+typedef struct sw_paths {
+    const char **items;
+    size_t count;
+} sw_paths;
+
+/* Borrows its strings and lists. Choices are ints, so that one table of flags can fill them. */
+typedef struct sw_settings {
+    const char *model; /* a folder, a hub name or a preset */
+    bool from_scratch;
+    double dropout;     /* or SW_AUTO for the config's */
+    int64_t vocab_size; /* the most that a preset learns from the text */
+
+    sw_paths data, eval_data;
+    const char *text_column;
+    int64_t seq_len; /* or SW_AUTO */
+    int64_t batch_size, microbatch_size;
+    bool no_shuffle;
+    int64_t seed;
+
+    int strategy;    /* sw_strategy or SW_AUTO */
+    int64_t mesh[2]; /* replicas and shards, or zeros */
+    int reduce;      /* sw_reduce */
+    int precision;   /* sw_dtype or SW_AUTO */
+
+    int64_t steps; /* or SW_AUTO for `epochs` passes */
+    int64_t epochs;
+    int algorithm; /* sw_algorithm */
+    double lr, betas[2], eps, momentum, weight_decay;
+    int schedule;         /* sw_schedule */
+    int64_t warmup_steps; /* or SW_AUTO for `warmup_fraction` of the run */
+    double warmup_fraction, power;
+    double max_grad_norm;
+    double loss_scale; /* the first one, under fp16 */
+    double ema_decay;  /* or SW_AUTO for no average */
+
+    const char *out;
+    bool overwrite;
+    int64_t eval_every; /* 0 for the end alone */
+    bool eval_at_start;
+} sw_settings;
+
+/* Spellings of the choices, in the order of their enums. Each list ends with NULL. */
+extern const char *const sw_strategy_names[];
+extern const char *const sw_reduce_names[];
+extern const char *const sw_precision_names[];
+extern const char *const sw_algorithm_names[];
+extern const char *const sw_schedule_names[];
+
+/* Defaults depend on the optimizer, and on `model` if it is a preset. `model` may be NULL. */
+sw_settings sw_settings_default(const char *model, sw_algorithm algorithm);
+
+/* Whether `model` means a preset. A model folder of the same name comes first. */
+bool sw_names_preset(const char *model);
+
+/* Refuses settings that contradict each other or the number of ranks. */
+sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count);
+
+/* The settings as the engine takes them, with SW_AUTO resolved for this processor. */
+sw_model_config sw_settings_model_config(const sw_settings *settings);
+sw_optimizer_config sw_settings_optimizer_config(const sw_settings *settings, sw_dtype dtype,
+                                                 int64_t total_steps);
+sw_group_config sw_settings_group_config(const sw_settings *settings);
+
+#endif

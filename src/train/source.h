@@ -1,0 +1,31 @@
+/* The model that a job starts from, without its weights. Nothing here is collective. */
+#ifndef SW_TRAIN_SOURCE_H
+#define SW_TRAIN_SOURCE_H
+
+#include "base/file.h"
+#include "data/tokenizer.h"
+#include "models/arch.h"
+#include "train/settings.h"
+
+typedef struct sw_source {
+    sw_path folder; /* empty for a preset */
+    sw_arch *arch;
+    sw_tokenizer *tokenizer; /* NULL if there is none */
+    int64_t seq_len;         /* of the longest sample allowed */
+} sw_source;
+
+/* Reads the rest of a zeroed `source` from its folder, which the caller has located. A preset
+ * learns its vocabulary from the settings' data, if there is any. Release it with
+ * sw_source_close() whatever the outcome. */
+sw_status sw_source_open(sw_source *source, const sw_settings *settings,
+                         const sw_observer *observer);
+void sw_source_close(sw_source *source);
+
+/* Whether samples are rows of tokens, and not of features. */
+bool sw_source_takes_tokens(const sw_source *source);
+
+/* The files at `paths`, to be read as the settings say. Borrows from its arguments. */
+sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
+                                 const sw_observer *observer);
+
+#endif

@@ -1,0 +1,235 @@
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <shardwright/gradients.h>
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "train/export.h"
+#include "train/metrics.h"
+#include "train/notice.h"
+#include "train/output.h"
+
+#define REPLICA_CHECK_INTERVAL 100
+/* If gradients overflow even so, a lower scale won't mend them. */
+#define MIN_LOSS_SCALE 0x1p-16
+
+typedef struct trainer {
+    const sw_settings *settings;
+    const sw_reporter *reporter;
+    sw_job job;
+    sw_optimizer *optimizer;
+    sw_model *ema;    /* NULL without one */
+    sw_file *metrics; /* NULL except on rank 0 */
+    sw_buffer line;
+    int64_t steps_per_epoch, total_steps;
+    int64_t steps_taken; /* the position in the data follows from it alone */
+} trainer;
+
+static sw_status add_groups(trainer *run)
+{
+    const sw_arch *arch = run->job.source.arch;
+    int param_count = sw_layout_param_count(sw_arch_layout(arch)), decayed_count = 0;
+    int *decayed = sw_calloc((size_t)param_count, sizeof *decayed);
+    if (!decayed) return SW_ERR_MEMORY;
+    for (int param = 0; param < param_count; param++)
+        if (sw_arch_param_decays(arch, param)) decayed[decayed_count++] = param;
+
+    sw_group_config group = sw_settings_group_config(run->settings);
+    sw_status status = sw_optimizer_add_group(run->optimizer, &group, decayed, decayed_count);
+    sw_free(decayed);
+    group.weight_decay = 0.0;
+    return status == SW_OK ? sw_optimizer_add_group(run->optimizer, &group, NULL, 0) : status;
+}
+
+static sw_status create_optimizer(trainer *run)
+{
+    sw_optimizer_config config = sw_settings_optimizer_config(
+        run->settings, sw_model_compute_dtype(run->job.model), run->total_steps);
+    SW_TRY(sw_optimizer_create(run->job.model, &config, &run->optimizer));
+    SW_TRY(add_groups(run));
+    if (!run->ema) return SW_OK;
+    return sw_optimizer_set_ema(run->optimizer, run->ema, run->settings->ema_decay);
+}
+
+static sw_status set_up(trainer *run, sw_comm *comm)
+{
+    const sw_settings *settings = run->settings;
+    bool writes = sw_comm_rank(comm) == 0;
+    SW_TRY(sw_comm_agree(comm, writes ? sw_output_check(settings) : SW_OK));
+    SW_TRY(sw_job_open(&run->job, comm, settings, &run->reporter->observer));
+
+    int64_t sample_count = sw_feed_info(run->job.data)->sample_count;
+    run->steps_per_epoch = sw_ceil_div(sample_count, settings->batch_size);
+    run->total_steps =
+        settings->steps != SW_AUTO ? settings->steps : settings->epochs * run->steps_per_epoch;
+    if (settings->ema_decay != SW_AUTO) SW_TRY(sw_model_clone(run->job.model, &run->ema));
+    SW_TRY(sw_comm_agree(comm, create_optimizer(run)));
+    return sw_comm_agree(comm, writes ? sw_output_claim(settings, &run->metrics) : SW_OK);
+}
+
+/* An epoch's last batch may be short. */
+static sw_stretch next_batch(const trainer *run)
+{
+    int64_t size = run->settings->batch_size;
+    int64_t first = run->steps_taken % run->steps_per_epoch * size;
+    return (sw_stretch){.epoch = run->steps_taken / run->steps_per_epoch,
+                        .first = first,
+                        .count = sw_min(size, sw_feed_info(run->job.data)->sample_count - first)};
+}
+
+static void warn_of_waste(const trainer *run)
+{
+    const sw_observer *observer = &run->reporter->observer;
+    int64_t microbatch_count = sw_feed_microbatch_count(run->job.data, next_batch(run));
+    int rank_count = sw_comm_size(run->job.comm);
+    if (microbatch_count < rank_count)
+        sw_notice(observer,
+                  "warning: %" PRId64
+                  " of %d ranks get no micro-batch; raise --batch-size or lower "
+                  "--micro-batch-size",
+                  rank_count - microbatch_count, rank_count);
+    if (run->settings->warmup_steps > run->total_steps)
+        sw_notice(observer, "warning: the run ends after %" PRId64 " steps, within --warmup-steps",
+                  run->total_steps);
+}
+
+/* Micro-batch m goes to rank m mod W, which is how the engine numbers them. */
+static sw_status accumulate(trainer *run, sw_stretch batch, int64_t label_count)
+{
+    sw_job *job = &run->job;
+    /* Dividing before backward, and not after it, keeps fp16 gradients in range. */
+    double factor = sw_optimizer_loss_scale(run->optimizer) / (double)sw_max(label_count, 1);
+    int64_t count = sw_feed_microbatch_count(job->data, batch);
+    for (int64_t i = sw_comm_rank(job->comm); i < count; i += sw_comm_size(job->comm)) {
+        sw_batch microbatch = sw_feed_microbatch(job->data, batch, i);
+        microbatch.step = (uint64_t)run->steps_taken;
+        sw_batch_result result;
+        SW_TRY(sw_microbatch_begin(job->model));
+        SW_TRY(sw_runner_train(job->runner, &microbatch, (float)factor, &result));
+        SW_TRY(sw_microbatch_end(job->model, result.loss_sum, result.label_count));
+    }
+    return SW_OK;
+}
+
+/* Appends the line that a formatter has just made, with the status that it gave. */
+static sw_status record(trainer *run, sw_status status)
+{
+    if (status == SW_OK) status = sw_file_append(run->metrics, run->line.data, run->line.size);
+    run->line.size = 0;
+    return status == SW_OK ? SW_OK : sw_comm_abort(run->job.comm, status);
+}
+
+static sw_status check_finite(const sw_step_report *report)
+{
+    const sw_step_result *result = &report->result;
+    bool is_rescaled = report->scales_loss && result->loss_scale > MIN_LOSS_SCALE;
+    if (isfinite(result->loss) && (!result->overflow || is_rescaled)) return SW_OK;
+    return SW_FAIL(SW_ERR_NUMERIC,
+                   "the %s is not finite at step %" PRId64
+                   ", so training stopped and saved no model; try a lower --lr%s",
+                   isfinite(result->loss) ? "gradient" : "loss", result->step,
+                   report->scales_loss ? " or --precision bf16" : "");
+}
+
+static sw_status take_step(trainer *run)
+{
+    double started_s = sw_now_s();
+    sw_stretch batch = next_batch(run);
+    sw_tally tally = sw_feed_tally(run->job.data, batch);
+    sw_step_report report = {.result = SW_STEP_RESULT_INIT,
+                             .epoch = batch.epoch + 1,
+                             .sample_count = batch.count,
+                             .token_count = tally.token_count,
+                             .scales_loss = sw_model_compute_dtype(run->job.model) == SW_F16};
+
+    sw_status status = accumulate(run, batch, tally.label_count);
+    if (status != SW_OK) return sw_comm_abort(run->job.comm, status);
+    SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
+    run->steps_taken++;
+    report.seconds = sw_now_s() - started_s;
+
+    if (run->metrics) SW_TRY(record(run, sw_metrics_format_step(&report, &run->line)));
+    SW_TRY(check_finite(&report));
+    run->reporter->stepped(run->reporter->context, &report);
+    return SW_OK;
+}
+
+static sw_status evaluate_model(trainer *run, sw_model *model, sw_evaluation *out)
+{
+    sw_job *job = &run->job;
+    SW_TRY(sw_runner_set_model(job->runner, model));
+    SW_TRY(sw_evaluate_feed(job, job->eval_data, &run->reporter->observer, out));
+    return sw_runner_set_model(job->runner, job->model);
+}
+
+static sw_status evaluate(trainer *run)
+{
+    sw_eval_report report = {.step = run->steps_taken, .has_ema = run->ema != NULL};
+    SW_TRY(evaluate_model(run, run->job.model, &report.model));
+    if (run->ema) SW_TRY(evaluate_model(run, run->ema, &report.ema));
+    if (run->metrics) SW_TRY(record(run, sw_metrics_format_eval(&report, &run->line)));
+    run->reporter->evaluated(run->reporter->context, &report);
+    return SW_OK;
+}
+
+/* Every `interval` steps unless that is 0, and after the last step. */
+static bool is_due(const trainer *run, int64_t interval)
+{
+    return run->steps_taken == run->total_steps || (interval && run->steps_taken % interval == 0);
+}
+
+static sw_status run_steps(trainer *run)
+{
+    sw_job *job = &run->job;
+    bool has_replicas = sw_model_mesh(job->model)->replicate_count > 1;
+    run->reporter->started(run->reporter->context, job, run->settings, run->total_steps);
+    warn_of_waste(run);
+
+    if (run->settings->eval_at_start) SW_TRY(evaluate(run));
+    while (run->steps_taken < run->total_steps) {
+        SW_TRY(take_step(run));
+        if (has_replicas && is_due(run, REPLICA_CHECK_INTERVAL))
+            SW_TRY(sw_model_check_replicas(job->model));
+        if (job->eval_data && is_due(run, run->settings->eval_every)) SW_TRY(evaluate(run));
+    }
+    return SW_OK;
+}
+
+/* Without a model, removes the one that an overwritten run left under this name. */
+static sw_status save_model(trainer *run, sw_model *model, const char *name)
+{
+    sw_path folder;
+    SW_TRY(sw_path_format(&folder, "%s/%s", run->settings->out, name));
+    if (!model)
+        return sw_comm_agree(run->job.comm, run->metrics ? sw_path_remove(folder.text) : SW_OK);
+    SW_TRY(sw_export_model(&run->job.source, model, folder.text));
+    sw_notice(&run->reporter->observer, "Saved %s", folder.text);
+    return SW_OK;
+}
+
+static void release_training_memory(trainer *run)
+{
+    sw_optimizer_destroy(run->optimizer);
+    sw_runner_destroy(run->job.runner);
+    run->optimizer = NULL;
+    run->job.runner = NULL;
+}
+
+sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter *reporter)
+{
+    trainer run = {.settings = settings, .reporter = reporter};
+    sw_status status = set_up(&run, comm);
+    if (status == SW_OK) status = run_steps(&run);
+    /* Saving needs room for a whole unit, which must not add to the run's peak. */
+    release_training_memory(&run);
+    if (status == SW_OK) status = save_model(&run, run.job.model, SW_OUTPUT_MODEL);
+    if (status == SW_OK) status = save_model(&run, run.ema, SW_OUTPUT_EMA);
+
+    sw_buffer_free(&run.line);
+    sw_file_close(run.metrics);
+    sw_model_destroy(run.ema);
+    sw_job_close(&run.job);
+    return status;
+}
