@@ -1,0 +1,41 @@
+"""Fixtures for all tests. The files behind those of a session are shared: copy before changing."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+# Before PyTorch is imported: the references are tiny, and idle threads would spin beside the ranks.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+from support import command, models  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def shardwright():
+    path = command.BUILD / "shardwright"
+    assert path.exists(), f"{path} is missing: run make, or set SHARDWRIGHT_BUILD"
+    return command.Command(path)
+
+
+@pytest.fixture(scope="session")
+def small_bert(tmp_path_factory):
+    """A model folder with weights and a tokenizer."""
+    return models.make_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def records():
+    return models.make_records(67)
+
+
+@pytest.fixture(scope="session")
+def records_file(tmp_path_factory, records):
+    return models.write_records(tmp_path_factory.mktemp("data") / "records.jsonl", records)
+
+
+@pytest.fixture(scope="session")
+def text_file(tmp_path_factory):
+    """Text in the vocabulary of small_bert."""
+    return models.write_text(tmp_path_factory.mktemp("data") / "text.txt", 67)

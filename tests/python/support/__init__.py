@@ -1,0 +1,1 @@
+"""What the tests share: running the command, small models, and training in PyTorch."""

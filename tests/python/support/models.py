@@ -1,0 +1,85 @@
+"""Small models and data, made on the spot."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+WORDS = [consonant + vowel for consonant in "bcdfghjklmnprstvwxz" for vowel in "aeiou"] + ["."]
+VOCAB_SIZE = len(SPECIAL_TOKENS) + len(WORDS)
+NO_LABEL = -100
+
+
+def save_model(model, folder, seed=0):
+    """Saves a transformers model after adding noise to every tensor, because zero biases and unit
+    norm weights would hide faults."""
+    import torch
+
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn(parameter.shape, generator=generator)
+    model.save_pretrained(folder)
+    return Path(folder)
+
+
+def make_bert(folder, seed=0, **changes):
+    """A BERT with sizes that no shard or vector width divides, and a tokenizer of WORDS."""
+    import torch
+    from transformers import BertConfig, BertForMaskedLM, BertTokenizer
+
+    sizes = {
+        "vocab_size": VOCAB_SIZE,
+        "hidden_size": 36,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 3,
+        "intermediate_size": 52,
+        "max_position_embeddings": 40,
+    }
+    torch.manual_seed(seed)
+    save_model(BertForMaskedLM(BertConfig(**{**sizes, **changes})), folder, seed)
+    vocabulary = {token: index for index, token in enumerate(SPECIAL_TOKENS + WORDS)}
+    BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return Path(folder)
+
+
+def make_records(count, vocab_size=VOCAB_SIZE, max_length=24, seed=0):
+    """Tokenized records of unequal lengths and unequal label counts, a few with no label."""
+    rng = random.Random(seed)
+    records = []
+    for _ in range(count):
+        ids = [rng.randrange(1, vocab_size) for _ in range(rng.randint(2, max_length))]
+        share = rng.choice([0.1, 0.3, 0.8])
+        labels = [rng.randrange(vocab_size) if rng.random() < share else NO_LABEL for _ in ids]
+        records.append({"input_ids": ids, "labels": labels})
+    return records
+
+
+def write_records(path, records):
+    Path(path).write_text("".join(json.dumps(record) + "\n" for record in records))
+    return Path(path)
+
+
+def write_text(path, line_count, max_words=20, seed=0):
+    """Lines of consecutive WORDS, so that there is something to learn."""
+    rng = random.Random(seed)
+    lines = []
+    for _ in range(line_count):
+        first = rng.randrange(len(WORDS))
+        length = rng.randint(3, max_words)
+        lines.append(" ".join(WORDS[(first + i) % len(WORDS)] for i in range(length)))
+    Path(path).write_text("\n".join(lines) + "\n")
+    return Path(path)
+
+
+def hub_folder(name):
+    """A real model in the standard cache. Skips the test where it can't be had."""
+    from huggingface_hub import snapshot_download
+
+    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    try:
+        return Path(snapshot_download(name, allow_patterns=files))
+    except Exception as error:
+        pytest.skip(f"{name} can't be downloaded: {error}")
