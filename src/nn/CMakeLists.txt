@@ -1,0 +1,15 @@
+# Not through oneDNN's own package file, which on Debian insists on OpenCL's development files.
+find_path(DNNL_INCLUDE_DIR dnnl.h)
+find_library(DNNL_LIBRARY dnnl)
+if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
+  message(FATAL_ERROR "oneDNN is missing. On Debian and Ubuntu, install libdnnl-dev.")
+endif()
+
+sw_add_layer(nn sw_base ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+target_include_directories(sw_nn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(cpu/loops/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(cpu/loops/avx512.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
+endif()

@@ -1,0 +1,191 @@
+#include "nn/cpu/backend.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "nn/cpu/workers.h"
+
+#define TASK_ELEMS 16384 /* enough work to be worth handing to a thread */
+
+typedef struct job {
+    sw_workers *workers;
+    sw_work_fn work;
+    const void *args;
+} job;
+
+static void run_task(void *context, int64_t task, int index)
+{
+    const job *current = context;
+    sw_worker *worker = &current->workers->each[index];
+    if (worker->status != SW_OK) return;
+    worker->status = current->work(worker, current->args, task);
+    if (worker->status != SW_OK)
+        snprintf(worker->message, sizeof worker->message, "%s", sw_last_error());
+}
+
+sw_status sw_workers_run(sw_workers *workers, int64_t task_count, sw_work_fn work, const void *args)
+{
+    sw_pool_run(workers->pool, task_count, run_task, &(job){workers, work, args});
+    sw_status status = SW_OK;
+    for (sw_worker *worker = workers->each; worker < workers->each + workers->count; worker++) {
+        if (worker->status != SW_OK) status = sw_set_error(worker->status, worker->message);
+        worker->status = SW_OK;
+    }
+    return status;
+}
+
+typedef struct ranges {
+    sw_range_fn loop;
+    const void *args;
+    int64_t count, step;
+} ranges;
+
+static void run_range(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const ranges *all = context;
+    all->loop(all->args, task * all->step, sw_min((task + 1) * all->step, all->count));
+}
+
+static sw_status run_ranges(sw_workers *workers, ranges all)
+{
+    sw_pool_run(workers->pool, sw_ceil_div(all.count, all.step), run_range, &all);
+    return SW_OK;
+}
+
+static sw_status by_rows(void *state, sw_range_fn loop, const void *args, sw_matrix matrix)
+{
+    int64_t step = sw_ceil_div(TASK_ELEMS, sw_max(matrix.cols, 1));
+    return run_ranges(state, (ranges){loop, args, matrix.rows, step});
+}
+
+/* For sums over rows: one thread adds up a column, in order. */
+static sw_status by_columns(void *state, sw_range_fn loop, const void *args, sw_matrix matrix)
+{
+    return run_ranges(state, (ranges){loop, args, matrix.cols, SW_STRIP_COLS});
+}
+
+static const sw_loops *loops_of(const sw_workers *workers)
+{
+    return workers->each[0].loops;
+}
+
+static sw_status copy(void *state, const sw_copy_args *args)
+{
+    return by_rows(state, loops_of(state)->copy, args, args->out);
+}
+
+static sw_status column_sum(void *state, const sw_column_sum_args *args)
+{
+    return by_columns(state, loops_of(state)->column_sum, args, args->in);
+}
+
+static sw_status gather(void *state, const sw_lookup_args *args)
+{
+    return by_rows(state, loops_of(state)->gather, args, args->rows);
+}
+
+static sw_status scatter_add(void *state, const sw_lookup_args *args)
+{
+    return by_columns(state, loops_of(state)->scatter_add, args, args->rows);
+}
+
+static sw_status activation(void *state, const sw_activation_args *args)
+{
+    return by_rows(state, loops_of(state)->activation, args, args->in);
+}
+
+static sw_status dropout(void *state, const sw_dropout_args *args)
+{
+    return by_rows(state, loops_of(state)->dropout, args, args->in);
+}
+
+static sw_status norm(void *state, const sw_norm_args *args)
+{
+    return by_rows(state, loops_of(state)->norm, args, args->in);
+}
+
+static sw_status norm_backward(void *state, const sw_norm_backward_args *args)
+{
+    return by_rows(state, loops_of(state)->norm_backward, args, args->sum);
+}
+
+static sw_status cross_entropy(void *state, const sw_cross_entropy_args *args)
+{
+    return by_rows(state, loops_of(state)->cross_entropy, args, args->logits);
+}
+
+static void destroy(void *state)
+{
+    sw_workers *workers = state;
+    if (!workers) return;
+    sw_pool_destroy(workers->pool);
+    for (int i = 0; i < workers->count; i++) {
+        sw_onednn_destroy(workers->each[i].onednn);
+        sw_pages_free(workers->each[i].memory, sizeof(sw_tile_memory));
+    }
+    sw_free(workers->each);
+    sw_free(workers);
+}
+
+static const sw_loops *loops_for(sw_isa isa)
+{
+#ifdef __x86_64__
+    if (isa >= SW_ISA_AVX512) return &sw_loops_avx512;
+    if (isa == SW_ISA_AVX2) return &sw_loops_avx2;
+#endif
+    (void)isa;
+    return &sw_loops_baseline;
+}
+
+static sw_status start_workers(sw_workers *workers, sw_isa isa, int thread_count)
+{
+    SW_TRY(sw_pool_create(thread_count, &workers->pool));
+    workers->each = sw_calloc((size_t)thread_count, sizeof *workers->each);
+    if (!workers->each) return SW_ERR_MEMORY;
+    workers->count = thread_count;
+    for (sw_worker *worker = workers->each; worker < workers->each + thread_count; worker++) {
+        worker->loops = loops_for(isa);
+        worker->memory = sw_pages_alloc(sizeof *worker->memory);
+        if (!worker->memory) return SW_ERR_MEMORY;
+        SW_TRY(sw_onednn_create(&worker->onednn));
+    }
+    /* Below this level oneDNN emulates bf16, far more slowly than it multiplies fp32. */
+    bool has_bf16 = isa >= SW_ISA_AVX512_BF16 && sw_onednn_has_bf16(workers->each[0].onednn);
+    for (int i = 0; i < thread_count; i++) workers->each[i].has_bf16 = has_bf16;
+    return SW_OK;
+}
+
+sw_status sw_backend_create_cpu(sw_isa isa, int thread_count, sw_backend *out)
+{
+    *out = (sw_backend){0};
+    sw_workers *workers = sw_calloc(1, sizeof *workers);
+    sw_status status = workers ? start_workers(workers, isa, thread_count) : SW_ERR_MEMORY;
+    if (status != SW_OK) {
+        destroy(workers);
+        return status;
+    }
+    *out = sw_backend_reference();
+    out->state = workers;
+    sw_kernels *kernels = &out->kernels;
+    kernels->destroy = destroy;
+    kernels->copy = copy;
+    kernels->matmul = sw_cpu_matmul;
+    kernels->column_sum = column_sum;
+    kernels->gather = gather;
+    kernels->scatter_add = scatter_add;
+    kernels->activation = activation;
+    kernels->dropout = dropout;
+    kernels->norm = norm;
+    kernels->norm_backward = norm_backward;
+    kernels->attention = sw_cpu_attention;
+    kernels->attention_backward = sw_cpu_attention_backward;
+    kernels->cross_entropy = cross_entropy;
+    return SW_OK;
+}
+
+int64_t sw_backend_cpu_scratch_bytes(int thread_count)
+{
+    return thread_count * ((int64_t)sizeof(sw_tile_memory) + SW_ONEDNN_SCRATCH_BYTES);
+}

@@ -1,0 +1,47 @@
+/* The inner loops of the CPU kernels. They run on one thread, and are compiled from one source for
+ * each instruction set: see loops/table.h. */
+#ifndef SW_NN_CPU_LOOPS_H
+#define SW_NN_CPU_LOOPS_H
+
+#include "nn/kernels.h"
+
+#define SW_STRIP_COLS 256 /* the most columns that a loop over columns takes */
+#define SW_KEY_TILE SW_DROPOUT_GROUP
+
+/* Does the part [first, end) of a kernel, whose arguments are `args`. */
+typedef void (*sw_range_fn)(const void *args, int64_t first, int64_t end);
+
+/* A softmax that is taken a tile of keys at a time (Milakov and Gimelshein, "Online normalizer
+ * calculation for softmax", 2018). */
+typedef struct sw_running_softmax {
+    float largest, sum;
+} sw_running_softmax;
+
+/* One query's products with a tile of keys. */
+typedef struct sw_score_row {
+    float *products;
+    int64_t first_key, key_count;
+    float scale; /* from a product to a score */
+    const sw_dropout_line *line;
+} sw_score_row;
+
+typedef struct sw_loops {
+    /* Ranges of rows. */
+    sw_range_fn copy, gather, activation, dropout, norm, norm_backward, cross_entropy;
+    /* Ranges of columns. */
+    sw_range_fn column_sum, scatter_add;
+
+    /* Turns products into weights after dropout, not yet divided by the sum, and returns the factor
+     * that brings what was summed over earlier tiles to the same footing. */
+    float (*softmax_step)(const sw_score_row *row, sw_running_softmax *softmax);
+    /* Turns products into weights after dropout, and `gradients` from those of the latter into
+     * those of the former. `out_dot` is the query's output times its gradient. */
+    void (*softmax_backward)(const sw_score_row *row, float log_sum, float out_dot,
+                             float *gradients);
+    void (*scale)(float *values, int64_t count, float factor);
+    float (*dot)(const sw_matrix *a, const sw_matrix *b, int64_t row);
+} sw_loops;
+
+extern const sw_loops sw_loops_baseline, sw_loops_avx2, sw_loops_avx512;
+
+#endif

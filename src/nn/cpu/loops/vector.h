@@ -1,0 +1,208 @@
+/* Vectors as wide as the instruction set that this file is compiled for. All that differs between
+ * instruction sets is here. */
+#ifndef SW_NN_CPU_LOOPS_VECTOR_H
+#define SW_NN_CPU_LOOPS_VECTOR_H
+
+#include "base/half.h"
+#include "nn/matrix.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+enum {
+    LANES = VECTOR_BYTES / 4
+};
+
+typedef float vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t ivec __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t uvec __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t wide_vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t half_vec __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+/* clang-format off */
+#if VECTOR_BYTES == 64
+#include <immintrin.h>
+INLINE vec fmadd(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE uvec widen(half_vec x) { return (uvec)_mm512_cvtepu16_epi32((__m256i)x); }
+INLINE half_vec narrow(uvec x) { return (half_vec)_mm512_cvtepi32_epi16((__m512i)x); }
+INLINE vec from_f16(half_vec x) { return _mm512_cvtph_ps((__m256i)x); }
+INLINE half_vec to_f16(vec x) { return (half_vec)_mm512_maskz_cvtps_ph(0xffff, x, 0); }
+INLINE wide_vec multiply_low(wide_vec a, uint32_t b)
+{
+    return (wide_vec)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(b));
+}
+#elif VECTOR_BYTES == 32
+#include <immintrin.h>
+INLINE vec fmadd(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE uvec widen(half_vec x) { return (uvec)_mm256_cvtepu16_epi32((__m128i)x); }
+INLINE half_vec narrow(uvec x)
+{
+    return (half_vec)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
+                                      _mm256_extracti128_si256((__m256i)x, 1));
+}
+INLINE vec from_f16(half_vec x) { return _mm256_cvtph_ps((__m128i)x); }
+INLINE half_vec to_f16(vec x) { return (half_vec)_mm256_cvtps_ph(x, 0); }
+INLINE wide_vec multiply_low(wide_vec a, uint32_t b)
+{
+    return (wide_vec)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(b));
+}
+#else
+#ifdef __aarch64__
+#include <arm_neon.h>
+INLINE vec fmadd(vec a, vec b, vec c)
+{
+    return (vec)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+}
+#else
+INLINE vec fmadd(vec a, vec b, vec c) { return a * b + c; }
+#endif
+INLINE uvec widen(half_vec x) { return __builtin_convertvector(x, uvec); }
+INLINE half_vec narrow(uvec x) { return __builtin_convertvector(x, half_vec); }
+static inline vec from_f16(half_vec x)
+{
+    return (vec){sw_f16_to_f32(x[0]), sw_f16_to_f32(x[1]), sw_f16_to_f32(x[2]), sw_f16_to_f32(x[3])};
+}
+static inline half_vec to_f16(vec x)
+{
+    return (half_vec){sw_f32_to_f16(x[0]), sw_f32_to_f16(x[1]),
+                      sw_f32_to_f16(x[2]), sw_f32_to_f16(x[3])};
+}
+INLINE wide_vec multiply_low(wide_vec a, uint32_t b) { return (a & UINT32_MAX) * b; }
+#endif
+/* clang-format on */
+
+INLINE vec splat(float value)
+{
+    return value - (vec){0};
+}
+
+INLINE vec choose(ivec condition, vec when_true, vec when_false)
+{
+    return (vec)((condition & (ivec)when_true) | (~condition & (ivec)when_false));
+}
+
+INLINE vec larger(vec a, vec b)
+{
+    return choose(a > b, a, b);
+}
+
+/* Replaces the lanes from `count` on, which lie past the end of a row. */
+INLINE vec pad(vec x, int64_t count, float filler)
+{
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    if (count >= LANES) return x;
+    ivec lane;
+    memcpy(&lane, numbers, sizeof lane);
+    return choose(lane < (int32_t)count, x, splat(filler));
+}
+
+/* The reductions fold a vector in halves, which keeps the chain of dependent steps short. */
+INLINE float sum_of(vec x)
+{
+    float lanes[LANES];
+    memcpy(lanes, &x, sizeof x);
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+INLINE float largest_of(vec x)
+{
+    float lanes[LANES];
+    memcpy(lanes, &x, sizeof x);
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
+    return lanes[0];
+}
+
+/* One row of a matrix. */
+typedef struct row_view {
+    char *data;
+    sw_dtype dtype;
+    int64_t count;
+} row_view;
+
+INLINE row_view row_of(const sw_matrix *matrix, int64_t row)
+{
+    return (row_view){sw_matrix_rows(*matrix, row, 1).data, matrix->dtype, matrix->cols};
+}
+
+INLINE row_view floats(float *values, int64_t count)
+{
+    return (row_view){(char *)values, SW_F32, count};
+}
+
+INLINE vec load_whole(const char *data, sw_dtype dtype)
+{
+    if (dtype == SW_F32) {
+        vec x;
+        memcpy(&x, data, sizeof x);
+        return x;
+    }
+    half_vec bits;
+    memcpy(&bits, data, sizeof bits);
+    return dtype == SW_BF16 ? (vec)(widen(bits) << 16) : from_f16(bits);
+}
+
+INLINE half_vec to_bf16(vec x)
+{
+    uvec bits = (uvec)x;
+    uvec rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
+    ivec is_nan = (ivec)(bits & 0x7fffffffU) > 0x7f800000;
+    return narrow((uvec)choose(is_nan, (vec)(bits | 0x400000U), (vec)rounded) >> 16);
+}
+
+INLINE void store_whole(char *data, sw_dtype dtype, vec x)
+{
+    if (dtype == SW_F32) {
+        memcpy(data, &x, sizeof x);
+        return;
+    }
+    half_vec bits = dtype == SW_BF16 ? to_bf16(x) : to_f16(x);
+    memcpy(data, &bits, sizeof bits);
+}
+
+static __attribute__((noinline, cold)) vec load_part(const char *data, sw_dtype dtype,
+                                                     int64_t count)
+{
+    char whole[VECTOR_BYTES] = {0};
+    memcpy(whole, data, (size_t)(count * sw_element_bytes(dtype)));
+    return load_whole(whole, dtype);
+}
+
+static __attribute__((noinline, cold)) void store_part(char *data, sw_dtype dtype, int64_t count,
+                                                       vec x)
+{
+    char whole[VECTOR_BYTES];
+    store_whole(whole, dtype, x);
+    memcpy(data, whole, (size_t)(count * sw_element_bytes(dtype)));
+}
+
+/* Lanes past the end of the row read as 0. A tail thus takes the same arithmetic as the rest. */
+INLINE vec load(row_view row, int64_t col)
+{
+    const char *data = row.data + col * sw_element_bytes(row.dtype);
+    if (col + LANES > row.count) return load_part(data, row.dtype, row.count - col);
+    return load_whole(data, row.dtype);
+}
+
+INLINE void store(row_view row, int64_t col, vec x)
+{
+    char *data = row.data + col * sw_element_bytes(row.dtype);
+    if (col + LANES > row.count)
+        store_part(data, row.dtype, row.count - col, x);
+    else
+        store_whole(data, row.dtype, x);
+}
+
+#endif

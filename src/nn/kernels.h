@@ -1,0 +1,152 @@
+/* The kernel table: all that a device must do for the ops. Pointers in arguments are device memory.
+ *
+ * Kernels compute in fp32 or better and round once, when they store. Their results depend on the
+ * arguments' shapes and values alone. Where `accumulate` is false, outputs may hold garbage. */
+#ifndef SW_NN_KERNELS_H
+#define SW_NN_KERNELS_H
+
+#include "base/error.h"
+#include "nn/dropout.h"
+#include "nn/matrix.h"
+
+#define SW_MAX_HEAD_WIDTH 256
+
+/* out (+)= in + bias, converting between any types. */
+typedef struct sw_copy_args {
+    sw_matrix in, out;
+    sw_matrix bias; /* optional; one row */
+    bool accumulate;
+} sw_copy_args;
+
+/* out (+)= a b + bias. A transposed operand is described as it is stored. */
+typedef struct sw_matmul_args {
+    sw_matrix a, b; /* of one type */
+    bool transpose_a, transpose_b;
+    sw_matrix bias; /* optional; one row */
+    sw_matrix out;  /* of any type */
+    bool accumulate;
+} sw_matmul_args;
+
+/* out (+)= the sum of the rows of `in`. With `stats`, each element is first multiplied by that of
+ * `norm_input`, normalised: this is the gradient of a norm's weight. */
+typedef struct sw_column_sum_args {
+    sw_matrix in, out;
+    sw_matrix norm_input, stats; /* optional */
+    bool accumulate;
+} sw_column_sum_args;
+
+/* Row i of `rows` goes with row ids[i] of `table`, or with row 0 if `ids` is NULL.
+ * gather: rows (+)= table. scatter_add: table += rows, in their order, except at `skipped_id`. */
+typedef struct sw_lookup_args {
+    sw_matrix table, rows;
+    const int32_t *ids;
+    bool accumulate;
+    int64_t skipped_id;
+} sw_lookup_args;
+
+typedef enum sw_activation {
+    SW_RELU,
+    SW_GELU /* with erf */
+} sw_activation;
+
+/* out = f(in), and gradient *= f'(in). Either may be left out. */
+typedef struct sw_activation_args {
+    sw_activation function;
+    sw_matrix in, out, gradient;
+} sw_activation_args;
+
+/* out = dropout(in), which is its own backward. */
+typedef struct sw_dropout_args {
+    sw_matrix in, out;
+    sw_dropout dropout;
+} sw_dropout_args;
+
+/* sum = dropout(in) + residual; out = layer_norm(sum) * weight + bias, from `sum` as rounded. */
+typedef struct sw_norm_args {
+    sw_matrix in, residual; /* the residual is optional */
+    sw_dropout dropout;
+    sw_matrix weight, bias;
+    float epsilon;
+    sw_matrix sum, out;
+    sw_matrix stats; /* fp32, two a row: the mean and the inverse of the deviation */
+} sw_norm_args;
+
+typedef struct sw_norm_backward_args {
+    sw_matrix d_out, sum, stats, weight;
+    sw_dropout dropout;
+    sw_matrix d_in, d_residual; /* d_residual is optional */
+} sw_norm_backward_args;
+
+/* out = dropout(softmax(q k' / sqrt(head width))) v, for each head within each sample. */
+typedef struct sw_attention_args {
+    sw_matrix q, k, v; /* a row is a token's heads, side by side */
+    int64_t head_count;
+    int64_t sample_count;
+    const int32_t *offsets; /* sample i is rows [offsets[i], offsets[i + 1]) */
+    sw_dropout dropout;
+    sw_matrix out;
+    sw_matrix log_sums; /* fp32, one a row and head: the log of softmax's denominator */
+} sw_attention_args;
+
+typedef struct sw_attention_backward_args {
+    sw_attention_args forward;
+    sw_matrix d_out, d_q, d_k, d_v;
+    sw_matrix workspace; /* fp32, shaped like q; undefined before and after */
+} sw_attention_backward_args;
+
+/* One row of a cross-entropy's `scores`. */
+typedef struct sw_row_score {
+    float loss;
+    float correct; /* 1 if the first largest logit is the label's, else 0 */
+} sw_row_score;
+
+/* Scores each row, and sets d_logits = factor * (softmax(logits) - one_hot(label)). */
+typedef struct sw_cross_entropy_args {
+    sw_matrix logits; /* fp32 */
+    const int32_t *labels;
+    sw_matrix scores;   /* fp32, two a row */
+    sw_matrix d_logits; /* optional */
+    float factor;
+} sw_cross_entropy_args;
+
+/* Calls take effect in order, and may do so as late as `finish`. Host memory must last as long. */
+typedef struct sw_kernels {
+    sw_status (*allocate)(void *state, int64_t size_bytes, void **memory);
+    void (*release)(void *state, void *memory, int64_t size_bytes);
+    sw_status (*upload)(void *state, void *memory, const void *host, int64_t size_bytes);
+    sw_status (*download)(void *state, void *host, const void *memory, int64_t size_bytes);
+    sw_status (*finish)(void *state);
+    void (*destroy)(void *state);
+
+    sw_status (*zero)(void *state, const sw_matrix *matrix);
+    sw_status (*copy)(void *state, const sw_copy_args *args);
+    sw_status (*matmul)(void *state, const sw_matmul_args *args);
+    sw_status (*column_sum)(void *state, const sw_column_sum_args *args);
+    sw_status (*gather)(void *state, const sw_lookup_args *args);
+    sw_status (*scatter_add)(void *state, const sw_lookup_args *args);
+    sw_status (*activation)(void *state, const sw_activation_args *args);
+    sw_status (*dropout)(void *state, const sw_dropout_args *args);
+    sw_status (*norm)(void *state, const sw_norm_args *args);
+    sw_status (*norm_backward)(void *state, const sw_norm_backward_args *args);
+    sw_status (*attention)(void *state, const sw_attention_args *args);
+    sw_status (*attention_backward)(void *state, const sw_attention_backward_args *args);
+    sw_status (*cross_entropy)(void *state, const sw_cross_entropy_args *args);
+} sw_kernels;
+
+/* A table and the state that its kernels take. One thread at a time may use it. */
+typedef struct sw_backend {
+    sw_kernels kernels;
+    void *state;
+} sw_backend;
+
+/* Plain C loops on one thread, which define what each kernel computes. It holds no state. */
+sw_backend sw_backend_reference(void);
+
+/* Accepts a zeroed backend. */
+static inline void sw_backend_destroy(sw_backend *backend)
+{
+    if (backend->state) backend->kernels.destroy(backend->state);
+    backend->state = NULL;
+}
+
+#endif

@@ -1,0 +1,74 @@
+/* The output layer, a chunk of rows at a time so that all the logits never exist at once. */
+#include "base/numbers.h"
+#include "nn/ops/product.h"
+
+/* Each chunk reads the weights and adds to their gradient, so it must not be much smaller. */
+#define CHUNK_ROWS 256
+
+static sw_tensor make_chunk(sw_tape *tape, sw_dtype dtype, sw_tensor x, sw_linear layer)
+{
+    return sw_tensor_make(tape, dtype, sw_min(x.matrix.rows, CHUNK_ROWS), layer.weight.rows);
+}
+
+typedef struct loss_state {
+    sw_tensor x;
+    sw_linear layer;
+    const int32_t *labels;
+    float factor;
+    sw_row_score *host_scores;
+} loss_state;
+
+/* In training this is the backward function, and forward does nothing: a chunk's logits give their
+ * gradient at once, so they are neither saved nor computed twice. */
+static void score(sw_tape *tape, const void *saved, sw_tensor none)
+{
+    const loss_state *state = saved;
+    sw_tensor x = state->x, d_x = none, d_logits = none;
+    bool training = sw_tape_program(tape)->training, accumulate = false;
+    if (training) {
+        d_x = sw_tape_gradient(tape, x, &accumulate);
+        d_logits = make_chunk(tape, x.matrix.dtype, x, state->layer);
+    }
+    sw_matrix logits = make_chunk(tape, SW_F32, x, state->layer).matrix;
+    sw_matrix scores = sw_tensor_make(tape, SW_F32, x.matrix.rows, 2).matrix;
+    for (int64_t first = 0; sw_tape_backend(tape) && first < x.matrix.rows; first += CHUNK_ROWS) {
+        int64_t count = sw_min(CHUNK_ROWS, x.matrix.rows - first);
+        sw_matrix rows = sw_matrix_rows(x.matrix, first, count);
+        sw_cross_entropy_args args = {.logits = sw_matrix_rows(logits, 0, count),
+                                      .labels = state->labels + first,
+                                      .scores = sw_matrix_rows(scores, first, count),
+                                      .d_logits = sw_matrix_rows(d_logits.matrix, 0, count),
+                                      .factor = state->factor};
+        sw_linear_forward(tape, state->layer, rows, args.logits);
+        SW_LAUNCH(tape, cross_entropy, &args);
+        if (!training) continue;
+        sw_linear_input_gradient(tape, state->layer, args.d_logits,
+                                 sw_matrix_rows(d_x.matrix, first, count), accumulate);
+        sw_linear_weight_gradients(tape, state->layer, rows, args.d_logits);
+    }
+    SW_LAUNCH(tape, download, state->host_scores, scores.data,
+              scores.rows * (int64_t)sizeof(sw_row_score));
+}
+
+void sw_op_cross_entropy(sw_tape *tape, sw_tensor x, sw_linear layer, const int32_t *labels,
+                         float factor, sw_row_score *host_scores)
+{
+    loss_state state = {x, layer, labels, factor, host_scores};
+    sw_tensor none = {0};
+    if (sw_tape_program(tape)->training)
+        sw_tape_record(tape, &(sw_node){score, &state, sizeof state, none, {x.id}});
+    else
+        score(tape, &state, none);
+}
+
+void sw_op_logits(sw_tape *tape, sw_tensor x, sw_linear layer, float *host_logits)
+{
+    sw_matrix logits = make_chunk(tape, SW_F32, x, layer).matrix;
+    for (int64_t first = 0; first < x.matrix.rows; first += CHUNK_ROWS) {
+        int64_t count = sw_min(CHUNK_ROWS, x.matrix.rows - first);
+        sw_linear_forward(tape, layer, sw_matrix_rows(x.matrix, first, count),
+                          sw_matrix_rows(logits, 0, count));
+        SW_LAUNCH(tape, download, host_logits + first * logits.cols, logits.data,
+                  count * logits.cols * (int64_t)sizeof(float));
+    }
+}

@@ -1,0 +1,16 @@
+/* The products of a linear layer, for the ops that contain one. */
+#ifndef SW_NN_OPS_PRODUCT_H
+#define SW_NN_OPS_PRODUCT_H
+
+#include "nn/ops.h"
+#include "nn/record.h"
+
+void sw_linear_forward(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix y);
+void sw_linear_input_gradient(sw_tape *tape, sw_linear layer, sw_matrix d_y, sw_matrix d_x,
+                              bool accumulate);
+void sw_linear_weight_gradients(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix d_y);
+
+/* Adds a column sum, whose `out` and `accumulate` it fills in, to a vector's gradient. */
+void sw_vector_gradient(sw_tape *tape, sw_weight vector, sw_column_sum_args sum);
+
+#endif
