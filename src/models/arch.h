@@ -45,6 +45,14 @@ const sw_arch_facts *sw_arch_get_facts(const sw_arch *arch);
 const json_t *sw_arch_config(const sw_arch *arch);
 const sw_layout *sw_arch_layout(const sw_arch *arch);
 
+typedef enum sw_param_role {
+    SW_ROLE_VECTOR,       /* a bias or a normalisation weight */
+    SW_ROLE_OUTER_MATRIX, /* an embedding, or part of the output head */
+    SW_ROLE_HIDDEN_MATRIX /* a matrix inside a block: what Muon is for */
+} sw_param_role;
+
+sw_param_role sw_arch_param_role(const sw_arch *arch, int param);
+
 /* False for biases and normalisation weights. */
 bool sw_arch_param_decays(const sw_arch *arch, int param);
 

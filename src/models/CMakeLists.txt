@@ -1,0 +1,1 @@
+sw_add_layer(models sw_nn sw_engine)

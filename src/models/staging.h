@@ -1,0 +1,32 @@
+/* Checks a micro-batch and works out, on the host, the lists that the ops need beside it. */
+#ifndef SW_MODELS_STAGING_H
+#define SW_MODELS_STAGING_H
+
+#include "models/family.h"
+#include "models/runner.h"
+
+/* Start from a zeroed one. It keeps its memory from one micro-batch to the next. A staging that
+ * has only its counts set is enough for a tape that measures. */
+typedef struct sw_staging {
+    int64_t sample_count, row_count, wanted_count;
+    const int32_t *offsets, *token_ids; /* the batch's */
+    const float *features;
+    sw_origin *origins, *wanted_origins;
+    int32_t *positions, *wanted_rows, *wanted_labels;
+    sw_row_score *scores; /* room for one a wanted row */
+    void *memory;
+    size_t capacity; /* in rows */
+} sw_staging;
+
+/* Wants the rows that have a label. Borrows `batch` for as long as the staging is used. */
+sw_status sw_stage_labelled(sw_staging *staging, const sw_arch_facts *facts, const sw_batch *batch);
+
+/* Wants the given rows. */
+sw_status sw_stage_rows(sw_staging *staging, const sw_arch_facts *facts, const sw_batch *batch,
+                        const int32_t *rows, int64_t row_count);
+
+sw_inputs sw_staging_upload(const sw_staging *staging, const sw_arch_facts *facts, sw_tape *tape);
+
+void sw_staging_free(sw_staging *staging);
+
+#endif
