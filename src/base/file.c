@@ -179,6 +179,30 @@ sw_status sw_file_try_lock(sw_file *file, bool *acquired)
     return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot lock %s", file->path);
 }
 
+static bool is_still_named(const sw_file *file)
+{
+    struct stat held, named;
+    return fstat(file->fd, &held) == 0 && stat(file->path, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+sw_status sw_file_wait_for_lock(const char *path, const sw_observer *observer, const char *what,
+                                sw_file **out)
+{
+    for (bool has_told = false;;) {
+        SW_TRY(sw_file_open_writable(path, out));
+        int result = flock((*out)->fd, has_told ? LOCK_EX : LOCK_EX | LOCK_NB), cause = errno;
+        /* Whoever held the lock may have removed its file, which then keeps nobody out. */
+        if (result == 0 && is_still_named(*out)) return SW_OK;
+        sw_file_close(*out);
+        *out = NULL;
+        if (result == 0 || cause == EINTR) continue;
+        if (cause != EWOULDBLOCK) return SW_OK;
+        sw_observer_noticef(observer, "waiting for another process that is busy with %s", what);
+        has_told = true;
+    }
+}
+
 sw_status sw_file_map(sw_file *file, const void **out)
 {
     *out = NULL;

@@ -4,6 +4,7 @@
 #define SW_BASE_FILE_H
 
 #include "base/buffer.h"
+#include "base/observer.h"
 
 #define SW_PATH_CAPACITY 4096
 
@@ -19,6 +20,8 @@ sw_status sw_path_parent(const char *path, sw_path *out);
 const char *sw_path_name(const char *path);
 /* Whether a name that came from outside stays within the folder that it is joined to. */
 bool sw_path_is_plain_name(const char *name);
+/* `name` in $XDG_CACHE_HOME, or else in ~/.cache. */
+sw_status sw_path_user_cache(const char *name, sw_path *out);
 
 /* These follow symbolic links. */
 bool sw_path_exists(const char *path);
@@ -59,6 +62,10 @@ sw_status sw_file_truncate(sw_file *file, int64_t size);
 sw_status sw_file_commit(sw_file *file);
 /* Tries for an exclusive flock(), which ends with the handle or the process. */
 sw_status sw_file_try_lock(sw_file *file, bool *acquired);
+/* Makes the file if need be, and waits for its lock, telling the observer if another process is
+ * busy with `what`. `*out` is NULL, and that is no failure, where the file system has no locks. */
+sw_status sw_file_wait_for_lock(const char *path, const sw_observer *observer, const char *what,
+                                sw_file **out);
 /* Maps the whole file read-only, until it is closed. An empty file gives NULL. */
 sw_status sw_file_map(sw_file *file, const void **out);
 

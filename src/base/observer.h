@@ -2,7 +2,10 @@
 #ifndef SW_BASE_OBSERVER_H
 #define SW_BASE_OBSERVER_H
 
-#include <stdint.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/error.h"
 
 typedef struct sw_observer {
     /* Bytes of the file `name`. May come very often. A finished file ends with done == total. */
@@ -21,6 +24,17 @@ static inline void sw_observer_progress(const sw_observer *observer, const char 
 static inline void sw_observer_notice(const sw_observer *observer, const char *message)
 {
     if (observer->notice) observer->notice(observer->context, message);
+}
+
+SW_PRINTF(2, 3)
+static inline void sw_observer_noticef(const sw_observer *observer, const char *format, ...)
+{
+    char message[SW_ERROR_CAPACITY];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    sw_observer_notice(observer, message);
 }
 
 #endif

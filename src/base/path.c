@@ -5,6 +5,7 @@
 #include <ftw.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -42,6 +43,14 @@ bool sw_path_is_plain_name(const char *name)
 {
     return name[0] != '\0' && !strchr(name, '/') && strcmp(name, ".") != 0 &&
            strcmp(name, "..") != 0;
+}
+
+sw_status sw_path_user_cache(const char *name, sw_path *out)
+{
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (cache && *cache) return sw_path_format(out, "%s/%s", cache, name);
+    if (home && *home) return sw_path_format(out, "%s/.cache/%s", home, name);
+    return SW_FAIL(SW_ERR_INPUT, "there is no cache folder: HOME and XDG_CACHE_HOME are not set");
 }
 
 bool sw_path_exists(const char *path)
