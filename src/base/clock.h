@@ -11,6 +11,14 @@ static inline double sw_now_s(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+/* Seconds since 1970, for people. */
+static inline double sw_unix_time_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
 static inline struct timespec sw_timespec(double seconds)
 {
     time_t whole = (time_t)seconds;

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/numbers.h"
-#include "cli/format.h"
+#include "train/format.h"
 
 #define BAR_INTERVAL_S 0.1
 #define LINE_INTERVAL_S 5.0
@@ -132,7 +132,7 @@ static void show_task(void *context, const char *name, int64_t done, int64_t tot
     double fraction = console->in_task ? (double)done / (double)total : 1;
     double seconds = console->in_task ? elapsed_s * (1 - fraction) / fraction : elapsed_s;
     char details[64];
-    snprintf(details, sizeof details, "%s %s", cli_format_duration(seconds).text,
+    snprintf(details, sizeof details, "%s %s", sw_format_duration(seconds).text,
              console->in_task ? "left" : "in all");
     cli_show_progress(console, sw_path_name(name), fraction, details);
 }

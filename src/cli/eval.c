@@ -11,7 +11,9 @@ static sw_status evaluate_on_rank(sw_comm *comm, const cli_options *options, cli
     SW_TRY(sw_evaluate(comm, &options->settings, &observer, &evaluation));
 
     sw_buffer line = {0};
-    sw_status status = sw_comm_agree(comm, sw_metrics_format_evaluation(&evaluation, &line));
+    json_t *figures = sw_metrics_of_evaluation(&evaluation);
+    sw_status status = sw_comm_agree(comm, sw_metrics_format(figures, &line));
+    json_decref(figures);
     if (status == SW_OK && sw_comm_rank(comm) == 0) fputs(line.data, stdout);
     sw_buffer_free(&line);
     return status;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
+#include "base/memory.h"
 #include "cli/flags.h"
 
 cli_value_name cli_flag_value_name(const cli_flag *flag)
@@ -71,13 +71,25 @@ static bool read_value(const cli_flag *flag, const char *text, void *field)
     return false;
 }
 
+/* A list's capacity is the power of two that holds it. */
+static sw_status make_room(sw_paths *list)
+{
+    if (list->count & (list->count - 1)) return SW_OK;
+    const char **items = sw_realloc(list->items, list->count ? 2 * list->count : 1, sizeof *items);
+    if (items) list->items = items;
+    return items ? SW_OK : SW_ERR_MEMORY;
+}
+
 sw_status cli_flag_store(const cli_flag *flag, const char *text, cli_options *options)
 {
-    if (read_value(flag, text, (char *)options + flag->offset)) return SW_OK;
+    void *field = (char *)options + flag->offset;
+    options->given[flag - cli_flags] = true;
+    if (flag->kind == CLI_FILES) SW_TRY(make_room(field));
+    if (read_value(flag, text, field)) return SW_OK;
 
     static const char *const expected_by_kind[] = {
         [CLI_TEXT] = "a name",
-        [CLI_FILES] = "a file",
+        [CLI_FILES] = "names",
         [CLI_REAL] = "a number that is not negative",
         [CLI_POSITIVE] = "a number above 0",
         [CLI_FRACTION] = "a number from 0 to below 1",

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/pool.h"
+#include "cli/suggest.h"
 
 #define OPTION(field) offsetof(cli_options, field)
 #define SETTING(field) offsetof(cli_options, settings.field)
@@ -108,7 +109,7 @@ const cli_flag cli_flags[] = {
 
     HEADING("Output"),
     {"--out", "DIR", TRAIN, CLI_TEXT, SETTING(out), .required = true,
-     .help = "The folder for model/ and metrics.jsonl."},
+     .help = "The folder for model/, metrics.jsonl, report.html and tensorboard/."},
     {"--overwrite", NULL, TRAIN, CLI_SWITCH, SETTING(overwrite),
      .help = "Replace an earlier run in --out."},
     {"--eval-data", "FILE...", TRAIN, CLI_FILES, SETTING(eval_data),
@@ -120,13 +121,18 @@ const cli_flag cli_flags[] = {
     {"--top", "N", CLI_PREDICT, CLI_INTEGER, OPTION(top_count), .min = 1, .max = 1000,
      .help = "Also list the N likeliest tokens for each mask."},
     {"--json", NULL, CLI_PLAN, CLI_SWITCH, OPTION(json), .help = "Print JSON, with sizes in bytes."},
+
+    HEADING("General"),
+    {"--config", "FILE", SIZED, CLI_TEXT, OPTION(config_path),
+     .help = "Flags as a JSON object, such as {\"model\": \"bert-tiny\", \"batch_size\": 64}. Those on "
+             "the command line win."},
     {"--help", NULL, MODELLED | CLI_RUN, CLI_SWITCH, OPTION(help), .short_name = "-h",
      .help = "Show this help."},
 };
 /* clang-format on */
 
 const size_t cli_flag_count = SW_COUNT_OF(cli_flags);
-_Static_assert(SW_COUNT_OF(cli_flags) <= 64, "cli_options.given has a bit for each flag");
+_Static_assert(SW_COUNT_OF(cli_flags) <= CLI_MAX_FLAGS, "cli_options.given has a place for each");
 
 const cli_flag *cli_flag_find(const char *name)
 {
@@ -134,4 +140,25 @@ const cli_flag *cli_flag_find(const char *name)
         if (!strcmp(name, flag->name) || (flag->short_name && !strcmp(name, flag->short_name)))
             return flag;
     return NULL;
+}
+
+const char *cli_flag_suggest(const char *name, unsigned commands)
+{
+    /* What other trainers call them. */
+    static const char *const synonyms[][2] = {
+        {"--learning-rate", "--lr"},        {"--max-steps", "--steps"},
+        {"--num-train-epochs", "--epochs"}, {"--output-dir", "--out"},
+        {"--max-length", "--seq-len"},      {"--nproc-per-node", "--ranks"},
+        {"--dtype", "--precision"},         {"--bf16", "--precision"},
+        {"--fp16", "--precision"},          {"--gradient-accumulation-steps", "--micro-batch-size"},
+    };
+    cli_suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < cli_flag_count; i++)
+        if (cli_flags[i].commands & commands) cli_suggestion_offer(&suggestion, cli_flags[i].name);
+    for (size_t i = 0; i < SW_COUNT_OF(synonyms); i++) {
+        if (!(cli_flag_find(synonyms[i][1])->commands & commands)) continue;
+        cli_suggestion_offer(&suggestion, synonyms[i][0]);
+        if (suggestion.best == synonyms[i][0]) suggestion.best = synonyms[i][1];
+    }
+    return suggestion.best;
 }

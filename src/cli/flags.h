@@ -37,7 +37,10 @@ extern const size_t cli_flag_count;
 /* The flag with this long or short name, or NULL. */
 const cli_flag *cli_flag_find(const char *name);
 
-/* Checks `text` and stores it in the flag's field. A list must have room for it. */
+/* The flag of one of the `commands` that a mistyped name may have meant, or NULL. */
+const char *cli_flag_suggest(const char *name, unsigned commands);
+
+/* Checks `text` and stores it in the flag's field, or adds it to the flag's list. */
 sw_status cli_flag_store(const cli_flag *flag, const char *text, cli_options *options);
 
 typedef struct cli_value_name {

@@ -54,8 +54,8 @@ void cli_help_overview(FILE *stream, const cli_command *commands, size_t command
           stream);
     for (size_t i = 0; i < command_count; i++)
         fprintf(stream, "  %-10s%s\n", commands[i].name, commands[i].summary);
-    fputs("\n'shardwright COMMAND --help' lists a command's flags, and 'shardwright\n"
-          "--version' prints the release.\n"
+    fputs("\n'shardwright COMMAND --help' lists a command's flags. --version prints the\n"
+          "release, and --man the manual page: shardwright --man | man -l -\n"
           "Exit status: 0 done, 1 failed, 2 wrong call or bad input.\n",
           stream);
 }

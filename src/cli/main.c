@@ -77,6 +77,8 @@ int main(int argc, char **argv)
     int exit_status = 0;
     if (strcmp(first, "--version") == 0)
         printf("shardwright %s\n", sw_version());
+    else if (strcmp(first, "--man") == 0)
+        cli_help_manual(commands, SW_COUNT_OF(commands));
     else if (wants_help && argc == 2)
         cli_help_overview(stdout, commands, SW_COUNT_OF(commands));
     else

@@ -4,19 +4,14 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "cli/config.h"
 #include "cli/flags.h"
-#include "cli/suggest.h"
 
 typedef struct parser {
     const cli_command *command;
     char **next; /* the arguments still to read, up to a NULL */
     cli_options *options;
 } parser;
-
-static uint64_t bit_of(const cli_flag *flag)
-{
-    return (uint64_t)1 << (flag - cli_flags);
-}
 
 static bool is_flag(const char *argument)
 {
@@ -28,12 +23,8 @@ static sw_status refuse_flag(const cli_command *command, const char *name)
     if (cli_flag_find(name))
         return SW_FAIL(SW_ERR_ARGUMENT, "%s is not a flag of %s; see 'shardwright %s --help'", name,
                        command->name, command->name);
-    cli_suggestion suggestion = {.typed = name};
-    for (size_t i = 0; i < cli_flag_count; i++)
-        if (cli_flags[i].commands & command->bit)
-            cli_suggestion_offer(&suggestion, cli_flags[i].name);
-    if (suggestion.best)
-        return SW_FAIL(SW_ERR_ARGUMENT, "unknown flag %s; did you mean %s?", name, suggestion.best);
+    const char *meant = cli_flag_suggest(name, command->bit);
+    if (meant) return SW_FAIL(SW_ERR_ARGUMENT, "unknown flag %s; did you mean %s?", name, meant);
     return SW_FAIL(SW_ERR_ARGUMENT, "unknown flag %s; see 'shardwright %s --help'", name,
                    command->name);
 }
@@ -49,7 +40,6 @@ static sw_status read_flag(parser *state, const char *argument)
 
     const cli_flag *flag = cli_flag_find(name);
     if (!flag || !(flag->commands & state->command->bit)) return refuse_flag(state->command, name);
-    state->options->given |= bit_of(flag);
     if (flag->kind == CLI_SWITCH)
         return value ? SW_FAIL(SW_ERR_ARGUMENT, "%s takes no value", name)
                      : cli_flag_store(flag, "", state->options);
@@ -86,21 +76,26 @@ static sw_status read_arguments(parser *state)
     return SW_OK;
 }
 
-/* Lays the command line over `defaults`. */
+static void free_lists(cli_options *options)
+{
+    sw_free(options->operands.items);
+    for (const cli_flag *flag = cli_flags; flag < cli_flags + cli_flag_count; flag++)
+        if (flag->kind == CLI_FILES) sw_free(((sw_paths *)((char *)options + flag->offset))->items);
+}
+
+/* Lays the command line and --config over `defaults`. */
 static sw_status parse_over(const cli_command *command, int argc, char **argv, sw_settings defaults,
                             cli_options *options)
 {
     const sw_comm_config comm = SW_COMM_CONFIG_INIT;
-    cli_options_free(options);
-    *options = (cli_options){.settings = defaults, .timeout_s = comm.timeout_s, .argv = argv};
+    free_lists(options);
+    *options = (cli_options){
+        .settings = defaults, .timeout_s = comm.timeout_s, .argv = argv, .config = options->config};
     options->operands.items = sw_calloc((size_t)argc, sizeof(char *));
-    options->settings.data.items = sw_calloc((size_t)argc, sizeof(char *));
-    options->settings.eval_data.items = sw_calloc((size_t)argc, sizeof(char *));
-    if (!options->operands.items || !options->settings.data.items ||
-        !options->settings.eval_data.items)
-        return SW_ERR_MEMORY;
+    if (!options->operands.items) return SW_ERR_MEMORY;
     parser state = {command, argv + 2, options};
-    return read_arguments(&state);
+    SW_TRY(read_arguments(&state));
+    return options->config_path && !options->help ? cli_config_apply(command, options) : SW_OK;
 }
 
 static sw_status check_complete(const cli_command *command, const cli_options *options)
@@ -108,7 +103,7 @@ static sw_status check_complete(const cli_command *command, const cli_options *o
     const char *missing = options->operands.count ? NULL : command->operand;
     for (size_t i = cli_flag_count; i-- > 0;) {
         const cli_flag *flag = &cli_flags[i];
-        if (flag->required && (flag->commands & command->bit) && !(options->given & bit_of(flag)))
+        if (flag->required && (flag->commands & command->bit) && !options->given[i])
             missing = flag->name;
     }
     if (missing)
@@ -135,15 +130,14 @@ sw_status cli_options_parse(const cli_command *command, int argc, char **argv, c
 
 void cli_options_free(cli_options *options)
 {
-    sw_free(options->operands.items);
-    sw_free(options->settings.data.items);
-    sw_free(options->settings.eval_data.items);
+    free_lists(options);
+    json_decref(options->config);
 }
 
 bool cli_options_has(const cli_options *options, const char *name)
 {
     const cli_flag *flag = cli_flag_find(name);
-    return flag && (options->given & bit_of(flag));
+    return flag && options->given[flag - cli_flags];
 }
 
 int64_t cli_options_rank_count(const cli_options *options)

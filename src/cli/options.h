@@ -2,6 +2,8 @@
 #ifndef SW_CLI_OPTIONS_H
 #define SW_CLI_OPTIONS_H
 
+#include <jansson.h>
+
 #include "train/settings.h"
 
 typedef enum cli_command_bit {
@@ -18,7 +20,9 @@ typedef enum cli_device {
     CLI_CUDA
 } cli_device;
 
-/* Borrows its strings from argv. */
+#define CLI_MAX_FLAGS 128
+
+/* Borrows its strings from argv and from `config`. */
 typedef struct cli_options {
     sw_settings settings;
     int64_t rank_count;   /* 0 if not given */
@@ -30,7 +34,9 @@ typedef struct cli_options {
     bool json, help;
     sw_paths operands; /* followed by NULL */
     char **argv;       /* the whole command line */
-    uint64_t given;    /* a bit for each flag that was typed */
+    const char *config_path;
+    json_t *config;
+    bool given[CLI_MAX_FLAGS]; /* by place in the table of flags */
 } cli_options;
 
 typedef struct cli_command {
@@ -47,7 +53,7 @@ sw_status cli_options_parse(const cli_command *command, int argc, char **argv,
                             cli_options *options);
 void cli_options_free(cli_options *options);
 
-/* Whether the flag with this long name, such as "--lr", was typed. */
+/* Whether the flag with this long name, such as "--lr", was typed or is in --config. */
 bool cli_options_has(const cli_options *options, const char *name);
 
 /* -n, or else what --mesh implies, or else 1. */

@@ -5,8 +5,8 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/format.h"
 #include "train/estimate.h"
+#include "train/format.h"
 #include "train/locate.h"
 
 #define STRATEGY_COUNT (SW_HSDP + 1)
@@ -39,9 +39,9 @@ static int64_t figure_of(const sw_estimate *estimate, size_t figure)
     return *(const int64_t *)((const char *)estimate + figures[figure].offset);
 }
 
-static cli_text mesh_of(const sw_estimate *estimate)
+static sw_text mesh_of(const sw_estimate *estimate)
 {
-    cli_text mesh;
+    sw_text mesh;
     snprintf(mesh.text, sizeof mesh.text, "%dx%d", estimate->engine.replicate_count,
              estimate->engine.shard_count);
     return mesh;
@@ -51,9 +51,9 @@ static void print_table(const report *plan, const sw_settings *settings)
 {
     const sw_estimate *first = plan->estimates, *end = first + plan->estimate_count;
     printf("%s parameters, %s, %s; %d rank%s, %d a host\n",
-           cli_format_count(sw_count_parameters(&plan->source)).text, sw_dtype_name(plan->dtype),
+           sw_format_count(sw_count_parameters(&plan->source).all).text, sw_dtype_name(plan->dtype),
            sw_algorithm_names[settings->algorithm], plan->cluster.rank_count,
-           cli_plural(plan->cluster.rank_count), plan->cluster.ranks_per_host);
+           sw_plural(plan->cluster.rank_count), plan->cluster.ranks_per_host);
     printf("Batches of %" PRId64 " samples of length %" PRId64 ", in micro-batches of %" PRId64
            "\n",
            settings->batch_size, plan->source.seq_len,
@@ -69,7 +69,7 @@ static void print_table(const report *plan, const sw_settings *settings)
     for (size_t i = 0; i < SW_COUNT_OF(figures); i++) {
         printf("\n%-16s", figures[i].title);
         for (const sw_estimate *e = first; e < end; e++)
-            printf("%11s", cli_format_bytes(figure_of(e, i)).text);
+            printf("%11s", sw_format_bytes(figure_of(e, i)).text);
     }
     putchar('\n');
 }
@@ -79,7 +79,7 @@ static void print_json(const report *plan)
 {
     printf("{\"parameters\":%" PRId64 ",\"ranks\":%d,\"ranks_per_host\":%d,\"precision\":\"%s\","
            "\"strategies\":{",
-           sw_count_parameters(&plan->source), plan->cluster.rank_count,
+           sw_count_parameters(&plan->source).all, plan->cluster.rank_count,
            plan->cluster.ranks_per_host, sw_dtype_name(plan->dtype));
     for (int i = 0; i < plan->estimate_count; i++) {
         const sw_estimate *estimate = &plan->estimates[i];
@@ -105,7 +105,7 @@ static sw_status describe_cluster(const cli_options *options, sw_cluster *cluste
                        ranks);
     int64_t threads =
         options->thread_count ? options->thread_count : sw_max(sw_cpu_usable_cores() / local, 1);
-    *cluster = (sw_cluster){(int)ranks, (int)local, (int)threads};
+    *cluster = (sw_cluster){(int)ranks, (int)local, (int)threads, .maps_memory = local == ranks};
     return SW_OK;
 }
 

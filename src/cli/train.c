@@ -5,9 +5,8 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "cli/commands.h"
-#include "cli/format.h"
 #include "cli/ranks.h"
-#include "train/estimate.h"
+#include "train/format.h"
 #include "train/trainer.h"
 
 /* Speed follows about this many recent seconds. */
@@ -23,7 +22,7 @@ typedef struct display {
     double loss_sum, label_count;                 /* since progress was last shown */
 } display;
 
-static void warn_of_unused_flags(const display *view, const sw_job *job)
+static void warn_of_unused_flags(const display *view, const sw_summary *summary)
 {
     const sw_settings *settings = &view->options->settings;
     const struct {
@@ -34,7 +33,7 @@ static void warn_of_unused_flags(const display *view, const sw_job *job)
         {"--betas", "--optimizer adamw or lamb", settings->algorithm != SW_SGD},
         {"--eps", "--optimizer adamw or lamb", settings->algorithm != SW_SGD},
         {"--power", "--schedule polynomial", settings->schedule == SW_SCHEDULE_POLYNOMIAL},
-        {"--loss-scale", "--precision fp16", sw_model_compute_dtype(job->model) == SW_F16},
+        {"--loss-scale", "--precision fp16", summary->dtype == SW_F16},
         {"--vocab-size", "a preset", sw_names_preset(settings->model)},
     };
     for (size_t i = 0; i < SW_COUNT_OF(rules); i++)
@@ -43,44 +42,16 @@ static void warn_of_unused_flags(const display *view, const sw_job *job)
                     rules[i].needs);
 }
 
-static void show_ranks(cli_console *console, const sw_job *job)
-{
-    const sw_mesh *mesh = sw_model_mesh(job->model);
-    int ranks = sw_comm_size(job->comm), threads = sw_comm_thread_count(job->comm);
-    int hosts = sw_comm_host_count(job->comm);
-    cli_say(console, "Ranks  %d with %d thread%s each, on %d host%s; transport %s%s", ranks,
-            threads, cli_plural(threads), hosts, cli_plural(hosts), sw_comm_transport(job->comm),
-            sw_comm_maps_memory(job->comm) ? " (mapped)" : "");
-    cli_say(console, "Mesh   %s %dx%d; %s reduction; precision %s",
-            sw_strategy_name(mesh->strategy), mesh->replicate_count, mesh->shard_count,
-            sw_reduce_names[mesh->reduce], sw_dtype_name(sw_model_compute_dtype(job->model)));
-}
-
-static void show_start(void *context, const sw_job *job, const sw_settings *settings,
-                       int64_t total_steps)
+static void show_summary(void *context, const sw_summary *summary)
 {
     display *view = context;
-    cli_console *console = view->console;
-    const sw_dataset_info *data = sw_feed_info(job->data);
-    bool takes_tokens = sw_source_takes_tokens(&job->source);
-    view->unit = takes_tokens ? "tokens" : "samples";
-    view->total_steps = total_steps;
+    view->unit = summary->unit;
+    view->total_steps = summary->total_steps;
     view->started_s = sw_now_s();
-
-    cli_say(console, "Model  %s: %s parameters, %s", settings->model,
-            cli_format_count(sw_count_parameters(&job->source)).text,
-            job->has_trained_weights ? "loaded" : "from scratch");
-    cli_say(console, "Data   %s sample%s, %s %s", cli_format_count(data->sample_count).text,
-            cli_plural(data->sample_count),
-            cli_format_count(takes_tokens ? data->token_count : data->class_count).text,
-            takes_tokens ? "tokens" : "classes");
-    show_ranks(console, job);
-    cli_say(console, "Steps  %s of %" PRId64 " samples, in micro-batches of %" PRId64,
-            cli_format_count(total_steps).text, settings->batch_size,
-            sw_min(settings->microbatch_size, settings->batch_size));
-    cli_say(console, "Rate   %g, %s; %s", settings->lr, sw_schedule_names[settings->schedule],
-            sw_algorithm_names[settings->algorithm]);
-    warn_of_unused_flags(view, job);
+    for (int i = 0; i < summary->line_count; i++)
+        cli_say(view->console, "%-7s %s", summary->lines[i].title, summary->lines[i].text);
+    if (summary->memory_warning[0]) cli_say(view->console, "warning: %s", summary->memory_warning);
+    warn_of_unused_flags(view, summary);
 }
 
 static void show_step(void *context, const sw_step_report *report)
@@ -109,8 +80,8 @@ static void show_step(void *context, const sw_step_report *report)
     if (view->label_count > 0)
         snprintf(loss, sizeof loss, "%#.4g", view->loss_sum / view->label_count);
     snprintf(details, sizeof details, "loss %s  %s %s/s  %s %s", loss,
-             cli_format_count(llround(view->recent_tokens / view->recent_s)).text, view->unit,
-             cli_format_duration(seconds).text, steps_left ? "left" : "in all");
+             sw_format_count(llround(view->recent_tokens / view->recent_s)).text, view->unit,
+             sw_format_duration(seconds).text, steps_left ? "left" : "in all");
     cli_show_progress(view->console, label, (double)result->step / (double)view->total_steps,
                       details);
     view->loss_sum = view->label_count = 0;
@@ -135,7 +106,7 @@ static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_co
 {
     display view = {.console = console, .options = options};
     sw_reporter reporter = {.observer = cli_console_observer(console),
-                            .started = show_start,
+                            .planned = show_summary,
                             .stepped = show_step,
                             .evaluated = show_evaluation,
                             .context = &view};

@@ -1,6 +1,10 @@
 #include "train/estimate.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/numbers.h"
+#include "train/format.h"
 
 #define PROCESS_BYTES (24 << 20)
 #define LABELLED_PERCENT 15
@@ -14,10 +18,11 @@ static int optimizer_slots(const sw_settings *settings)
 static sw_batch_shape microbatch_shape(const sw_source *source, const sw_settings *settings)
 {
     int64_t samples = sw_min(settings->microbatch_size, settings->batch_size);
-    int64_t labels = samples * source->seq_len;
+    int64_t length = settings->seq_len == SW_AUTO ? source->seq_len : settings->seq_len;
+    int64_t labels = samples * length;
     if (sw_arch_get_facts(source->arch)->objective == SW_MASKED_LM)
         labels = sw_ceil_div(labels * LABELLED_PERCENT, 100);
-    return (sw_batch_shape){samples, source->seq_len, labels};
+    return (sw_batch_shape){samples, length, labels};
 }
 
 sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
@@ -27,7 +32,7 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     sw_plan_config config = SW_PLAN_CONFIG_INIT;
     config.rank_count = cluster->rank_count;
     config.ranks_per_host = cluster->ranks_per_host;
-    config.maps_memory = !cluster->ranks_per_host || cluster->ranks_per_host >= cluster->rank_count;
+    config.maps_memory = cluster->maps_memory;
     config.optimizer_slots = optimizer_slots(settings);
     config.ema = settings->ema_decay != SW_AUTO;
 
@@ -45,11 +50,53 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     return SW_OK;
 }
 
-int64_t sw_count_parameters(const sw_source *source)
+/* Makes the mildest change left that saves memory and keeps the run's meaning. */
+static bool economize(sw_settings *settings, const sw_cluster *cluster)
+{
+    if (cluster->rank_count > 1 && sw_settings_model_config(settings).strategy != SW_FSDP) {
+        settings->strategy = SW_FSDP;
+        settings->mesh[0] = settings->mesh[1] = 0;
+        return true;
+    }
+    int64_t samples = sw_min(settings->microbatch_size, settings->batch_size);
+    if (samples > 1) settings->microbatch_size = samples / 2;
+    return samples > 1;
+}
+
+sw_status sw_estimate_advise(const sw_source *source, const sw_settings *settings,
+                             const sw_cluster *cluster, int64_t limit_bytes, sw_advice *out)
+{
+    sw_settings leaner = *settings;
+    sw_estimate estimate;
+    do {
+        SW_TRY(sw_estimate_run(source, &leaner, cluster, &estimate));
+    } while (estimate.peak_bytes > limit_bytes && economize(&leaner, cluster));
+
+    sw_text needed = sw_format_bytes(estimate.peak_bytes * cluster->ranks_per_host);
+    if (estimate.peak_bytes > limit_bytes) {
+        snprintf(out->text, sizeof out->text,
+                 "even in micro-batches of 1 under fsdp it needs %s: use more hosts (see "
+                 "'shardwright plan'), --freeze, a shorter --seq-len or --optimizer sgd",
+                 needed.text);
+        return SW_OK;
+    }
+    char microbatch[48] = "";
+    if (leaner.microbatch_size != settings->microbatch_size)
+        snprintf(microbatch, sizeof microbatch, " --micro-batch-size %" PRId64,
+                 leaner.microbatch_size);
+    snprintf(out->text, sizeof out->text, "it would fit in %s with%s%s", needed.text,
+             leaner.strategy != settings->strategy ? " --strategy fsdp" : "", microbatch);
+    return SW_OK;
+}
+
+sw_parameter_count sw_count_parameters(const sw_source *source)
 {
     const sw_layout *layout = sw_arch_layout(source->arch);
-    int64_t count = 0;
-    for (int param = 0; param < sw_layout_param_count(layout); param++)
-        count += sw_layout_param(layout, param)->elem_count;
+    sw_parameter_count count = {0};
+    for (int param = 0; param < sw_layout_param_count(layout); param++) {
+        const sw_param_info *info = sw_layout_param(layout, param);
+        count.all += info->elem_count;
+        if (info->frozen) count.frozen += info->elem_count;
+    }
     return count;
 }

@@ -8,8 +8,9 @@
 
 typedef struct sw_cluster {
     int rank_count;
-    int ranks_per_host; /* 0 puts all on one host */
-    int thread_count;   /* of each rank */
+    int ranks_per_host;
+    int thread_count; /* of each rank */
+    bool maps_memory;
 } sw_cluster;
 
 /* For the rank that needs most, with samples of full length. The dataset is not counted. */
@@ -24,7 +25,19 @@ typedef struct sw_estimate {
 sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
                           const sw_cluster *cluster, sw_estimate *out);
 
-/* Elements in all of the model's parameters. */
-int64_t sw_count_parameters(const sw_source *source);
+typedef struct sw_advice {
+    char text[256];
+} sw_advice;
+
+/* For a run that needs more than `limit_bytes` a rank: the flags that would make it fit. */
+sw_status sw_estimate_advise(const sw_source *source, const sw_settings *settings,
+                             const sw_cluster *cluster, int64_t limit_bytes, sw_advice *out);
+
+/* Elements, with tied tensors counted once. */
+typedef struct sw_parameter_count {
+    int64_t all, frozen;
+} sw_parameter_count;
+
+sw_parameter_count sw_count_parameters(const sw_source *source);
 
 #endif

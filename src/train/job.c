@@ -46,8 +46,8 @@ static sw_status check_same_data(sw_comm *comm, const char *what, const sw_feed 
     return sw_comm_check_same(comm, what, digest);
 }
 
-static sw_status open_job(sw_job *job, sw_comm *comm, const sw_settings *settings,
-                          const sw_observer *observer, bool frozen)
+sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
+                      const sw_observer *observer)
 {
     *job = (sw_job){.comm = comm};
     SW_TRY(sw_comm_agree(comm, sw_settings_check(settings, sw_comm_size(comm))));
@@ -56,26 +56,26 @@ static sw_status open_job(sw_job *job, sw_comm *comm, const sw_settings *setting
     SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
     SW_TRY(sw_comm_agree(comm, read_inputs(job, settings, observer)));
     SW_TRY(check_same_data(comm, "the checksum of --data", job->data));
-    SW_TRY(check_same_data(comm, "the checksum of --eval-data", job->eval_data));
-
-    SW_TRY(sw_weights_create_model(comm, &job->source, settings, observer, &job->model,
-                                   &job->has_trained_weights));
-    if (frozen && !job->has_trained_weights)
-        sw_notice(observer, "warning: %s has no weights, so they are random", settings->model);
-    return sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,
-                                                sw_comm_thread_count(comm), &job->runner));
+    return check_same_data(comm, "the checksum of --eval-data", job->eval_data);
 }
 
-sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
-                      const sw_observer *observer)
+sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observer *observer)
 {
-    return open_job(job, comm, settings, observer, false);
+    sw_comm *comm = job->comm;
+    SW_TRY(sw_weights_create_model(comm, &job->source, settings, observer, &job->model,
+                                   &job->has_trained_weights));
+    return sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,
+                                                sw_comm_thread_count(comm), &job->runner));
 }
 
 sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *settings,
                              const sw_observer *observer)
 {
-    return open_job(job, comm, settings, observer, true);
+    SW_TRY(sw_job_open(job, comm, settings, observer));
+    SW_TRY(sw_job_load(job, settings, observer));
+    if (!job->has_trained_weights)
+        sw_notice(observer, "warning: %s has no weights, so they are random", settings->model);
+    return SW_OK;
 }
 
 void sw_job_close(sw_job *job)

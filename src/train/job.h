@@ -18,11 +18,15 @@ typedef struct sw_job {
     sw_runner *runner;
 } sw_job;
 
-/* Borrows `comm`. Release `job` with sw_job_close() whatever the outcome. Collective. */
+/* Reads the config, the tokenizer and the data. Borrows `comm`. Release `job` with sw_job_close()
+ * whatever the outcome. Collective. */
 sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
                       const sw_observer *observer);
 
-/* The same for a job that only reads the weights, which warns if they are untrained. Collective. */
+/* Makes the model and its runner, which is what takes the memory. Collective. */
+sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observer *observer);
+
+/* Both, for a job that only reads the weights. Warns if they are untrained. Collective. */
 sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *settings,
                              const sw_observer *observer);
 

@@ -6,7 +6,8 @@
 
 sw_status sw_output_check(const sw_settings *settings)
 {
-    static const char *const entries[] = {SW_OUTPUT_MODEL, SW_OUTPUT_EMA, SW_OUTPUT_METRICS};
+    static const char *const entries[] = {SW_OUTPUT_MODEL, SW_OUTPUT_EMA, SW_OUTPUT_METRICS,
+                                          SW_OUTPUT_REPORT};
     const char *out = settings->out;
     if (sw_path_exists(out) && !sw_path_is_dir(out))
         return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", out);

@@ -8,6 +8,8 @@
 #define SW_OUTPUT_METRICS "metrics.jsonl"
 #define SW_OUTPUT_MODEL "model"
 #define SW_OUTPUT_EMA "model-ema"
+#define SW_OUTPUT_REPORT "report.html"
+#define SW_OUTPUT_TENSORBOARD "tensorboard"
 
 /* Refuses a folder that holds an earlier run, unless the settings allow that. Changes nothing. */
 sw_status sw_output_check(const sw_settings *settings);

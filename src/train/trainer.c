@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "train/export.h"
+#include "train/journal.h"
 #include "train/metrics.h"
 #include "train/notice.h"
 #include "train/output.h"
@@ -20,9 +21,10 @@ typedef struct trainer {
     const sw_reporter *reporter;
     sw_job job;
     sw_optimizer *optimizer;
-    sw_model *ema;    /* NULL without one */
-    sw_file *metrics; /* NULL except on rank 0 */
-    sw_buffer line;
+    sw_model *ema; /* NULL without one */
+    sw_summary summary;
+    sw_file *metrics; /* these two are NULL except on rank 0 */
+    sw_journal *journal;
     int64_t steps_per_epoch, total_steps;
     int64_t steps_taken; /* the position in the data follows from it alone */
 } trainer;
@@ -53,6 +55,13 @@ static sw_status create_optimizer(trainer *run)
     return sw_optimizer_set_ema(run->optimizer, run->ema, run->settings->ema_decay);
 }
 
+static sw_status open_output(trainer *run)
+{
+    SW_TRY(sw_output_claim(run->settings, &run->metrics));
+    return sw_journal_open(run->metrics, run->settings->out, &run->summary,
+                           &run->reporter->observer, &run->journal);
+}
+
 static sw_status set_up(trainer *run, sw_comm *comm)
 {
     const sw_settings *settings = run->settings;
@@ -64,9 +73,13 @@ static sw_status set_up(trainer *run, sw_comm *comm)
     run->steps_per_epoch = sw_ceil_div(sample_count, settings->batch_size);
     run->total_steps =
         settings->steps != SW_AUTO ? settings->steps : settings->epochs * run->steps_per_epoch;
+    SW_TRY(sw_comm_agree(comm, sw_summarize(&run->job, settings, run->total_steps, &run->summary)));
+    run->reporter->planned(run->reporter->context, &run->summary);
+
+    SW_TRY(sw_job_load(&run->job, settings, &run->reporter->observer));
     if (settings->ema_decay != SW_AUTO) SW_TRY(sw_model_clone(run->job.model, &run->ema));
     SW_TRY(sw_comm_agree(comm, create_optimizer(run)));
-    return sw_comm_agree(comm, writes ? sw_output_claim(settings, &run->metrics) : SW_OK);
+    return sw_comm_agree(comm, writes ? open_output(run) : SW_OK);
 }
 
 /* An epoch's last batch may be short. */
@@ -113,11 +126,10 @@ static sw_status accumulate(trainer *run, sw_stretch batch, int64_t label_count)
     return SW_OK;
 }
 
-/* Appends the line that a formatter has just made, with the status that it gave. */
-static sw_status record(trainer *run, sw_status status)
+/* Releases `entry`. */
+static sw_status record(trainer *run, json_t *entry)
 {
-    if (status == SW_OK) status = sw_file_append(run->metrics, run->line.data, run->line.size);
-    run->line.size = 0;
+    sw_status status = sw_journal_add(run->journal, entry);
     return status == SW_OK ? SW_OK : sw_comm_abort(run->job.comm, status);
 }
 
@@ -150,7 +162,7 @@ static sw_status take_step(trainer *run)
     run->steps_taken++;
     report.seconds = sw_now_s() - started_s;
 
-    if (run->metrics) SW_TRY(record(run, sw_metrics_format_step(&report, &run->line)));
+    if (run->journal) SW_TRY(record(run, sw_metrics_of_step(&report)));
     SW_TRY(check_finite(&report));
     run->reporter->stepped(run->reporter->context, &report);
     return SW_OK;
@@ -169,7 +181,7 @@ static sw_status evaluate(trainer *run)
     sw_eval_report report = {.step = run->steps_taken, .has_ema = run->ema != NULL};
     SW_TRY(evaluate_model(run, run->job.model, &report.model));
     if (run->ema) SW_TRY(evaluate_model(run, run->ema, &report.ema));
-    if (run->metrics) SW_TRY(record(run, sw_metrics_format_eval(&report, &run->line)));
+    if (run->journal) SW_TRY(record(run, sw_metrics_of_eval(&report)));
     run->reporter->evaluated(run->reporter->context, &report);
     return SW_OK;
 }
@@ -184,7 +196,6 @@ static sw_status run_steps(trainer *run)
 {
     sw_job *job = &run->job;
     bool has_replicas = sw_model_mesh(job->model)->replicate_count > 1;
-    run->reporter->started(run->reporter->context, job, run->settings, run->total_steps);
     warn_of_waste(run);
 
     if (run->settings->eval_at_start) SW_TRY(evaluate(run));
@@ -227,7 +238,7 @@ sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter
     if (status == SW_OK) status = save_model(&run, run.job.model, SW_OUTPUT_MODEL);
     if (status == SW_OK) status = save_model(&run, run.ema, SW_OUTPUT_EMA);
 
-    sw_buffer_free(&run.line);
+    sw_journal_close(run.journal, status);
     sw_file_close(run.metrics);
     sw_model_destroy(run.ema);
     sw_job_close(&run.job);

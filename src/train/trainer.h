@@ -3,6 +3,7 @@
 #define SW_TRAIN_TRAINER_H
 
 #include "train/evaluate.h"
+#include "train/summary.h"
 
 typedef struct sw_step_report {
     sw_step_result result;
@@ -21,8 +22,7 @@ typedef struct sw_eval_report {
 /* All are called on every rank, and borrow their arguments for the call. */
 typedef struct sw_reporter {
     sw_observer observer;
-    void (*started)(void *context, const sw_job *job, const sw_settings *settings,
-                    int64_t total_steps);
+    void (*planned)(void *context, const sw_summary *summary);
     void (*stepped)(void *context, const sw_step_report *report);
     void (*evaluated)(void *context, const sw_eval_report *report);
     void *context;

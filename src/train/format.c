@@ -1,12 +1,12 @@
-#include "cli/format.h"
+#include "train/format.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
-cli_text cli_format_count(int64_t count)
+sw_text sw_format_count(int64_t count)
 {
-    cli_text out = {""};
+    sw_text out = {""};
     char digits[24], *next = out.text;
     int length = snprintf(digits, sizeof digits, "%" PRId64, count);
     for (int i = 0; i < length; i++) {
@@ -16,21 +16,21 @@ cli_text cli_format_count(int64_t count)
     return out;
 }
 
-cli_text cli_format_bytes(int64_t bytes)
+sw_text sw_format_bytes(int64_t bytes)
 {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
     double value = (double)bytes;
     int unit = 0;
     for (; value >= 999.5; unit++) value /= 1000;
-    cli_text out;
+    sw_text out;
     snprintf(out.text, sizeof out.text, "%.3g %s", value, units[unit]);
     return out;
 }
 
-cli_text cli_format_duration(double seconds)
+sw_text sw_format_duration(double seconds)
 {
     int whole = (int)fmin(ceil(seconds), INT32_MAX);
-    cli_text out;
+    sw_text out;
     if (whole >= 3600)
         snprintf(out.text, sizeof out.text, "%d:%02d:%02d", whole / 3600, whole / 60 % 60,
                  whole % 60);
