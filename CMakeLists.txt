@@ -24,6 +24,7 @@ foreach(layer base safetensors device comm engine optim checkpoint hub data nn m
   endif()
 endforeach()
 include(cmake/Library.cmake)
+add_subdirectory(bench)
 
 if(SW_BUILD_TESTS)
   enable_testing()

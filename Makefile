@@ -17,7 +17,7 @@ configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) \
 compile = cmake --build $(1) -j $(JOBS)
 ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
-.PHONY: all install test test-c test-python sanitize tsan lint format bench demo clean help
+.PHONY: all install test test-c test-python sanitize tsan lint format bench bench-plan demo clean help
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -38,7 +38,7 @@ test-c: packages-test ## the C tests, which are the quick part
 	@$(call compile,$(BUILD))
 	$(call ctest,$(BUILD))
 
-test-python: packages-test python-env all ## the tests against PyTorch and transformers
+test-python: packages-test python-env bench-tools ## the tests against PyTorch and transformers
 	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
 
 SANITIZED = -DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE=-O1
@@ -69,8 +69,11 @@ format: packages-lint python-env ## rewrite the C and Python files in the projec
 	"$(PYTHON)" -m ruff check --select I --fix --quiet
 	"$(PYTHON)" -m ruff format
 
-bench: packages-build python-env all ## speed and memory beside PyTorch; see BENCH_FLAGS=--help
+bench: packages-bench python-env bench-tools ## speed and memory beside PyTorch; see BENCH_FLAGS=--help
 	"$(PYTHON)" -m bench.training --shardwright $(BUILD)/shardwright $(BENCH_FLAGS)
+
+bench-plan: packages-bench python-env all ## the memory that `plan` predicts beside the measured one
+	"$(PYTHON)" -m bench.plan_memory --shardwright $(BUILD)/shardwright $(BENCH_FLAGS)
 
 clean: ## remove the build folders
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
@@ -81,6 +84,9 @@ help:
 packages-%:
 	@scripts/install-packages.sh $*
 
-.PHONY: python-env
+.PHONY: python-env bench-tools
+bench-tools: all
+	@$(call compile,$(BUILD)) --target product_rate
+
 python-env:
 	@scripts/python-env.sh

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the system packages that a task lacks: install-packages.sh build|demo|test|lint
+# Installs the system packages that a task lacks: install-packages.sh build|demo|test|bench|lint
 # Only apt-get runs under sudo. Where it can't be used, this prints what to install.
 set -eu
 
@@ -10,9 +10,10 @@ case "${1-}" in
 build) wanted=$build ;;
 demo) wanted="$build fortunes fortunes-min" ;;
 test) wanted="$build g++ libcmocka-dev python3 python3-venv openmpi-bin libopenmpi-dev libmpich-dev
-              iproute2 fortunes fortunes-min dataset-fashion-mnist clang libclang-rt-dev" ;;
+              iproute2 groff-base fortunes fortunes-min dataset-fashion-mnist clang libclang-rt-dev" ;;
+bench) wanted="$build g++ python3 python3-dev python3-venv libtcmalloc-minimal4" ;;
 lint) wanted="clang-format clang-tidy python3 python3-venv" ;;
-*) echo "usage: $0 build|demo|test|lint" >&2 && exit 2 ;;
+*) echo "usage: $0 build|demo|test|bench|lint" >&2 && exit 2 ;;
 esac
 
 # The same software may have come from elsewhere, so the build gets its chance if it can start.

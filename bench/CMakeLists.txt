@@ -1,0 +1,4 @@
+add_executable(product_rate product_rate.c)
+target_include_directories(product_rate SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(product_rate PRIVATE sw_base ${DNNL_LIBRARY})
+set_target_properties(product_rate PROPERTIES EXCLUDE_FROM_ALL TRUE)
