@@ -2,6 +2,7 @@
  * For fp32 it is the better of oneDNN's two routines. */
 #include <dnnl.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
