@@ -37,6 +37,9 @@ const cli_flag cli_flags[] = {
      .help = "Start from random weights, whatever the model has."},
     {"--dropout", "P", PLANNED, CLI_FRACTION, SETTING(dropout),
      .help = "Overrides every dropout of the model's config."},
+    {"--freeze", "PATTERN...", PLANNED, CLI_FILES, SETTING(freeze),
+     .help = "Leave the parameters or modules whose names match as they are, such as "
+             "bert.embeddings or '*.layer.[0-5]'."},
     {"--vocab-size", "N", PLANNED, CLI_INTEGER, SETTING(vocab_size), .min = 16, .max = 1 << 20,
      .help = "The most tokens that bert-tiny learns from the text. Default 4096."},
 

@@ -104,6 +104,11 @@ const sw_layout *sw_arch_layout(const sw_arch *arch)
     return arch->layout;
 }
 
+sw_status sw_arch_freeze(sw_arch *arch, int param)
+{
+    return sw_layout_set_frozen(arch->layout, param, true);
+}
+
 sw_outputs sw_arch_forward(const sw_arch *arch, sw_tape *tape, const sw_inputs *inputs)
 {
     return arch->family->forward(tape, arch->network, inputs);

@@ -1,5 +1,5 @@
-/* An architecture: what a config.json says about a model, with no weights. It never changes once
- * made, and nothing here is collective. */
+/* An architecture: what a config.json says about a model, with no weights. Only freezing changes
+ * it, and nothing here is collective. */
 #ifndef SW_MODELS_ARCH_H
 #define SW_MODELS_ARCH_H
 
@@ -44,6 +44,9 @@ sw_status sw_arch_preset(const char *name, int64_t vocab_size, json_t **config);
 const sw_arch_facts *sw_arch_get_facts(const sw_arch *arch);
 const json_t *sw_arch_config(const sw_arch *arch);
 const sw_layout *sw_arch_layout(const sw_arch *arch);
+
+/* Marks a parameter as frozen in the layout. Call it before making a model from that. */
+sw_status sw_arch_freeze(sw_arch *arch, int param);
 
 typedef enum sw_param_role {
     SW_ROLE_VECTOR,       /* a bias or a normalisation weight */

@@ -18,6 +18,7 @@ typedef struct sw_settings {
     bool from_scratch;
     double dropout;     /* or SW_AUTO for the config's */
     int64_t vocab_size; /* the most that a preset learns from the text */
+    sw_paths freeze;    /* patterns of parameter names */
 
     sw_paths data, eval_data;
     const char *text_column;

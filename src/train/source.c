@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/numbers.h"
+#include "train/freeze.h"
 
 #define DEFAULT_SEQ_LEN 512
 
@@ -70,6 +71,7 @@ sw_status sw_source_open(sw_source *source, const sw_settings *settings,
 {
     SW_TRY(source->folder.text[0] ? open_folder(source, settings)
                                   : open_preset(source, settings, observer));
+    SW_TRY(sw_freeze_matching(source->arch, &settings->freeze));
 
     int64_t positions = sw_arch_get_facts(source->arch)->max_positions;
     if (settings->seq_len > positions)

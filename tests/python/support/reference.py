@@ -102,10 +102,14 @@ def train(
     power=1.0,
     max_grad_norm=1.0,
     ema=0.0,
+    frozen=(),
     **options,
 ):
-    """`shardwright train --no-shuffle --dropout 0 --precision fp32` with flags of these names."""
+    """`shardwright train --no-shuffle --dropout 0 --precision fp32` with flags of these names.
+    `frozen` has the beginnings of names."""
     model = load_model(folder)
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(not name.startswith(tuple(frozen)))
     optimizers = make_optimizers(model, optimizer, lr, weight_decay, max_grad_norm, **options)
     schedulers = [make_scheduler(each, schedule, warmup_steps, steps, power) for each in optimizers]
     batches = [records[i : i + batch_size] for i in range(0, len(records), batch_size)]
