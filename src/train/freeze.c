@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/error.h"
+
 static bool matches(const char *pattern, const char *name)
 {
     char module[SW_NAME_CAPACITY];
