@@ -46,6 +46,10 @@ SW_API const sw_gradient_totals *sw_gradients_totals(const sw_model *model);
  *  Not collective. */
 SW_API sw_status sw_gradient_shard(sw_model *model, int param, sw_shard *shard, bool *present);
 
+/** Forgets one parameter's finished gradient, or declares that the caller has filled its shard.
+ *  All ranks must do the same before the next finish. Not collective. */
+SW_API sw_status sw_gradient_set_present(sw_model *model, int param, bool present);
+
 /** Finishes the gradient and stores its L2 norm over all parameters. Collective. */
 SW_API sw_status sw_gradients_norm(sw_model *model, double *norm);
 

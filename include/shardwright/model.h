@@ -116,6 +116,9 @@ SW_API sw_status sw_unit_end(sw_model *model, int unit, sw_pass pass);
  *  model owns it, and the address may differ in the next bracket. Not collective. */
 SW_API const void *sw_param_weights(const sw_model *model, int param);
 
+/** Copies a whole tensor's master weights into the caller's `weights`. Not collective. */
+SW_API sw_status sw_param_read(sw_model *model, int param, float *weights);
+
 /* Using this rank's shards. */
 
 /** Describes this rank's shard of the master weights, for reading only. The model owns the memory,

@@ -3,6 +3,7 @@
  * Conventions
  * - A call that can fail returns an sw_status, and sw_last_error() then says why.
  * - "Collective" calls are made by every rank, in the same order, and fail on all ranks together.
+ *   One that is refused for its arguments or with SW_ERR_STATE has not taken part.
  * - A config starts with its own size and grows only at the end. Start from its _INIT macro.
  * - One thread at a time uses a communicator and everything made on it, unless a call says more. */
 #ifndef SHARDWRIGHT_SHARDWRIGHT_H

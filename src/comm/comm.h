@@ -17,6 +17,13 @@ void sw_comm_unlock(sw_comm *comm);
 /* Locked. SW_OK, or the failure that ended the communicator, with `call` named in the message. */
 sw_status sw_comm_status(sw_comm *comm, const char *call);
 
+/* Locked. Ends the communicator for a cause that only this rank could know, which the others get
+ * as SW_ERR_PEER with this thread's last message. */
+void sw_comm_fail_locally(sw_comm *comm, sw_status status);
+
+/* Whether SHARDWRIGHT_TEST_DELAYS asks for random delays. */
+bool sw_comm_injects_delays(const sw_comm *comm);
+
 /* Has the service thread look for work that the caller has made. */
 void sw_comm_wake_service(sw_comm *comm);
 

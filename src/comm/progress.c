@@ -21,6 +21,11 @@ static void maybe_delay(sw_comm *comm)
     if (draw < 0.05F) sw_sleep_s(draw * 0.04);
 }
 
+bool sw_comm_injects_delays(const sw_comm *comm)
+{
+    return comm->delay_seed != 0;
+}
+
 void sw_comm_lock(sw_comm *comm)
 {
     maybe_delay(comm);

@@ -130,8 +130,6 @@ void sw_transfers_free(sw_comm *comm);
 
 /* failure.c: ends the communicator on all ranks, with this thread's last message. */
 void sw_comm_fail(sw_comm *comm, sw_status status);
-/* The same for a cause that only this rank could know, which the others get as SW_ERR_PEER. */
-void sw_comm_fail_locally(sw_comm *comm, sw_status status);
 void sw_failure_receive(sw_comm *comm, sw_status status, sw_bytes message);
 
 /* watch.c */

@@ -1,0 +1,1 @@
+sw_add_layer(engine sw_comm)

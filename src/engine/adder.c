@@ -1,0 +1,131 @@
+#include "engine/adder.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+
+#define SLOTS_BYTES (SW_ADDER_SLOTS * SW_ADDER_CHUNK_ELEMS * sizeof(float))
+
+sw_status sw_adder_init(sw_adder *adder, size_t expected_count)
+{
+    SW_TRY(sw_reserve(&adder->queue, &adder->capacity, expected_count, sizeof *adder->queue));
+    if (sw_comm_maps_memory(adder->comm) || sw_comm_size(adder->comm) == 1) return SW_OK;
+    adder->slots = sw_comm_device(adder->comm)->alloc(SLOTS_BYTES);
+    return adder->slots ? SW_OK : SW_ERR_MEMORY;
+}
+
+void sw_adder_free(sw_adder *adder)
+{
+    if (adder->slots) sw_comm_free_buffer(adder->comm, adder->slots, SLOTS_BYTES);
+    sw_free(adder->queue);
+}
+
+static sw_status append(sw_adder *adder, sw_addition addition)
+{
+    if (adder->first > 0 && (adder->first == adder->count || adder->count == adder->capacity)) {
+        adder->count -= adder->first;
+        adder->requested -= adder->first;
+        memmove(adder->queue, adder->queue + adder->first, adder->count * sizeof addition);
+        adder->first = 0;
+    }
+    SW_TRY(sw_reserve(&adder->queue, &adder->capacity, adder->count + 1, sizeof addition));
+    adder->queue[adder->count++] = addition;
+    return SW_OK;
+}
+
+/* Small tensors that lie side by side travel as one. */
+static bool extend_last(sw_adder *adder, const sw_addition *next)
+{
+    if (adder->count == adder->requested) return false;
+    sw_addition *last = &adder->queue[adder->count - 1];
+    if (last->window != next->window || last->rank != next->rank ||
+        last->is_first != next->is_first)
+        return false;
+    int64_t padded = sw_round_up(last->count, SW_BLOCK_ELEMS);
+    if (last->offset + padded != next->offset || last->sum + padded != next->sum ||
+        padded + next->count > SW_ADDER_CHUNK_ELEMS)
+        return false;
+    last->count = padded + next->count;
+    return true;
+}
+
+sw_status sw_adder_push(sw_adder *adder, sw_addition addition)
+{
+    for (int64_t done = 0; done < addition.count; done += SW_ADDER_CHUNK_ELEMS) {
+        sw_addition chunk = addition;
+        chunk.offset += done;
+        chunk.sum += done;
+        chunk.count = sw_min(SW_ADDER_CHUNK_ELEMS, addition.count - done);
+        if (!extend_last(adder, &chunk)) SW_TRY(append(adder, chunk));
+    }
+    return SW_OK;
+}
+
+sw_status sw_adder_push_receipt(sw_adder *adder, int rank, int64_t number)
+{
+    return append(adder, (sw_addition){.rank = rank, .offset = number});
+}
+
+static const float *term_of(const sw_adder *adder, const sw_addition *addition)
+{
+    const float *in_place =
+        (const float *)sw_window_memory(adder->comm, addition->window, addition->rank);
+    return in_place ? in_place + addition->offset
+                    : adder->slots + addition->slot * SW_ADDER_CHUNK_ELEMS;
+}
+
+static void request_terms(sw_adder *adder)
+{
+    while (adder->requested < adder->count && adder->requested - adder->first < SW_ADDER_SLOTS) {
+        sw_addition *addition = &adder->queue[adder->requested++];
+        addition->slot = adder->next_slot;
+        adder->next_slot = (adder->next_slot + 1) % SW_ADDER_SLOTS;
+        if (!addition->window || sw_window_memory(adder->comm, addition->window, addition->rank))
+            continue;
+        sw_window_read(
+            adder->comm, addition->window, addition->rank, (size_t)addition->offset * sizeof(float),
+            (size_t)addition->count * sizeof(float),
+            adder->slots + addition->slot * SW_ADDER_CHUNK_ELEMS, &adder->pending[addition->slot]);
+    }
+}
+
+static void add(sw_adder *adder, sw_addition addition)
+{
+    const sw_device *device = sw_comm_device(adder->comm);
+    const float *term = term_of(adder, &addition);
+    adder->is_adding = true;
+    sw_comm_unlock(adder->comm);
+    if (addition.is_first)
+        device->copy(addition.sum, term, (size_t)addition.count * sizeof *term);
+    else
+        device->add(addition.sum, term, addition.count);
+    sw_comm_lock(adder->comm);
+    adder->is_adding = false;
+}
+
+void sw_adder_advance(sw_adder *adder, bool *moved)
+{
+    request_terms(adder);
+    if (adder->is_adding || sw_adder_is_empty(adder)) return;
+    sw_addition addition = adder->queue[adder->first];
+    if (adder->pending[addition.slot] > 0) return;
+    if (addition.window)
+        add(adder, addition);
+    else
+        adder->on_receipt(adder->context, addition.rank, addition.offset);
+    adder->first++;
+    *moved = true;
+}
+
+bool sw_adder_is_empty(const sw_adder *adder)
+{
+    return adder->first == adder->count;
+}
+
+bool sw_adder_is_reading(const sw_adder *adder)
+{
+    for (int slot = 0; slot < SW_ADDER_SLOTS; slot++)
+        if (adder->pending[slot] > 0) return true;
+    return adder->is_adding;
+}

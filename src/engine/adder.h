@@ -1,0 +1,46 @@
+/* A queue of additions from other ranks' memory into this rank's, done strictly in order and in
+ * the background. Where memory isn't mapped, the next few terms travel while one is added.
+ * All functions but the first are locked. */
+#ifndef SW_ENGINE_ADDER_H
+#define SW_ENGINE_ADDER_H
+
+#include "comm/comm.h"
+
+#define SW_ADDER_SLOTS 8
+#define SW_ADDER_CHUNK_ELEMS ((int64_t)1 << 18)
+
+typedef struct sw_addition {
+    const sw_window *window; /* NULL for a receipt */
+    int rank;
+    int64_t offset; /* of the term in that rank's window */
+    float *sum;
+    int64_t count;
+    bool is_first; /* the sum holds nothing yet */
+    int slot;
+} sw_addition;
+
+typedef struct sw_adder {
+    sw_comm *comm;
+    void (*on_receipt)(void *context, int rank, int64_t number);
+    void *context;
+    sw_addition *queue; /* [first, requested) are on their way; [requested, count) wait */
+    size_t first, requested, count, capacity;
+    float *slots; /* NULL where every term can be read in place */
+    int pending[SW_ADDER_SLOTS];
+    int next_slot;
+    bool is_adding; /* with the lock dropped */
+} sw_adder;
+
+/* Completes a struct whose first three fields are set. Free it after a failure too. */
+sw_status sw_adder_init(sw_adder *adder, size_t expected_count);
+void sw_adder_free(sw_adder *adder);
+
+sw_status sw_adder_push(sw_adder *adder, sw_addition addition);
+/* Has on_receipt called once all that was pushed before is done. */
+sw_status sw_adder_push_receipt(sw_adder *adder, int rank, int64_t number);
+
+void sw_adder_advance(sw_adder *adder, bool *moved);
+bool sw_adder_is_empty(const sw_adder *adder);
+bool sw_adder_is_reading(const sw_adder *adder);
+
+#endif

@@ -1,0 +1,157 @@
+#include <string.h>
+
+#include "base/memory.h"
+#include "engine/model.h"
+
+sw_status sw_microbatches_init(sw_model *model)
+{
+    sw_microbatches *self = &model->microbatches;
+    self->units = sw_calloc((size_t)model->layout->unit_count, sizeof *self->units);
+    self->is_used = sw_calloc((size_t)model->layout->param_count, sizeof(bool));
+    self->flags = sw_calloc((size_t)model->place.most_unit_params, sizeof(bool));
+    return self->units && self->is_used && self->flags ? SW_OK : SW_ERR_MEMORY;
+}
+
+void sw_microbatches_free(sw_microbatches *microbatches)
+{
+    sw_free(microbatches->units);
+    sw_free(microbatches->is_used);
+    sw_free(microbatches->flags);
+}
+
+static sw_status check_open(const sw_model *model, const char *call)
+{
+    if (model->microbatches.is_open) return SW_OK;
+    return SW_FAIL(SW_ERR_STATE, "%s: no micro-batch is open; call sw_microbatch_begin", call);
+}
+
+sw_status sw_microbatch_begin(sw_model *model)
+{
+    SW_TRY(sw_model_check(model, __func__));
+    sw_microbatches *self = &model->microbatches;
+    if (self->is_open) return SW_FAIL(SW_ERR_STATE, "%s: one is open already", __func__);
+    sw_comm_settle(model->comm);
+    sw_comm_lock(model->comm);
+    sw_reduction_open(model);
+    sw_status status = sw_comm_status(model->comm, __func__);
+    sw_comm_unlock(model->comm);
+    SW_TRY(status);
+    memset(self->units, 0, (size_t)model->layout->unit_count * sizeof *self->units);
+    memset(self->is_used, 0, (size_t)model->layout->param_count);
+    self->is_open = true;
+    return SW_OK;
+}
+
+/* A rank that adds up only its own micro-batches lets the first write straight into the sum. */
+static bool can_write_in_place(const sw_model *model, int unit)
+{
+    const sw_unit_place *place = &model->place.units[unit];
+    if (model->team.count > 1 || model->microbatches.closed.microbatch_count > 0) return false;
+    for (int i = 0; i < place->param_count; i++)
+        if (model->reduction.is_carried[place->params[i]]) return false;
+    return true;
+}
+
+static sw_status start_contribution(sw_model *model, int unit, const char *call)
+{
+    sw_contribution *contribution = &model->microbatches.units[unit];
+    if (model->place.units[unit].elem_count == 0 || can_write_in_place(model, unit)) {
+        contribution->offset = SW_NOT_STAGED;
+        contribution->gradient = sw_model_gradient_at(model, unit, 0);
+        return SW_OK;
+    }
+    sw_comm_settle(model->comm);
+    sw_comm_lock(model->comm);
+    sw_status status = sw_staging_take(model, unit, call, &contribution->offset);
+    sw_comm_unlock(model->comm);
+    SW_TRY(status);
+    contribution->gradient = (float *)model->staging.window.memory + contribution->offset;
+    return SW_OK;
+}
+
+sw_status sw_param_gradient(sw_model *model, int param, float **gradient, bool *fresh)
+{
+    SW_TRY(sw_model_check_param(gradient ? model : NULL, param, __func__));
+    SW_TRY(check_open(model, __func__));
+    sw_microbatches *self = &model->microbatches;
+    const sw_param_info *info = &model->layout->params[param];
+    sw_contribution *contribution = &self->units[info->unit];
+    if (info->frozen) return SW_FAIL(SW_ERR_ARGUMENT, "%s: %s is frozen", __func__, info->name);
+    if (contribution->was_handed_over)
+        return SW_FAIL(SW_ERR_STATE,
+                       "%s: the gradient of %s has been handed over with its unit; begin all "
+                       "forward brackets of a micro-batch before their backward ones end",
+                       __func__, info->name);
+    if (!contribution->gradient) SW_TRY(start_contribution(model, info->unit, __func__));
+
+    *gradient = contribution->gradient + model->place.param_positions[param];
+    if (fresh)
+        *fresh = !self->is_used[param];
+    else if (!self->is_used[param])
+        model->device->zero(*gradient, (size_t)info->elem_count * sizeof(float));
+    self->is_used[param] = true;
+    return SW_OK;
+}
+
+/* Even a unit with no gradient is announced, so that higher micro-batches needn't wait for it. */
+static void hand_over(sw_model *model, int unit)
+{
+    sw_microbatches *self = &model->microbatches;
+    sw_contribution *contribution = &self->units[unit];
+    const sw_unit_place *place = &model->place.units[unit];
+    if (contribution->was_handed_over || !place->is_trainable) return;
+    contribution->was_handed_over = true;
+    for (int i = 0; i < place->param_count; i++) self->flags[i] = self->is_used[place->params[i]];
+
+    sw_note note = {SW_NOTE_CONTRIBUTION, unit, self->closed.microbatch_count,
+                    contribution->gradient ? contribution->offset : SW_NOT_STAGED, -1};
+    sw_comm_lock(model->comm);
+    if (note.offset != SW_NOT_STAGED)
+        note.number = sw_staging_hand_over(model, unit, note.microbatch, note.offset);
+    sw_note_send(model, model->team, note, (sw_bytes){self->flags, (size_t)place->param_count});
+    sw_comm_unlock(model->comm);
+    sw_comm_wake_service(model->comm);
+}
+
+void sw_microbatch_note_forward(sw_model *model, int unit)
+{
+    model->microbatches.units[unit].forward_count++;
+}
+
+void sw_microbatch_note_backward(sw_model *model, int unit)
+{
+    sw_contribution *contribution = &model->microbatches.units[unit];
+    if (model->microbatches.is_open &&
+        ++contribution->backward_count == contribution->forward_count &&
+        model->brackets[unit].reader_count == 0)
+        hand_over(model, unit);
+}
+
+sw_status sw_unit_submit(sw_model *model, int unit)
+{
+    SW_TRY(sw_model_check_unit(model, unit, __func__));
+    SW_TRY(check_open(model, __func__));
+    hand_over(model, unit);
+    return SW_OK;
+}
+
+sw_status sw_microbatch_end(sw_model *model, double loss_sum, int64_t label_count)
+{
+    SW_TRY(sw_model_check(model, __func__));
+    SW_TRY(check_open(model, __func__));
+    if (label_count < 0) return SW_FAIL(SW_ERR_ARGUMENT, "%s: label_count is negative", __func__);
+    sw_microbatches *self = &model->microbatches;
+    for (int unit = model->layout->unit_count - 1; unit >= 0; unit--)
+        if (self->units[unit].gradient) hand_over(model, unit);
+    self->is_open = false;
+    sw_exact_sum_add(&self->closed.loss, loss_sum);
+    self->closed.label_count += label_count;
+    self->closed.microbatch_count++;
+
+    sw_comm_lock(model->comm);
+    sw_note_send(model, model->team, (sw_note){.kind = SW_NOTE_CLOSED}, (sw_bytes){0});
+    sw_status status = sw_comm_status(model->comm, __func__);
+    sw_comm_unlock(model->comm);
+    sw_comm_wake_service(model->comm);
+    return status;
+}

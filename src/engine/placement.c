@@ -1,0 +1,124 @@
+#include "engine/placement.h"
+
+#include "base/memory.h"
+
+/* One that encloses the rest, one in use, and two on their way. */
+#define WORKING_UNITS 4
+
+static void share_out_lists(sw_placement *self)
+{
+    const sw_layout *layout = self->layout;
+    for (int param = 0; param < layout->param_count; param++)
+        self->units[layout->params[param].unit].param_count++;
+    for (int tie = 0; tie < layout->tie_count; tie++)
+        self->units[layout->ties[tie].unit].home_count++;
+    int *next = self->lists;
+    for (int unit = 0; unit < layout->unit_count; unit++) {
+        sw_unit_place *place = &self->units[unit];
+        self->most_unit_params = (int)sw_max(self->most_unit_params, place->param_count);
+        place->params = next;
+        place->homes = next + place->param_count;
+        next = place->homes + place->home_count;
+        place->param_count = place->home_count = 0;
+    }
+}
+
+static void add_home(sw_unit_place *place, int home)
+{
+    for (int i = 0; i < place->home_count; i++)
+        if (place->homes[i] == home) return;
+    place->homes[place->home_count++] = home;
+}
+
+sw_status sw_placement_init(sw_placement *self, const sw_layout *layout, const sw_mesh *mesh)
+{
+    *self = (sw_placement){
+        .layout = layout,
+        .shard_count = mesh->shard_count,
+        .replicate_count = mesh->replicate_count,
+        .units = sw_calloc((size_t)layout->unit_count, sizeof *self->units),
+        .param_positions = sw_calloc((size_t)layout->param_count, sizeof(int64_t)),
+        .lists = sw_calloc((size_t)layout->param_count + (size_t)layout->tie_count, sizeof(int)),
+    };
+    if (!self->units || !self->param_positions || !self->lists) return SW_ERR_MEMORY;
+    share_out_lists(self);
+
+    for (int param = 0; param < layout->param_count; param++) {
+        const sw_param_info *info = &layout->params[param];
+        sw_unit_place *place = &self->units[info->unit];
+        place->params[place->param_count++] = param;
+        place->is_trainable |= !info->frozen;
+        self->param_positions[param] = place->elem_count;
+        place->elem_count += sw_round_up(info->elem_count, SW_BLOCK_ELEMS);
+    }
+    for (int tie = 0; tie < layout->tie_count; tie++) {
+        int unit = layout->ties[tie].unit, home = layout->params[layout->ties[tie].param].unit;
+        if (home != unit) add_home(&self->units[unit], home);
+    }
+    for (int unit = 0; unit < layout->unit_count; unit++) {
+        sw_unit_place *place = &self->units[unit];
+        place->shard_elems =
+            sw_ceil_div(place->elem_count / SW_BLOCK_ELEMS, self->shard_count) * SW_BLOCK_ELEMS;
+        place->local_offset = self->local_elems;
+        self->local_elems += place->shard_elems;
+    }
+    return SW_OK;
+}
+
+void sw_placement_free(sw_placement *self)
+{
+    sw_free(self->units);
+    sw_free(self->param_positions);
+    sw_free(self->lists);
+}
+
+sw_range sw_param_range(const sw_placement *self, int param)
+{
+    int64_t start = self->param_positions[param];
+    return (sw_range){start, start + self->layout->params[param].elem_count};
+}
+
+sw_range sw_shard_range(const sw_placement *self, int unit, int shard)
+{
+    int64_t size = self->units[unit].shard_elems;
+    return (sw_range){size * shard, size * (shard + 1)};
+}
+
+sw_range sw_slice_range(const sw_placement *self, int unit, int rank)
+{
+    sw_range shard = sw_shard_range(self, unit, rank % self->shard_count);
+    int64_t blocks = sw_range_size(shard) / SW_BLOCK_ELEMS, replica = rank / self->shard_count;
+    return (sw_range){shard.start + blocks * replica / self->replicate_count * SW_BLOCK_ELEMS,
+                      shard.start +
+                          blocks * (replica + 1) / self->replicate_count * SW_BLOCK_ELEMS};
+}
+
+sw_range sw_param_in_shard(const sw_placement *self, int param, int shard)
+{
+    return sw_range_meet(sw_param_range(self, param),
+                         sw_shard_range(self, self->layout->params[param].unit, shard));
+}
+
+int64_t sw_buffer_offset(const sw_placement *self, int unit, int64_t position, bool is_whole)
+{
+    const sw_unit_place *place = &self->units[unit];
+    if (is_whole) return place->local_offset * self->shard_count + position;
+    return place->local_offset + (place->shard_elems ? position % place->shard_elems : 0);
+}
+
+int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least)
+{
+    int64_t largest[WORKING_UNITS] = {0}, total = 0, sum = 0;
+    for (int unit = 0; unit < self->layout->unit_count; unit++) {
+        if (trainable_only && !self->units[unit].is_trainable) continue;
+        int64_t size = self->units[unit].elem_count;
+        total += size;
+        for (int i = 0; i < WORKING_UNITS; i++) {
+            int64_t smaller = sw_min(size, largest[i]);
+            largest[i] = sw_max(size, largest[i]);
+            size = smaller;
+        }
+    }
+    for (int i = 0; i < WORKING_UNITS; i++) sum += largest[i];
+    return sw_min(total, sw_max(sum, least));
+}

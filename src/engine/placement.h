@@ -1,0 +1,67 @@
+/* Who owns which elements. A position counts elements from the start of a unit.
+ *
+ * Tensors start on blocks, and a unit is padded to equal shards of whole blocks. A shard is cut
+ * again into one slice for each replica, so that every rank has a slice of its own to add up. */
+#ifndef SW_ENGINE_PLACEMENT_H
+#define SW_ENGINE_PLACEMENT_H
+
+#include "base/numbers.h"
+#include "engine/layout.h"
+#include "engine/mesh.h"
+
+typedef struct sw_range {
+    int64_t start, end;
+} sw_range;
+
+static inline int64_t sw_range_size(sw_range range)
+{
+    return range.end - range.start;
+}
+
+/* If they don't overlap, an empty range at the nearer end of `a`. */
+static inline sw_range sw_range_meet(sw_range a, sw_range b)
+{
+    int64_t start = sw_min(sw_max(a.start, b.start), a.end);
+    return (sw_range){start, sw_max(start, sw_min(a.end, b.end))};
+}
+
+typedef struct sw_unit_place {
+    int64_t elem_count; /* up to the end of its last block */
+    int64_t shard_elems;
+    int64_t local_offset; /* in a buffer of one shard of each unit */
+    int *params;
+    int param_count;
+    int *homes; /* the other units that store tensors tied into this one */
+    int home_count;
+    bool is_trainable;
+} sw_unit_place;
+
+typedef struct sw_placement {
+    const sw_layout *layout;
+    int shard_count, replicate_count;
+    sw_unit_place *units;
+    int64_t *param_positions;
+    int *lists; /* the memory behind `params` and `homes` */
+    int64_t local_elems;
+    int most_unit_params;
+} sw_placement;
+
+/* Borrows `layout`. Free it after a failure too. */
+sw_status sw_placement_init(sw_placement *self, const sw_layout *layout, const sw_mesh *mesh);
+void sw_placement_free(sw_placement *self);
+
+sw_range sw_param_range(const sw_placement *self, int param);
+sw_range sw_shard_range(const sw_placement *self, int unit, int shard);
+sw_range sw_slice_range(const sw_placement *self, int unit, int rank);
+/* The part of a tensor that lies in a shard. */
+sw_range sw_param_in_shard(const sw_placement *self, int param, int shard);
+
+/* Where a position lies in a buffer of whole units, or in its owner's buffer of shards. */
+int64_t sw_buffer_offset(const sw_placement *self, int unit, int64_t position, bool is_whole);
+
+/* Room for the few units that are in use or on their way at one time. Small models get `least`,
+ * or room for all their units, since they would gain nothing by waiting. */
+int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least);
+#define SW_LEAST_WORKING_ELEMS ((int64_t)1 << 22)
+
+#endif
