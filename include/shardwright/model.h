@@ -72,8 +72,8 @@ SW_API sw_status sw_model_create(sw_comm *comm, const sw_layout *layout,
  *  `*out` with sw_model_destroy(); it is NULL on failure. Collective. */
 SW_API sw_status sw_model_clone(sw_model *model, sw_model **out);
 
-/** Releases a model. This rank's shards stay readable until every rank has released it too.
- *  Accepts NULL. Not collective. */
+/** Releases a model, after its summons and optimizers. This rank's shards stay readable until every
+ * rank has released it too. Accepts NULL. Not collective. */
 SW_API void sw_model_destroy(sw_model *model);
 
 /** The communicator that the model borrows. Not collective. */

@@ -110,6 +110,17 @@ static inline void cpu_lamb_moments(const sw_update_rule *rule, const sw_update_
     }
 }
 
+static inline void cpu_muon_momentum(const sw_update_rule *shared_rule, float *restrict gradient,
+                                     float *restrict momentum, int64_t count)
+{
+    sw_update_rule rule = *shared_rule;
+    for (int64_t i = 0; i < count; i++) {
+        float gain = rule.first_gain * (gradient[i] * rule.gradient_factor);
+        momentum[i] = rule.first_keep * momentum[i] + gain;
+        gradient[i] = rule.nesterov ? rule.first_keep * momentum[i] + gain : momentum[i];
+    }
+}
+
 static inline void step_sgd(sw_update_rule rule, float *restrict weights,
                             const float *restrict gradient, float *restrict momentum, int64_t count)
 {
@@ -186,7 +197,8 @@ static inline void cpu_update(const sw_update_rule *rule, const sw_update_buffer
     {                                                                                              \
         .name = (table_name), .alloc = sw_pages_alloc, .free = sw_pages_free, .copy = cpu_copy,    \
         .zero = cpu_zero, .add = cpu_add, .cast = cpu_cast, .sum_squares = cpu_sum_squares,        \
-        .lamb_moments = cpu_lamb_moments, .update = cpu_update,                                    \
+        .lamb_moments = cpu_lamb_moments, .muon_momentum = cpu_muon_momentum,                      \
+        .update = cpu_update,                                                                      \
     }
 
 #endif

@@ -52,6 +52,9 @@ typedef struct sw_device {
     /* LAMB's first pass: moves the moments on, and sums the squares of weights and direction. */
     void (*lamb_moments)(const sw_update_rule *rule, const sw_update_buffers *buffers,
                          int64_t count, sw_exact_sum squares[2]);
+    /* Muon's first pass: moves the momentum on, and puts the direction in the gradient's place. */
+    void (*muon_momentum)(const sw_update_rule *rule, float *gradient, float *momentum,
+                          int64_t count);
     /* Updates state, weights, average and their compute copies in one pass over memory. */
     void (*update)(const sw_update_rule *rule, const sw_update_buffers *buffers, int64_t count);
 } sw_device;

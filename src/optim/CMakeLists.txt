@@ -1,0 +1,1 @@
+sw_add_layer(optim sw_engine)

@@ -1,0 +1,144 @@
+#include <float.h>
+#include <math.h>
+
+#include "base/config.h"
+#include "optim/optimizer.h"
+
+/* torch.nn.utils.clip_grad_norm_ adds it to the norm, and apex doesn't. */
+#define CLIP_EPS 1e-6
+
+sw_update_buffers sw_span_buffers(const sw_optimizer *optimizer, const sw_span *span)
+{
+    const sw_model *model = optimizer->model;
+    const sw_tensor_state *tensor = &optimizer->tensors[span->param];
+    int64_t start = span->range.start;
+    sw_update_buffers buffers = {.weights = sw_model_weights_at(model, span->unit, start)};
+    if (optimizer->average)
+        buffers.average = sw_model_weights_at(optimizer->average, span->unit, start);
+    if (!tensor->is_updated) return buffers;
+    int slot_count = sw_group_slot_count(&optimizer->groups[tensor->group]);
+    int64_t offset = sw_buffer_offset(&model->place, span->unit, start, false);
+    buffers.gradient = sw_model_gradient_at(model, span->unit, start);
+    buffers.first = slot_count > 0 ? optimizer->slots[0] + offset : NULL;
+    buffers.second = slot_count > 1 ? optimizer->slots[1] + offset : NULL;
+    return buffers;
+}
+
+static void update_span(void *context, int64_t task, int worker)
+{
+    (void)worker;
+    const sw_optimizer *self = context;
+    const sw_span *span = &self->model->spans[task];
+    const sw_tensor_state *tensor = &self->tensors[span->param];
+    sw_update_buffers buffers = sw_span_buffers(self, span);
+    if (tensor->is_updated && self->groups[tensor->group].algorithm == SW_MUON)
+        buffers.first = NULL;
+    if (tensor->is_updated || self->average)
+        self->model->device->update(&tensor->rule, &buffers, sw_range_size(span->range));
+}
+
+static double scheduled_lr(const sw_optimizer *self, int group)
+{
+    return sw_schedule_lr(&self->config, self->groups[group].lr, self->progress.steps_taken);
+}
+
+static void make_rules(sw_optimizer *self, double gradient_factor)
+{
+    for (int param = 0; param < self->model->layout->param_count; param++) {
+        sw_tensor_state *tensor = &self->tensors[param];
+        tensor->is_updated = tensor->group >= 0 && self->model->reduction.is_carried[param];
+        if (tensor->group < 0) continue;
+        const sw_group_config *group = &self->groups[tensor->group];
+        tensor->step_count += tensor->is_updated || group->shared_step_count;
+        if (tensor->is_updated)
+            tensor->rule = sw_group_rule(group, scheduled_lr(self, tensor->group),
+                                         tensor->step_count, gradient_factor);
+    }
+}
+
+static sw_status write_weights(sw_optimizer *self, const char *call)
+{
+    sw_model *model = self->model;
+    SW_TRY(sw_write_begin(model, call));
+    sw_status status = self->average ? sw_write_begin(self->average, call) : SW_OK;
+    for (int param = 0; status == SW_OK && param < model->layout->param_count; param++) {
+        sw_tensor_state *tensor = &self->tensors[param];
+        tensor->rule.average_keep = (float)self->average_decay;
+        tensor->rule.average_gain = (float)(1 - self->average_decay);
+        if (tensor->is_updated) sw_write_mark(model, param, true);
+        if (self->average) sw_write_mark(self->average, param, true);
+    }
+    if (status == SW_OK)
+        sw_pool_run(sw_comm_pool(model->comm), model->span_count, update_span, self);
+    if (status == SW_OK && self->average) sw_write_end(self->average);
+    sw_write_end(model);
+    return status;
+}
+
+static double clip_factor(const sw_optimizer *self, double norm)
+{
+    double limit = self->config.max_grad_norm, padded = self->lamb ? norm : norm + CLIP_EPS;
+    return limit > 0 && padded > limit ? limit / padded : 1;
+}
+
+static sw_status apply(sw_optimizer *self, sw_call call, double gradient_factor)
+{
+    make_rules(self, gradient_factor);
+    if (self->lamb) SW_TRY(sw_lamb_prepare(self, call));
+    if (self->muon) SW_TRY(sw_muon_prepare(self, call));
+    return write_weights(self, call.name);
+}
+
+static void move_loss_scale(sw_optimizer *self, bool overflowed)
+{
+    sw_optimizer_progress *progress = &self->progress;
+    if (overflowed) {
+        progress->loss_scale = fmax(progress->loss_scale * self->config.scale_backoff, FLT_MIN);
+        progress->steps_since_scale_change = 0;
+    } else if (++progress->steps_since_scale_change >= self->config.scale_growth_interval) {
+        double grown = progress->loss_scale * self->config.scale_growth;
+        if (grown <= FLT_MAX) progress->loss_scale = grown;
+        progress->steps_since_scale_change = 0;
+    }
+}
+
+static sw_status check_can_step(const sw_optimizer *self, const char *call)
+{
+    if (!self) return SW_FAIL(SW_ERR_ARGUMENT, "%s: optimizer is NULL", call);
+    if (self->group_count == 0)
+        return SW_FAIL(SW_ERR_STATE, "%s: there are no groups; call sw_optimizer_add_group", call);
+    SW_TRY(sw_write_check(self->model, call));
+    return self->average ? sw_write_check(self->average, call) : SW_OK;
+}
+
+sw_status sw_optimizer_step(sw_optimizer *optimizer, sw_step_result *result)
+{
+    SW_TRY(check_can_step(optimizer, __func__));
+    sw_model *model = optimizer->model;
+    sw_call call = sw_model_call(model, __func__);
+    double norm;
+    SW_TRY(sw_model_finish(model, __func__));
+    SW_TRY(sw_optimizer_check_same(optimizer, call));
+    SW_TRY(sw_model_gradient_norm(model, __func__, optimizer->has_group, &norm));
+
+    const sw_gradient_totals *totals = sw_gradients_totals(model);
+    sw_averaging averaging = optimizer->config.averaging;
+    double labels = (double)sw_max(totals->label_count, 1);
+    double divisor = optimizer->progress.loss_scale * (averaging == SW_AVERAGE_LABELS ? labels : 1);
+    bool has_work = totals->label_count > 0 || averaging == SW_AVERAGE_UNCOUNTED;
+    sw_step_result ours = {.struct_size = sizeof ours,
+                           .step = optimizer->progress.steps_taken + 1,
+                           .loss = totals->label_count > 0 ? totals->loss_sum / labels : 0,
+                           .label_count = totals->label_count,
+                           .grad_norm = has_work ? norm / divisor : 0,
+                           .lr = scheduled_lr(optimizer, 0),
+                           .loss_scale = optimizer->progress.loss_scale,
+                           .applied = has_work && isfinite(norm),
+                           .overflow = has_work && !isfinite(norm)};
+    if (ours.applied)
+        SW_TRY(apply(optimizer, call, clip_factor(optimizer, ours.grad_norm) / divisor));
+    if (has_work && optimizer->config.loss_scale > 0) move_loss_scale(optimizer, ours.overflow);
+    optimizer->progress.steps_taken++;
+    sw_config_write(result, &ours);
+    return optimizer->config.keeps_gradient ? SW_OK : sw_gradients_clear(model);
+}
