@@ -15,7 +15,7 @@ void sw_arena_free(sw_arena *arena)
     sw_free(arena->taken);
 }
 
-int64_t sw_arena_take(sw_arena *arena, int64_t size)
+int64_t sw_arena_claim(sw_arena *arena, int64_t size)
 {
     size = sw_max(size, SW_BLOCK_ELEMS); /* so that no two ranges start at the same offset */
     int64_t start = 0;

@@ -15,7 +15,7 @@ sw_status sw_arena_init(sw_arena *arena, int64_t size, int capacity);
 void sw_arena_free(sw_arena *arena);
 
 /* The start of `size` free offsets, or -1. */
-int64_t sw_arena_take(sw_arena *arena, int64_t size);
+int64_t sw_arena_claim(sw_arena *arena, int64_t size);
 void sw_arena_return(sw_arena *arena, int64_t start);
 
 #endif

@@ -51,7 +51,7 @@ static sw_status find_room(sw_model *model, int unit, const char *call)
     sw_cache *cache = &model->cache;
     sw_cache_entry *entry = &cache->entries[unit];
     while (entry->offset < 0) {
-        entry->offset = sw_arena_take(&cache->arena, model->place.units[unit].elem_count);
+        entry->offset = sw_arena_claim(&cache->arena, model->place.units[unit].elem_count);
         if (entry->offset >= 0) break;
         sw_cache_entry *victim = choose_victim(model);
         if (!victim && (call || cache->arena.size == 0))

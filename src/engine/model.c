@@ -8,7 +8,7 @@ void sw_model_free(sw_model *model)
 {
     if (!model) return;
     sw_reduction_free(model);
-    sw_staging_free(model);
+    sw_staging_close(model);
     sw_microbatches_free(&model->microbatches);
     sw_cache_free(model);
     sw_writes_free(&model->writes);

@@ -19,7 +19,7 @@ sw_status sw_staging_init(sw_model *model)
     return staging->parcels ? SW_OK : SW_ERR_MEMORY;
 }
 
-void sw_staging_free(sw_model *model)
+void sw_staging_close(sw_model *model)
 {
     sw_window_close(model->comm, &model->staging.window);
     sw_arena_free(&model->staging.arena);
@@ -64,7 +64,7 @@ static const sw_parcel *oldest_in_the_way(const sw_staging *staging, int unit)
 sw_status sw_staging_take(sw_model *model, int unit, const char *call, int64_t *offset)
 {
     sw_staging *staging = &model->staging;
-    while ((*offset = sw_arena_take(&staging->arena, model->place.units[unit].elem_count)) < 0) {
+    while ((*offset = sw_arena_claim(&staging->arena, model->place.units[unit].elem_count)) < 0) {
         const sw_parcel *parcel = oldest_in_the_way(staging, unit);
         if (!parcel) {
             *offset = staging->arena.size + sw_buffer_offset(&model->place, unit, 0, true);

@@ -23,7 +23,7 @@ typedef struct sw_staging {
 } sw_staging;
 
 sw_status sw_staging_init(sw_model *model);
-void sw_staging_free(sw_model *model);
+void sw_staging_close(sw_model *model);
 int64_t sw_staging_arena_elems(const sw_mesh *mesh, int64_t working_elems);
 
 /* May wait for earlier contributions to be added. */
