@@ -5,12 +5,51 @@
 
 #include "base/file.h"
 
+#define PARSE_FLAGS (JSON_REJECT_DUPLICATES | JSON_DECODE_ANY)
+#define MAX_INTEGER_DIGITS 18
+
+/* transformers writes 10^30 for "no limit", which Jansson refuses as an integer. This copies the
+ * text with a fraction after each such number. */
+static sw_status make_long_integers_real(const char *text, size_t size, sw_buffer *out)
+{
+    size_t copied = 0, digit_count = 0;
+    bool in_string = false, in_real = false;
+    for (size_t i = 0; i < size; i++) {
+        char next = text[i];
+        if (in_string) {
+            i += next == '\\';
+            in_string = next != '"';
+        } else if (next >= '0' && next <= '9') {
+            digit_count++;
+        } else if (next == '.' || next == 'e' || next == 'E') {
+            in_real = true;
+        } else if (next != '+' && next != '-') {
+            if (digit_count > MAX_INTEGER_DIGITS && !in_real) {
+                SW_TRY(sw_buffer_append(out, text + copied, i - copied));
+                SW_TRY(sw_buffer_append_text(out, ".0"));
+                copied = i;
+            }
+            digit_count = 0;
+            in_real = false;
+            in_string = next == '"';
+        }
+    }
+    return sw_buffer_append(out, text + copied, size - copied);
+}
+
 sw_status sw_json_parse(const char *text, size_t size, const char *source, json_t **out)
 {
     *out = NULL;
     if (size == 0) return SW_FAIL(SW_ERR_INPUT, "%s is empty", source);
     json_error_t error;
-    json_t *value = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &error);
+    json_t *value = json_loadb(text, size, PARSE_FLAGS, &error);
+    if (!value && json_error_code(&error) == json_error_numeric_overflow) {
+        sw_buffer mended = {0};
+        sw_status status = make_long_integers_real(text, size, &mended);
+        if (status == SW_OK) value = json_loadb(mended.data, mended.size, PARSE_FLAGS, &error);
+        sw_buffer_free(&mended);
+        SW_TRY(status);
+    }
     if (!value)
         return SW_FAIL(SW_ERR_INPUT, "%s, line %d: not valid JSON: %s", source, error.line,
                        error.text);
