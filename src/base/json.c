@@ -61,15 +61,18 @@ sw_status sw_json_parse(const char *text, size_t size, const char *source, json_
     return SW_OK;
 }
 
+sw_status sw_json_parse_file(const sw_buffer *contents, const char *path, json_t **out)
+{
+    size_t mark = strncmp(contents->data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    return sw_json_parse(contents->data + mark, contents->size - mark, path, out);
+}
+
 sw_status sw_json_read(const char *path, json_t **out)
 {
     *out = NULL;
     sw_buffer text = {0};
     sw_status status = sw_file_read_all(path, SW_JSON_FILE_LIMIT_BYTES, &text);
-    if (status == SW_OK) {
-        size_t mark = strncmp(text.data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-        status = sw_json_parse(text.data + mark, text.size - mark, path, out);
-    }
+    if (status == SW_OK) status = sw_json_parse_file(&text, path, out);
     sw_buffer_free(&text);
     return status;
 }

@@ -11,6 +11,8 @@
 
 /* The text must be one object with no repeated key. Release `*out` with json_decref(). */
 sw_status sw_json_parse(const char *text, size_t size, const char *source, json_t **out);
+/* These two allow a byte-order mark. */
+sw_status sw_json_parse_file(const sw_buffer *contents, const char *path, json_t **out);
 sw_status sw_json_read(const char *path, json_t **out);
 
 /* Appends the text of `value`. A NULL value, as from a failed json_pack(), is SW_ERR_MEMORY. */

@@ -26,4 +26,9 @@ static inline int64_t sw_round_up(int64_t value, int64_t multiple)
     return sw_ceil_div(value, multiple) * multiple;
 }
 
+static inline const char *sw_plural(int64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 #endif

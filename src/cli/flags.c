@@ -20,6 +20,7 @@ enum {
     TRAIN = CLI_TRAIN,
     PLANNED = CLI_TRAIN | CLI_PLAN,
     READING = CLI_TRAIN | CLI_EVAL,
+    PARSING = READING | CLI_TOKENIZE,
     SIZED = CLI_TRAIN | CLI_EVAL | CLI_PLAN,
     COMPUTING = SIZED | CLI_PREDICT,
     MODELLED = COMPUTING | CLI_TOKENIZE
@@ -45,9 +46,8 @@ const cli_flag cli_flags[] = {
 
     HEADING("Data"),
     {"--data", "FILE...", READING, CLI_FILES, SETTING(data), .required = true,
-     .help = "Text with a record a line, JSON Lines, or for mlp IDX files."},
-    {"--text-column", "NAME", READING | CLI_TOKENIZE, CLI_TEXT, SETTING(text_column),
-     .help = "The field that holds the text. Default: text, or the only one."},
+     .help = "Files or folders of text with a record a line, JSON Lines, CSV or TSV, plain or "
+             "gzipped. For mlp, IDX files."},
     {"--seq-len", "N", SIZED, CLI_INTEGER, SETTING(seq_len), .min = 1, .max = MAX_COUNT,
      .help = "Tokens in the longest sample; longer text is split. Default: the model's, up to 512."},
     {"--batch-size", "N", SIZED, CLI_INTEGER, SETTING(batch_size), .min = 1, .max = MAX_COUNT,
@@ -58,6 +58,24 @@ const cli_flag cli_flags[] = {
      .help = "Take the samples in the order of the files."},
     {"--seed", "N", READING, CLI_INTEGER, SETTING(seed), .min = 0, .max = INT64_MAX,
      .help = "For initial weights, and in training for shuffling, masks and dropout. Default 0."},
+
+    HEADING("Reading files"),
+    {"--text-column", "NAME", PARSING, CLI_TEXT, SETTING(reading.text_column),
+     .help = "The column or field that holds the text, by name or number. Default: text, or the "
+             "only one."},
+    {"--prompt-column", "NAME", PARSING, CLI_TEXT, SETTING(reading.prompt_column),
+     .help = "The text that takes no loss. Default: prompt."},
+    {"--completion-column", "NAME", PARSING, CLI_TEXT, SETTING(reading.completion_column),
+     .help = "The text that follows the prompt. Default: completion."},
+    {"--data-format", NULL, PARSING, CLI_CHOICE, SETTING(reading.format),
+     .choices = sw_data_format_names,
+     .help = "Default: by each file's name, or else by how it starts. raw-tsv has no quoting."},
+    {"--encoding", "NAME", PARSING, CLI_TEXT, SETTING(reading.encoding),
+     .help = "Of files without a byte-order mark, such as windows-1252. Default UTF-8."},
+    {"--delimiter", "CHAR", PARSING, CLI_TEXT, SETTING(reading.delimiter),
+     .help = "Between the columns of a table. Default: whichever of , ; | and tab fits."},
+    {"--header-line", "N", PARSING, CLI_INTEGER, SETTING(reading.header_line), .min = 1,
+     .max = MAX_COUNT, .help = "The line with a table's column names. Default: found by itself."},
 
     HEADING("Ranks"),
     {"--ranks", "N", SIZED | CLI_RUN, CLI_INTEGER, OPTION(rank_count), .short_name = "-n",

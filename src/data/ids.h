@@ -32,7 +32,9 @@ static inline sw_status sw_ids_append(sw_ids *ids, const int32_t *items, size_t 
 
 static inline sw_status sw_ids_push(sw_ids *ids, int32_t id)
 {
-    return sw_ids_append(ids, &id, 1);
+    if (ids->count == ids->capacity) return sw_ids_append(ids, &id, 1);
+    ids->items[ids->count++] = id;
+    return SW_OK;
 }
 
 static inline bool sw_ids_contain(const int32_t *items, size_t count, int32_t id)

@@ -1,4 +1,4 @@
-/* The bytes or lines of a data file, unpacked if it is gzipped. */
+/* The bytes of a data file, unpacked if it is gzipped. */
 #ifndef SW_DATA_STREAM_H
 #define SW_DATA_STREAM_H
 
@@ -13,12 +13,8 @@ sw_status sw_stream_open(const char *path, const sw_observer *observer, sw_strea
 /* Accepts NULL. */
 void sw_stream_close(sw_stream *stream);
 
-/* What messages call it. */
-const char *sw_stream_name(const sw_stream *stream);
-
-/* The next line without its ending or a byte-order mark, or NULL at the end. It lasts until the
- * next call. The message of a failure leaves naming the file and line to the caller. */
-sw_status sw_stream_next_line(sw_stream *stream, const char **line, size_t *size);
+/* Appends the next 256 KiB, or what is left. A failure's message leaves out the file's name. */
+sw_status sw_stream_read(sw_stream *stream, sw_buffer *out, bool *ended);
 
 /* Appends a whole file to `out`. */
 sw_status sw_stream_read_all(const char *path, const sw_observer *observer, size_t limit_bytes,

@@ -10,13 +10,14 @@
 typedef struct sw_tokenizer sw_tokenizer;
 
 typedef struct sw_tokenizer_info {
-    int32_t vocab_size;              /* the highest id, plus one */
-    int32_t pad_id, unk_id, mask_id; /* SW_NO_TOKEN where there is none */
-    sw_ids special;                  /* all special tokens */
-    sw_ids prefix, suffix;           /* what goes around a text, such as [CLS] and [SEP] */
+    int32_t vocab_size;                      /* the highest id, plus one */
+    int32_t pad_id, unk_id, mask_id, eos_id; /* SW_NO_TOKEN where there is none */
+    sw_ids special;                          /* all special tokens */
+    sw_ids prefix, suffix;                   /* what goes around a text, such as [CLS] and [SEP] */
+    uint64_t digest;                         /* of its files */
 } sw_tokenizer_info;
 
-/* Whether the folder has tokenizer.json or vocab.txt. */
+/* Whether the folder has tokenizer.json, vocab.txt or merges.txt. */
 bool sw_tokenizer_in_folder(const char *folder);
 
 /* A part that isn't implemented is refused by name, as SW_ERR_INPUT. Release `*out` with
@@ -40,9 +41,19 @@ const sw_tokenizer_info *sw_tokenizer_get_info(const sw_tokenizer *tokenizer);
 /* Appends the ids of UTF-8 text to `out`, between prefix and suffix if `add_special`. */
 sw_status sw_tokenizer_encode(const sw_tokenizer *tokenizer, const char *text, size_t size,
                               bool add_special, sw_ids *out);
-/* Appends the text of ids to `out`. Ids without a token are left out. */
+/* Appends the text of ids to `out`. Ids without a token are left out, and the bytes of an
+ * unfinished character become U+FFFD. */
 sw_status sw_tokenizer_decode(const sw_tokenizer *tokenizer, const int32_t *ids, size_t count,
                               bool skip_special, sw_buffer *out);
+
+/* Encodes many texts on one thread, keeping its memory between them. */
+typedef struct sw_encoder sw_encoder;
+
+/* Borrows the tokenizer. Release `*out` with sw_encoder_destroy(), which accepts NULL. */
+sw_status sw_encoder_create(const sw_tokenizer *tokenizer, sw_encoder **out);
+void sw_encoder_destroy(sw_encoder *encoder);
+/* Appends the ids of text that is known to be valid UTF-8, without prefix and suffix. */
+sw_status sw_encoder_run(sw_encoder *encoder, const char *text, size_t size, sw_ids *out);
 
 /* The vocabulary's spelling, such as "##ing", or NULL. */
 const char *sw_tokenizer_token(const sw_tokenizer *tokenizer, int32_t id);

@@ -1,29 +1,49 @@
 #include "data/utf8.h"
 
 #include <string.h>
-#include <utf8proc.h>
+
+/* The bytes that the character takes, or that fit one before it breaks (Unicode, table 3-7). */
+static size_t measure_character(const unsigned char *bytes, size_t size, bool *is_valid)
+{
+    unsigned lead = bytes[0];
+    *is_valid = lead < 0x80;
+    if (lead < 0xC2 || lead > 0xF4) return 1;
+    size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2, at = 1;
+    unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    for (; at < length && at < size && bytes[at] >= low && bytes[at] <= high; at++) {
+        low = 0x80;
+        high = 0xBF;
+    }
+    *is_valid = at == length;
+    return at;
+}
 
 sw_status sw_utf8_check(const char *text, size_t size)
 {
-    const utf8proc_uint8_t *bytes = (const utf8proc_uint8_t *)text;
+    const unsigned char *bytes = (const unsigned char *)text;
     for (size_t at = 0; at < size;) {
         uint64_t eight = UINT64_MAX;
         if (size - at >= sizeof eight) memcpy(&eight, bytes + at, sizeof eight);
-        if ((eight & 0x8080808080808080U) == 0) {
-            at += sizeof eight;
-            continue;
-        }
-        utf8proc_int32_t code;
-        utf8proc_ssize_t length =
-            bytes[at] < 0x80 ? 1
-                             : utf8proc_iterate(bytes + at, (utf8proc_ssize_t)(size - at), &code);
-        if (length < 0)
-            return SW_FAIL(SW_ERR_INPUT,
-                           "byte %zu (0x%02X) is not valid UTF-8; save the text as UTF-8", at + 1,
-                           bytes[at]);
-        at += (size_t)length;
+        bool is_valid = (eight & 0x8080808080808080U) == 0;
+        size_t length =
+            is_valid ? sizeof eight : measure_character(bytes + at, size - at, &is_valid);
+        if (!is_valid)
+            return SW_FAIL(SW_ERR_INPUT, "byte %zu (0x%02X) is not valid UTF-8", at + 1, bytes[at]);
+        at += length;
     }
     return SW_OK;
+}
+
+sw_status sw_utf8_append_repaired(sw_buffer *out, const char *bytes, size_t size)
+{
+    for (size_t at = 0, length; at < size; at += length) {
+        bool is_valid;
+        length = measure_character((const unsigned char *)bytes + at, size - at, &is_valid);
+        SW_TRY(is_valid ? sw_buffer_append(out, bytes + at, length)
+                        : sw_buffer_append_text(out, "\xEF\xBF\xBD"));
+    }
+    return sw_buffer_append_text(out, ""); /* so that it is a string even if nothing came */
 }
 
 bool sw_is_space(int32_t code)

@@ -1,11 +1,13 @@
-/* Walking over UTF-8. All but sw_utf8_check() need text that is valid. */
+/* Walking over UTF-8. All but the first two need text that is valid. */
 #ifndef SW_DATA_UTF8_H
 #define SW_DATA_UTF8_H
 
-#include "base/error.h"
+#include "base/buffer.h"
 
 /* Fails with SW_ERR_INPUT, and names the first byte that is wrong. */
 sw_status sw_utf8_check(const char *text, size_t size);
+/* Appends bytes, with U+FFFD for each broken character. */
+sw_status sw_utf8_append_repaired(sw_buffer *out, const char *bytes, size_t size);
 
 /* Unicode's White_Space property. */
 bool sw_is_space(int32_t code);

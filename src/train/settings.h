@@ -4,6 +4,8 @@
 
 #include <shardwright/optim.h>
 
+#include "data/records.h"
+
 /* A setting that is left to the trainer. */
 #define SW_AUTO (-1)
 
@@ -21,8 +23,8 @@ typedef struct sw_settings {
     sw_paths freeze;    /* patterns of parameter names */
 
     sw_paths data, eval_data;
-    const char *text_column;
-    int64_t seq_len; /* or SW_AUTO */
+    sw_data_source reading; /* how files are read; it has no paths or observer */
+    int64_t seq_len;        /* or SW_AUTO */
     int64_t batch_size, microbatch_size;
     bool no_shuffle;
     int64_t seed;

@@ -11,10 +11,11 @@
 sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
                                  const sw_observer *observer)
 {
-    return (sw_data_source){.paths = paths->items,
-                            .path_count = paths->count,
-                            .text_column = settings->text_column,
-                            .observer = *observer};
+    sw_data_source files = settings->reading;
+    files.paths = paths->items;
+    files.path_count = paths->count;
+    files.observer = *observer;
+    return files;
 }
 
 bool sw_source_takes_tokens(const sw_source *source)
@@ -55,6 +56,7 @@ static sw_status open_preset(sw_source *source, const sw_settings *settings,
     if (!sw_source_takes_tokens(source) || settings->data.count == 0) return SW_OK;
 
     sw_data_source text = sw_data_source_of(settings, &settings->data, observer);
+    text.observer.notice = NULL; /* the feed reads the files again, and tells the same */
     SW_TRY(sw_tokenizer_learn(&text, (int32_t)settings->vocab_size, &source->tokenizer));
     const sw_tokenizer_info *learned = sw_tokenizer_get_info(source->tokenizer);
     if ((size_t)learned->vocab_size == learned->special.count) { /* the data is tokenized */

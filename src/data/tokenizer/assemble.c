@@ -5,11 +5,10 @@
 
 static const struct {
     const char *role, *spelling;
-} roles[] = {{"pad_token", "[PAD]"},
-             {"unk_token", "[UNK]"},
-             {"cls_token", "[CLS]"},
-             {"sep_token", "[SEP]"},
-             {"mask_token", "[MASK]"}};
+} roles[] = {{"pad_token", "[PAD]"},        {"unk_token", "[UNK]"},
+             {"cls_token", "[CLS]"},        {"sep_token", "[SEP]"},
+             {"mask_token", "[MASK]"},      {"eos_token", "<|endoftext|>"},
+             {"bos_token", "<|endoftext|>"}};
 
 const char *sw_token_for_role(const json_t *settings, const char *role)
 {
@@ -65,7 +64,7 @@ static sw_status read_added_token(sw_tokenizer *tokenizer, const json_t *spec)
 
 static sw_status index_by_id(sw_tokenizer *tokenizer)
 {
-    const sw_string_map *maps[] = {&tokenizer->model.vocab, &tokenizer->added_ids};
+    const sw_string_map *maps[] = {sw_tokenizer_vocab(tokenizer), &tokenizer->added_ids};
     int64_t size = 0;
     for (size_t m = 0; m < SW_COUNT_OF(maps); m++)
         for (size_t i = 0; i < maps[m]->count; i++)
@@ -84,7 +83,9 @@ static sw_status index_by_id(sw_tokenizer *tokenizer)
 static sw_status assign_roles(sw_tokenizer *tokenizer, const json_t *settings)
 {
     sw_tokenizer_info *info = &tokenizer->info;
-    info->unk_id = tokenizer->model.unk_id;
+    info->unk_id = tokenizer->pre_tokenizer.is_byte_level ? tokenizer->bpe.unk_id
+                                                          : tokenizer->wordpiece.unk_id;
+    info->eos_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "eos_token"));
     info->pad_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "pad_token"));
     info->mask_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "mask_token"));
     for (size_t i = 0; i < SW_COUNT_OF(roles); i++)
@@ -97,11 +98,36 @@ static sw_status assign_roles(sw_tokenizer *tokenizer, const json_t *settings)
     return SW_OK;
 }
 
-sw_status sw_tokenizer_assemble(sw_tokenizer *tokenizer, const json_t *spec, const json_t *settings)
+/* Old files leave the model's type out, and its members tell. */
+static const char *model_type(const json_t *spec)
 {
-    SW_TRY(sw_wordpiece_read(&tokenizer->model, sw_json_member(spec, "model")));
+    const char *type = json_string_value(json_object_get(spec, "type"));
+    if (type) return type;
+    if (sw_json_member(spec, "merges")) return "BPE";
+    if (sw_json_member(spec, "max_input_chars_per_word")) return "WordPiece";
+    return json_is_array(json_object_get(spec, "vocab")) ? "Unigram" : "WordLevel";
+}
+
+static sw_status read_stages(sw_tokenizer *tokenizer, const json_t *spec)
+{
+    SW_TRY(sw_json_require(spec, "model", "the tokenizer"));
+    const json_t *model = sw_json_member(spec, "model");
+    const char *type = model_type(model);
+    bool is_bpe = strcmp(type, "BPE") == 0;
+    if (!is_bpe && strcmp(type, "WordPiece") != 0)
+        return SW_FAIL(SW_ERR_INPUT, "the model %s is not supported", type);
     SW_TRY(sw_normalizer_read(&tokenizer->normalizer, sw_json_member(spec, "normalizer")));
     SW_TRY(sw_pre_tokenizer_read(&tokenizer->pre_tokenizer, sw_json_member(spec, "pre_tokenizer")));
+    if (is_bpe != tokenizer->pre_tokenizer.is_byte_level)
+        return SW_FAIL(SW_ERR_INPUT, "the model %s is not supported %s a ByteLevel pre-tokenizer",
+                       type, is_bpe ? "without" : "with");
+    return is_bpe ? sw_bpe_read(&tokenizer->bpe, model)
+                  : sw_wordpiece_read(&tokenizer->wordpiece, model);
+}
+
+sw_status sw_tokenizer_assemble(sw_tokenizer *tokenizer, const json_t *spec, const json_t *settings)
+{
+    SW_TRY(read_stages(tokenizer, spec));
     SW_TRY(sw_post_processor_read(sw_json_member(spec, "post_processor"), &tokenizer->info.prefix,
                                   &tokenizer->info.suffix));
     json_t *added = NULL;

@@ -1,6 +1,8 @@
 /* A tokenizer's files: loading, making and saving them. */
 #include "data/tokenizer/pipeline.h"
 
+#include <xxhash.h>
+
 #include "base/file.h"
 
 static const char *const file_names[SW_TOKENIZER_FILE_COUNT] = {
@@ -8,7 +10,10 @@ static const char *const file_names[SW_TOKENIZER_FILE_COUNT] = {
     [SW_TOKENIZER_CONFIG_JSON] = "tokenizer_config.json",
     [SW_SPECIAL_TOKENS_JSON] = "special_tokens_map.json",
     [SW_ADDED_TOKENS_JSON] = "added_tokens.json",
-    [SW_VOCAB_TXT] = "vocab.txt"};
+    [SW_VOCAB_JSON] = "vocab.json",
+    [SW_VOCAB_TXT] = "vocab.txt",
+    [SW_MERGES_TXT] = "merges.txt",
+    [SW_CHAT_TEMPLATE] = "chat_template.jinja"};
 
 /* A tokenizer on its way, and its JSON files parsed. */
 typedef struct draft {
@@ -19,6 +24,11 @@ typedef struct draft {
 static sw_status finish(draft *made, sw_status status, sw_tokenizer **out)
 {
     for (int file = 0; file < SW_TOKENIZER_FILE_COUNT; file++) json_decref(made->json[file]);
+    for (int file = 0; file < SW_TOKENIZER_FILE_COUNT && status == SW_OK; file++) {
+        const sw_buffer *contents = &made->tokenizer->files[file];
+        uint64_t *digest = &made->tokenizer->info.digest;
+        *digest = XXH3_64bits_withSeed(contents->data, contents->size, *digest);
+    }
     *out = status == SW_OK ? made->tokenizer : NULL;
     if (status != SW_OK) sw_tokenizer_destroy(made->tokenizer);
     return status;
@@ -32,10 +42,14 @@ static sw_status assemble(draft *made)
         settings = roles;
     else if (roles && json_object_update_missing(settings, roles) != 0)
         return SW_FAIL(SW_ERR_MEMORY, "out of memory for the tokenizer's settings");
-    if (!json[SW_TOKENIZER_JSON])
-        SW_TRY(sw_spec_from_vocab(&made->tokenizer->files[SW_VOCAB_TXT], settings,
-                                  json[SW_ADDED_TOKENS_JSON], &json[SW_TOKENIZER_JSON]));
-    return sw_tokenizer_assemble(made->tokenizer, json[SW_TOKENIZER_JSON], settings);
+    const sw_buffer *files = made->tokenizer->files;
+    json_t **spec = &json[SW_TOKENIZER_JSON], *added = json[SW_ADDED_TOKENS_JSON];
+    if (!*spec && files[SW_VOCAB_TXT].data)
+        SW_TRY(sw_spec_from_vocab(&files[SW_VOCAB_TXT], settings, added, spec));
+    else if (!*spec)
+        SW_TRY(
+            sw_spec_from_merges(json[SW_VOCAB_JSON], &files[SW_MERGES_TXT], settings, added, spec));
+    return sw_tokenizer_assemble(made->tokenizer, *spec, settings);
 }
 
 static sw_status load(draft *made, const char *folder)
@@ -46,13 +60,15 @@ static sw_status load(draft *made, const char *folder)
         SW_TRY(sw_path_format(&path, "%s/%s", folder, file_names[file]));
         if (!sw_path_exists(path.text)) continue;
         SW_TRY(sw_file_read_all(path.text, SW_JSON_FILE_LIMIT_BYTES, &files[file]));
-        if (file != SW_VOCAB_TXT)
-            SW_TRY(sw_json_parse(files[file].data, files[file].size, path.text, &made->json[file]));
+        if (file < SW_VOCAB_TXT)
+            SW_TRY(sw_json_parse_file(&files[file], path.text, &made->json[file]));
     }
-    int main_file = files[SW_TOKENIZER_JSON].data ? SW_TOKENIZER_JSON : SW_VOCAB_TXT;
-    if (!files[main_file].data)
-        return SW_FAIL(SW_ERR_INPUT, "%s has no tokenizer: neither tokenizer.json nor vocab.txt",
-                       folder);
+    if (!sw_tokenizer_in_folder(folder))
+        return SW_FAIL(SW_ERR_INPUT,
+                       "%s has no tokenizer: no tokenizer.json, vocab.txt or merges.txt", folder);
+    int main_file = files[SW_TOKENIZER_JSON].data ? SW_TOKENIZER_JSON
+                    : files[SW_VOCAB_TXT].data    ? SW_VOCAB_TXT
+                                                  : SW_MERGES_TXT;
     sw_status status = assemble(made);
     return status == SW_OK ? SW_OK : SW_FAIL_WITHIN(status, "%s/%s", folder, file_names[main_file]);
 }
@@ -60,7 +76,8 @@ static sw_status load(draft *made, const char *folder)
 bool sw_tokenizer_in_folder(const char *folder)
 {
     return sw_dir_has(folder, file_names[SW_TOKENIZER_JSON]) ||
-           sw_dir_has(folder, file_names[SW_VOCAB_TXT]);
+           sw_dir_has(folder, file_names[SW_VOCAB_TXT]) ||
+           sw_dir_has(folder, file_names[SW_MERGES_TXT]);
 }
 
 sw_status sw_tokenizer_load(const char *folder, sw_tokenizer **out)

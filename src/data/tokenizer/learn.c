@@ -15,6 +15,7 @@
 typedef struct learner {
     sw_tokenizer *tokenizer;         /* splits as the result will; only its model grows */
     sw_string_map words, candidates; /* to how often they occur */
+    sw_splitter splitter;
     sw_buffer scratch, vocab_txt;
 } learner;
 
@@ -28,28 +29,28 @@ static sw_status tally(sw_string_map *counts, const char *key, size_t size, int6
     return SW_OK;
 }
 
+static sw_status count_word(void *context, const char *word, size_t size)
+{
+    learner *learn = context;
+    if (sw_wordpiece_is_too_long(&learn->tokenizer->wordpiece, word, size)) return SW_OK;
+    return tally(&learn->words, word, size, 1);
+}
+
 static sw_status count_words(void *context, const sw_record *record)
 {
     learner *learn = context;
-    const sw_tokenizer *tokenizer = learn->tokenizer;
     if (!record->text) return SW_OK;
     sw_buffer *text = &learn->scratch;
-    SW_TRY(sw_normalizer_apply(&tokenizer->normalizer, record->text, record->text_size, text));
-    sw_span span = {0};
-    while (sw_pre_tokenizer_next(&tokenizer->pre_tokenizer, text->data, text->size, &span)) {
-        const char *word = text->data + span.begin;
-        size_t size = span.end - span.begin;
-        if (!sw_wordpiece_is_too_long(&tokenizer->model, word, size))
-            SW_TRY(tally(&learn->words, word, size, 1));
-    }
-    return SW_OK;
+    SW_TRY(
+        sw_normalizer_apply(&learn->tokenizer->normalizer, record->text, record->text_size, text));
+    return sw_splitter_run(&learn->splitter, text->data, text->size);
 }
 
 static sw_status propose(learner *learn, const char *word, sw_span span, int64_t count)
 {
     sw_buffer *token = &learn->scratch;
     token->size = 0;
-    if (span.begin > 0) SW_TRY(sw_buffer_append_text(token, learn->tokenizer->model.prefix));
+    if (span.begin > 0) SW_TRY(sw_buffer_append_text(token, learn->tokenizer->wordpiece.prefix));
     SW_TRY(sw_buffer_append(token, word + span.begin, span.end - span.begin));
     return tally(&learn->candidates, token->data, token->size, count);
 }
@@ -67,7 +68,8 @@ static sw_status propose_characters(learner *learn, const char *word, size_t siz
 static sw_status propose_joins(learner *learn, const char *word, size_t size, int64_t count)
 {
     for (size_t previous = 0, at = 0; at < size;) {
-        const sw_string_entry *piece = sw_wordpiece_match(&learn->tokenizer->model, word, size, at);
+        const sw_string_entry *piece =
+            sw_wordpiece_match(&learn->tokenizer->wordpiece, word, size, at);
         if (!piece) break;
         if (at > 0) SW_TRY(propose(learn, word, (sw_span){previous, at + piece->key_size}, count));
         previous = at;
@@ -99,7 +101,7 @@ static sw_status run_round(learner *learn, proposer propose_from, int64_t min_co
     qsort_r(candidates->entries, candidates->count, sizeof *candidates->entries, commonest_first,
             candidates);
 
-    sw_wordpiece *model = &learn->tokenizer->model;
+    sw_wordpiece *model = &learn->tokenizer->wordpiece;
     for (size_t i = 0; i < candidates->count && (int64_t)model->vocab.count < target_size; i++) {
         const sw_string_entry *entry = &candidates->entries[i];
         if (entry->value < min_count) break;
@@ -115,9 +117,12 @@ static sw_status learn_vocab(learner *learn, const sw_data_source *source, int64
 {
     SW_TRY(sw_buffer_append_text(&learn->vocab_txt, SPECIAL_TOKENS));
     SW_TRY(sw_tokenizer_from_vocab(&learn->vocab_txt, &learn->tokenizer));
+    learn->splitter = (sw_splitter){.pre_tokenizer = &learn->tokenizer->pre_tokenizer,
+                                    .take_word = count_word,
+                                    .context = learn};
     SW_TRY(sw_records_visit(source, count_words, learn));
     SW_TRY(run_round(learn, propose_characters, 1, vocab_size));
-    const sw_string_map *vocab = &learn->tokenizer->model.vocab;
+    const sw_string_map *vocab = &learn->tokenizer->wordpiece.vocab;
     for (int64_t size = 0; size < (int64_t)vocab->count && (int64_t)vocab->count < vocab_size;) {
         size = (int64_t)vocab->count;
         SW_TRY(run_round(learn, propose_joins, MIN_JOIN_COUNT,
@@ -138,6 +143,7 @@ sw_status sw_tokenizer_learn(const sw_data_source *source, int32_t vocab_size, s
     sw_tokenizer_destroy(learn.tokenizer);
     sw_string_map_free(&learn.words);
     sw_string_map_free(&learn.candidates);
+    sw_splitter_free(&learn.splitter);
     sw_buffer_free(&learn.scratch);
     sw_buffer_free(&learn.vocab_txt);
     return status;

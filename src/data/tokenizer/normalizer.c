@@ -17,7 +17,14 @@ typedef struct pass {
 sw_status sw_normalizer_read(sw_normalizer *normalizer, const json_t *spec)
 {
     const char *name = "normalizer";
+    if (sw_part_is(spec, "Sequence")) {
+        const json_t *parts = json_object_get(spec, "normalizers");
+        if (json_array_size(parts) <= 1)
+            return sw_normalizer_read(normalizer, json_array_get(parts, 0));
+        return sw_part_refuse(json_array_get(parts, 0), "normalizer Sequence that starts with");
+    }
     if (spec && !sw_part_is(spec, "BertNormalizer")) return sw_part_refuse(spec, name);
+    normalizer->is_active = spec != NULL;
     normalizer->clean = normalizer->space_ideographs = normalizer->lowercase = spec != NULL;
     SW_TRY(sw_json_get_bool(spec, "clean_text", name, &normalizer->clean));
     SW_TRY(sw_json_get_bool(spec, "handle_chinese_chars", name, &normalizer->space_ideographs));

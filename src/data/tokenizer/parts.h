@@ -5,14 +5,10 @@
 
 #include "base/json.h"
 #include "data/ids.h"
+#include "data/tokenizer/regex.h"
 #include "data/tokenizer/string_map.h"
 
 #define SW_MAX_TOKEN_ID ((1 << 24) - 1)
-
-/* Bytes [begin, end) of a text. */
-typedef struct sw_span {
-    size_t begin, end;
-} sw_span;
 
 /* Whether the part's "type" is this one. */
 bool sw_part_is(const json_t *spec, const char *type);
@@ -45,7 +41,7 @@ void sw_added_tokens_free(sw_added_tokens *added);
 /* Normalizer: none, or BertNormalizer. */
 
 typedef struct sw_normalizer {
-    bool clean, space_ideographs, strip_accents, lowercase;
+    bool is_active, clean, space_ideographs, strip_accents, lowercase;
     uint8_t ascii[128]; /* what each becomes; 128 or more if it is dropped */
 } sw_normalizer;
 
@@ -54,16 +50,43 @@ sw_status sw_normalizer_read(sw_normalizer *normalizer, const json_t *spec);
 sw_status sw_normalizer_apply(const sw_normalizer *normalizer, const char *text, size_t size,
                               sw_buffer *out);
 
-/* Pre-tokenizer: BertPreTokenizer. */
+/* Pre-tokenizer: BertPreTokenizer, Digits, Split, ByteLevel, or a Sequence of them. */
+
+#define SW_MAX_SPLIT_STEPS 8
+
+typedef struct sw_split_step {
+    enum {
+        SW_SPLIT_AS_BERT,
+        SW_SPLIT_AT_DIGITS,
+        SW_SPLIT_BY_PATTERN
+    } kind;
+    bool isolates_digits;
+    sw_regex *regex; /* NULL leaves the text whole */
+    bool adds_space, drops_matches, drops_gaps;
+} sw_split_step;
 
 typedef struct sw_pre_tokenizer {
+    sw_split_step steps[SW_MAX_SPLIT_STEPS]; /* each splits the pieces of the one before */
+    int step_count;
+    bool is_byte_level;
     uint8_t ascii_kind[128];
 } sw_pre_tokenizer;
 
 sw_status sw_pre_tokenizer_read(sw_pre_tokenizer *pre_tokenizer, const json_t *spec);
-/* Moves `word`, which starts as {0}, to the next word. False if there is none. */
-bool sw_pre_tokenizer_next(const sw_pre_tokenizer *pre_tokenizer, const char *text, size_t size,
-                           sw_span *word);
+void sw_pre_tokenizer_free(sw_pre_tokenizer *pre_tokenizer);
+
+/* One thread's use of a pre-tokenizer. Set the first three members. */
+typedef struct sw_splitter {
+    const sw_pre_tokenizer *pre_tokenizer;
+    sw_status (*take_word)(void *context, const char *word, size_t size);
+    void *context;
+    sw_search searches[SW_MAX_SPLIT_STEPS];
+    sw_buffer spaced;
+} sw_splitter;
+
+/* Hands over the words in order. None is empty. */
+sw_status sw_splitter_run(sw_splitter *splitter, const char *text, size_t size);
+void sw_splitter_free(sw_splitter *splitter);
 
 /* Model: WordPiece. */
 
@@ -88,7 +111,35 @@ sw_status sw_wordpiece_decode(const sw_wordpiece *model, const char *token, bool
                               sw_buffer *out);
 void sw_wordpiece_free(sw_wordpiece *model);
 
-/* Post-processor: none, TemplateProcessing or BertProcessing, for one text. */
+/* Model: BPE, after a ByteLevel pre-tokenizer. */
+
+typedef struct sw_bpe {
+    sw_string_map vocab;
+    sw_string_map whole_words; /* the bytes of words that become one token, to its id */
+    struct sw_merge *merges;   /* a hash table by pair of ids */
+    size_t merge_slot_count;
+    int32_t id_of_byte[256];
+    int32_t unk_id;
+    bool fuses_unknowns;
+} sw_bpe;
+
+/* One for each thread. */
+typedef struct sw_bpe_scratch {
+    struct sw_symbol *symbols;
+    uint64_t *queue;
+    size_t symbol_capacity, queue_capacity, queued;
+} sw_bpe_scratch;
+
+sw_status sw_bpe_read(sw_bpe *model, const json_t *spec);
+sw_status sw_bpe_encode(const sw_bpe *model, sw_bpe_scratch *scratch, const char *word, size_t size,
+                        sw_ids *out);
+/* Appends a token's bytes, which may be a part of a character. */
+sw_status sw_bpe_decode(const char *token, sw_buffer *out);
+void sw_bpe_scratch_free(sw_bpe_scratch *scratch);
+void sw_bpe_free(sw_bpe *model);
+
+/* Post-processor, for one text: none, TemplateProcessing, BertProcessing, RobertaProcessing,
+ * ByteLevel, or a Sequence of them. */
 
 sw_status sw_post_processor_read(const json_t *spec, sw_ids *prefix, sw_ids *suffix);
 

@@ -40,9 +40,17 @@ static sw_status read_template(const json_t *spec, sw_ids *prefix, sw_ids *suffi
 
 sw_status sw_post_processor_read(const json_t *spec, sw_ids *prefix, sw_ids *suffix)
 {
-    if (!spec) return SW_OK;
+    if (!spec || sw_part_is(spec, "ByteLevel")) return SW_OK; /* it only trims offsets */
+    if (sw_part_is(spec, "Sequence")) {
+        const json_t *parts = json_object_get(spec, "processors");
+        for (size_t i = 0; i < json_array_size(parts); i++)
+            SW_TRY(sw_post_processor_read(json_array_get(parts, i), prefix, suffix));
+        return SW_OK;
+    }
+    if (prefix->count + suffix->count > 0) return sw_part_refuse(spec, "second post-processor");
     if (sw_part_is(spec, "TemplateProcessing")) return read_template(spec, prefix, suffix);
-    if (!sw_part_is(spec, "BertProcessing")) return sw_part_refuse(spec, "post-processor");
+    if (!sw_part_is(spec, "BertProcessing") && !sw_part_is(spec, "RobertaProcessing"))
+        return sw_part_refuse(spec, "post-processor");
     SW_TRY(push_id(json_array_get(json_object_get(spec, "cls"), 1), "cls", prefix));
     return push_id(json_array_get(json_object_get(spec, "sep"), 1), "sep", suffix);
 }

@@ -11,10 +11,12 @@ typedef struct code_range {
 
 #include "data/tokenizer/unicode_tables.h"
 
-#define IS_IN(code, table) is_in((code), (table), SW_COUNT_OF(table))
+#define IS_IN(code, table) (find_range((code), (table), SW_COUNT_OF(table)) >= 0)
 
-static bool is_in(int32_t code, const code_range *ranges, size_t count)
+/* The index of the range that holds the code, or -1. */
+static ptrdiff_t find_range(int32_t code, const code_range *ranges, size_t count)
 {
+    if (code < ranges[0].first) return -1;
     size_t low = 0, high = count;
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -23,7 +25,7 @@ static bool is_in(int32_t code, const code_range *ranges, size_t count)
         else
             high = middle;
     }
-    return low < count && code >= ranges[low].first;
+    return low < count && code >= ranges[low].first ? (ptrdiff_t)low : -1;
 }
 
 bool sw_is_control(int32_t code)
@@ -49,6 +51,17 @@ bool sw_is_cjk_ideograph(int32_t code)
         {0x3400, 0x4DBF},   {0x4E00, 0x9FFF},   {0xF900, 0xFAFF},  {0x20000, 0x2A6DF},
         {0x2A700, 0x2B81F}, {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F}};
     return IS_IN(code, ideographs);
+}
+
+bool sw_is_numeric(int32_t code)
+{
+    return IS_IN(code, numerics);
+}
+
+int32_t sw_stand_in(int32_t code)
+{
+    ptrdiff_t index = find_range(code, recent_codes, SW_COUNT_OF(recent_codes));
+    return index < 0 ? code : stand_ins[index];
 }
 
 bool sw_is_word_character(int32_t code)

@@ -14,6 +14,10 @@ bool sw_is_control(int32_t code);
 bool sw_is_punctuation(int32_t code);
 bool sw_is_accent(int32_t code);
 bool sw_is_cjk_ideograph(int32_t code);
+/* Category N. Not for ASCII. */
+bool sw_is_numeric(int32_t code);
+/* A character of the same size in UTF-8 that any PCRE2 classes as Oniguruma does `code`. */
+int32_t sw_stand_in(int32_t code);
 /* As \w in a regular expression. */
 bool sw_is_word_character(int32_t code);
 int sw_combining_class(int32_t code);

@@ -1,4 +1,5 @@
-/* From vocab.txt to the tokenizer.json that transformers would make of it. */
+/* From vocab.txt, or vocab.json and merges.txt, to the tokenizer.json that transformers would make.
+ */
 #include "data/tokenizer/pipeline.h"
 
 #include <stdlib.h>
@@ -11,19 +12,18 @@ static sw_status out_of_memory(void)
     return SW_FAIL(SW_ERR_MEMORY, "out of memory for the vocabulary");
 }
 
-/* A vocab.txt says nothing of how text is split, so the class must be one that splits as BERT. */
-static sw_status check_class(const json_t *settings)
+/* These files say nothing of how text is split, so the class must be one that we know. */
+static sw_status check_class(const json_t *settings, const char *const *classes)
 {
-    static const char *const classes[] = {"BertTokenizer", "DistilBertTokenizer",
-                                          "ElectraTokenizer", "MobileBertTokenizer"};
     const char *name = classes[0];
     SW_TRY(sw_json_get_string(settings, "tokenizer_class", "tokenizer_config.json", &name));
-    for (size_t i = 0; i < SW_COUNT_OF(classes); i++)
-        if (strncmp(name, classes[i], strlen(classes[i])) == 0) return SW_OK;
+    for (; *classes; classes++)
+        if (strncmp(name, *classes, strlen(*classes)) == 0) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT, "the tokenizer_class %s is not supported", name);
 }
 
-static sw_status read_vocab(const sw_buffer *text, json_t *vocab)
+/* Makes an object's keys, whose values count from 0, or an array's items of the lines. */
+static sw_status read_lines(const sw_buffer *text, json_t *into)
 {
     const char *line = text->data, *end = text->data + text->size;
     if (strncmp(line, "\xEF\xBB\xBF", 3) == 0) line += 3;
@@ -34,9 +34,13 @@ static sw_status read_vocab(const sw_buffer *text, json_t *vocab)
         if (sw_utf8_check(line, size) != SW_OK)
             return SW_FAIL_WITHIN(SW_ERR_INPUT, "line %d", id + 1);
         char *token = sw_format("%.*s", (int)sw_utf8_skip_spaces_back(line, size), line);
-        bool stored = token && json_object_set_new(vocab, token, json_integer(id)) == 0;
+        int result = token ? 0 : -1;
+        if (token && json_is_object(into))
+            result = json_object_set_new(into, token, json_integer(id));
+        else if (token && *token && strncmp(token, "#version", strlen("#version")) != 0)
+            result = json_array_append_new(into, json_string(token));
         sw_free(token);
-        if (!stored) return out_of_memory();
+        if (result != 0) return out_of_memory();
         line = line_end ? line_end + 1 : end;
     }
     return SW_OK;
@@ -59,8 +63,8 @@ static sw_status list_added(json_t *list, const char *content, json_int_t id, bo
 static sw_status list_all_added(json_t *list, const json_t *vocab, const json_t *settings,
                                 json_t *added)
 {
-    static const char *const roles[] = {"pad_token", "unk_token", "cls_token", "sep_token",
-                                        "mask_token"};
+    static const char *const roles[] = {"pad_token",  "unk_token", "cls_token", "sep_token",
+                                        "mask_token", "bos_token", "eos_token"};
     const char *key;
     json_t *value, *described = sw_json_member(settings, "added_tokens_decoder");
     json_object_foreach (described, key, value) {
@@ -117,12 +121,39 @@ sw_status sw_spec_from_vocab(const sw_buffer *vocab_txt, const json_t *settings,
                              json_t **out)
 {
     *out = NULL;
-    SW_TRY(check_class(settings));
+    static const char *const classes[] = {"BertTokenizer", "DistilBertTokenizer",
+                                          "ElectraTokenizer", "MobileBertTokenizer", NULL};
+    SW_TRY(check_class(settings, classes));
     json_t *vocab = json_object(), *list = json_array();
-    sw_status status = read_vocab(vocab_txt, vocab);
+    sw_status status = read_lines(vocab_txt, vocab);
     if (status == SW_OK) status = list_all_added(list, vocab, settings, added);
     if (status == SW_OK) status = pack_spec(vocab, list, settings, out);
     json_decref(vocab);
     json_decref(list);
     return status;
+}
+
+sw_status sw_spec_from_merges(json_t *vocab, const sw_buffer *merges_txt, const json_t *settings,
+                              json_t *added, json_t **out)
+{
+    *out = NULL;
+    static const char *const classes[] = {"GPT2Tokenizer", NULL};
+    const char *source = "tokenizer_config.json";
+    bool adds_space = false, adds_start = false;
+    if (!vocab) return SW_FAIL(SW_ERR_INPUT, "there is no vocab.json beside it");
+    SW_TRY(check_class(settings, classes));
+    SW_TRY(sw_json_get_bool(settings, "add_prefix_space", source, &adds_space));
+    SW_TRY(sw_json_get_bool(settings, "add_bos_token", source, &adds_start));
+    if (adds_start)
+        return SW_FAIL(SW_ERR_INPUT, "add_bos_token is not supported without a tokenizer.json");
+    json_t *merges = json_array(), *list = json_array();
+    sw_status status = read_lines(merges_txt, merges);
+    if (status == SW_OK) status = list_all_added(list, vocab, settings, added);
+    if (status == SW_OK)
+        *out = json_pack("{sO s{ss sb} s{ss sO sO}}", "added_tokens", list, "pre_tokenizer", "type",
+                         "ByteLevel", "add_prefix_space", adds_space, "model", "type", "BPE",
+                         "vocab", vocab, "merges", merges);
+    json_decref(merges);
+    json_decref(list);
+    return status == SW_OK && !*out ? out_of_memory() : status;
 }

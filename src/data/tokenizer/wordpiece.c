@@ -3,6 +3,9 @@
 #include "base/numbers.h"
 #include "data/utf8.h"
 
+/* Matching takes cubic time in a word's length at worst. */
+#define MAX_WORD_CHARS 1000
+
 sw_status sw_wordpiece_add(sw_wordpiece *model, const char *token, size_t size, int32_t id)
 {
     SW_TRY(sw_string_map_set(&model->vocab, token, size, id));
@@ -11,26 +14,14 @@ sw_status sw_wordpiece_add(sw_wordpiece *model, const char *token, size_t size, 
     return sw_string_map_set(&model->continuations, token + prefix_size, size - prefix_size, id);
 }
 
-/* Old files leave the model's type out, and its members tell. */
-static sw_status check_type(const json_t *spec)
-{
-    if (sw_part_is(spec, "WordPiece")) return SW_OK;
-    if (!spec || sw_json_member(spec, "type")) return sw_part_refuse(spec, "model");
-    if (sw_json_member(spec, "max_input_chars_per_word")) return SW_OK;
-    const char *other = json_is_array(json_object_get(spec, "vocab")) ? "Unigram" : "WordLevel";
-    return SW_FAIL(SW_ERR_INPUT, "the model %s is not supported",
-                   sw_json_member(spec, "merges") ? "BPE" : other);
-}
-
 sw_status sw_wordpiece_read(sw_wordpiece *model, const json_t *spec)
 {
     const char *name = "model", *prefix = "##", *unk_token = "[UNK]", *token;
     json_t *vocab = NULL, *value;
     model->max_word_chars = 100;
-    SW_TRY(check_type(spec));
     SW_TRY(sw_json_get_string(spec, "continuing_subword_prefix", name, &prefix));
     SW_TRY(sw_json_get_string(spec, "unk_token", name, &unk_token));
-    SW_TRY(sw_json_get_int(spec, "max_input_chars_per_word", name, 0, INT64_MAX,
+    SW_TRY(sw_json_get_int(spec, "max_input_chars_per_word", name, 0, MAX_WORD_CHARS,
                            &model->max_word_chars));
     SW_TRY(sw_json_require(spec, "vocab", name));
     SW_TRY(sw_json_get_object(spec, "vocab", name, &vocab));

@@ -1,19 +1,21 @@
-#include "data/json_record.h"
+#include "data/readers/json_record.h"
 
 #include <math.h>
 
-static sw_status parse_object(const char *line, size_t size, json_t **out)
+#include "data/readers/columns.h"
+
+static sw_status parse_value(const char *line, size_t size, json_t **out)
 {
     size_t flags = JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY;
     json_error_t error;
+    if (size > SW_MAX_RECORD_BYTES) return sw_check_record_text(line, size);
     *out = json_loadb(line, size, flags, &error);
     /* A column that isn't used may hold a 64-bit hash. */
     if (!*out && json_error_code(&error) == json_error_numeric_overflow)
         *out = json_loadb(line, size, flags | JSON_DECODE_INT_AS_REAL, &error);
-    if (json_is_object(*out)) return SW_OK;
-    if (*out || line[0] == '[')
-        return SW_FAIL(SW_ERR_INPUT, "not a JSON object; JSON Lines has one object on each line");
-    return SW_FAIL(SW_ERR_INPUT, "not valid JSON at column %d: %s", error.column, error.text);
+    if (*out) return SW_OK;
+    SW_TRY(sw_check_record_text(line, size));
+    return SW_FAIL(SW_ERR_INPUT, "not valid JSON: %s", error.text);
 }
 
 static sw_status read_integers(const json_t *array, const char *key, sw_ids *out)
@@ -74,39 +76,61 @@ static sw_status read_tokens(sw_json_record_store *store, const json_t *ids, sw_
     return SW_OK;
 }
 
-static sw_status refuse_columns(json_t *object, const char *wanted)
+/* A null is an empty text, which the dataset counts. */
+static sw_status append_text(sw_json_record_store *store, const char *key)
 {
-    char names[256] = "";
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        size_t used = strlen(names);
-        snprintf(names + used, sizeof names - used, "%s\"%s\"", used ? ", " : "",
-                 json_object_iter_key(at));
-    }
-    return SW_FAIL(SW_ERR_INPUT, "the record has no \"%s\" (it has %s); see --text-column", wanted,
-                   names[0] ? names : "nothing");
+    const json_t *text = json_object_get(store->object, key);
+    if (!json_is_string(text) && !json_is_null(text))
+        return SW_FAIL(SW_ERR_INPUT, "\"%s\" must be a string", key);
+    return sw_buffer_append(&store->joined, json_string_value(text), json_string_length(text));
 }
 
-sw_status sw_json_record_parse(sw_json_record_store *store, const char *line, size_t size,
-                               const char *text_column, sw_record *out)
+static sw_status read_text(sw_json_record_store *store, const sw_data_source *source,
+                           sw_record *out)
 {
-    *out = (sw_record){0};
-    json_decref(store->object);
-    SW_TRY(parse_object(line, size, &store->object));
-    json_t *object = store->object;
+    size_t count = 0;
+    const char *key;
+    json_t *value;
+    SW_TRY(sw_reserve(&store->keys, &store->key_capacity, json_object_size(store->object),
+                      sizeof *store->keys));
+    json_object_foreach (store->object, key, value) store->keys[count++] = key;
+    sw_columns columns;
+    SW_TRY(sw_columns_choose(source, store->keys, count, &columns));
+    if (!columns.is_by_name &&
+        !json_is_string(json_object_get(store->object, store->keys[columns.text])))
+        return SW_FAIL(SW_ERR_INPUT, "there is no \"text\", and \"%s\" is not a string",
+                       store->keys[columns.text]);
 
-    const char *column = text_column ? text_column : "text";
-    const json_t *text = json_object_get(object, column),
-                 *ids = sw_json_member(object, "input_ids");
-    if (ids && !(text_column && text)) return read_tokens(store, ids, out);
-    if (!text && !text_column && json_object_size(object) == 1) {
-        column = json_object_iter_key(json_object_iter(object));
-        text = json_object_get(object, column);
-    }
-    if (!text) return refuse_columns(object, column);
-    if (!json_is_string(text)) return SW_FAIL(SW_ERR_INPUT, "\"%s\" must be a string", column);
-    out->text = json_string_value(text);
-    out->text_size = json_string_length(text);
+    store->joined.size = 0;
+    out->has_prompt = columns.prompt != SW_NO_COLUMN;
+    if (out->has_prompt) SW_TRY(append_text(store, store->keys[columns.prompt]));
+    out->prompt_size = store->joined.size;
+    SW_TRY(append_text(store, store->keys[columns.text]));
+    out->text = store->joined.data;
+    out->text_size = store->joined.size;
     return SW_OK;
+}
+
+sw_status sw_raw_record_parse(sw_json_record_store *store, const sw_data_source *source,
+                              const sw_raw_record *raw, sw_record *out)
+{
+    *out = raw->is_json ? (sw_record){0} : raw->record;
+    if (!raw->is_json) return SW_OK;
+    json_decref(store->object);
+    store->object = NULL;
+    SW_TRY(parse_value(raw->record.text, raw->record.text_size, &store->object));
+    if (json_is_string(store->object)) {
+        out->text = json_string_value(store->object);
+        out->text_size = json_string_length(store->object);
+        return SW_OK;
+    }
+    const json_t *ids = sw_json_member(store->object, "input_ids");
+    const char *asked = source->text_column     ? source->text_column
+                        : source->prompt_column ? source->prompt_column
+                                                : source->completion_column;
+    bool has_asked =
+        asked && strcmp(asked, "input_ids") != 0 && json_object_get(store->object, asked);
+    return ids && !has_asked ? read_tokens(store, ids, out) : read_text(store, source, out);
 }
 
 void sw_json_record_store_free(sw_json_record_store *store)
@@ -115,4 +139,6 @@ void sw_json_record_store_free(sw_json_record_store *store)
     sw_ids_free(&store->ids);
     sw_ids_free(&store->labels);
     sw_ids_free(&store->scratch);
+    sw_free(store->keys);
+    sw_buffer_free(&store->joined);
 }

@@ -1,0 +1,31 @@
+/* The files that a source's paths stand for. */
+#ifndef SW_DATA_FILE_LIST_H
+#define SW_DATA_FILE_LIST_H
+
+#include "data/records.h"
+
+typedef struct sw_data_file {
+    char *path;
+    int64_t size; /* negative for what can be read only once, such as a pipe */
+    bool is_from_folder;
+} sw_data_file;
+
+typedef struct sw_file_list {
+    sw_data_file *files;
+    size_t count, capacity;
+    int64_t total_bytes; /* negative if one size is */
+} sw_file_list;
+
+/* A folder gives the data files in and below it, in the order of their names' bytes. Free `list`
+ * whatever the outcome. */
+sw_status sw_file_list_make(const sw_data_source *source, sw_file_list *list);
+void sw_file_list_free(sw_file_list *list);
+
+/* SW_FORMAT_AUTO if the extension says nothing. */
+sw_data_format sw_format_by_name(const char *path);
+
+/* What messages call a file, and all of a source. */
+const char *sw_data_file_name(const char *path);
+void sw_source_label(const sw_data_source *source, char *out, size_t capacity);
+
+#endif

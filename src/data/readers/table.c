@@ -1,0 +1,236 @@
+/* CSV and TSV: finds the delimiter and the header, and then takes a record from each row. */
+#include "data/readers/readers.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/numbers.h"
+#include "data/readers/columns.h"
+#include "data/readers/row.h"
+
+#define PROBED_ROWS 32
+
+typedef struct table {
+    sw_reading *reading;
+    sw_text_file *file;
+    sw_dialect dialect;
+    sw_row row;
+    sw_columns columns;
+    size_t column_count, named_width;
+    sw_buffer joined;
+    int64_t short_count, first_short_line;
+} table;
+
+/* What the first rows look like when they are split at one delimiter. Blank ones are left out. */
+typedef struct probe {
+    char delimiter;
+    struct probed_row {
+        size_t offset, count;
+        bool is_full, follows_blank;
+    } rows[PROBED_ROWS];
+    int row_count;
+    int named;  /* the first row with a column that we look for, or -1 */
+    int usual;  /* the first row with the commonest number of fields above one, or -1 */
+    int shared; /* how many have that number */
+} probe;
+
+static void find_usual(probe *found)
+{
+    found->usual = -1;
+    for (int i = 0; i < found->row_count; i++) {
+        int shared = 0;
+        for (int j = 0; j < found->row_count; j++)
+            shared += found->rows[j].count == found->rows[i].count;
+        if (found->rows[i].count < 2 || shared <= found->shared) continue;
+        found->usual = i;
+        found->shared = shared;
+    }
+}
+
+/* Rows that don't parse end the probe, and are refused when their turn comes. */
+static sw_status run_probe(table *in, char delimiter, probe *found)
+{
+    const sw_text_file *file = in->file;
+    sw_dialect dialect = in->dialect;
+    dialect.delimiter = delimiter;
+    *found = (probe){.delimiter = delimiter, .named = -1};
+    bool follows_blank = false;
+    for (size_t at = 0, used; at < file->size && found->row_count < PROBED_ROWS; at += used) {
+        sw_row *row = &in->row;
+        sw_status status =
+            sw_row_parse(row, dialect, file->text + at, file->size - at, file->ended, &used);
+        if (status == SW_ERR_MEMORY) return status;
+        if (status != SW_OK || used == 0) break;
+        if (row->filled_count > 0) {
+            if (found->named < 0 &&
+                sw_columns_are_mentioned(in->reading->source, row->fields, row->count))
+                found->named = found->row_count;
+            found->rows[found->row_count++] = (struct probed_row){
+                at, row->count, row->filled_count + 1 >= row->count && row->filled_count > 1,
+                follows_blank};
+        }
+        follows_blank = row->filled_count == 0;
+    }
+    find_usual(found);
+    return SW_OK;
+}
+
+/* A wanted name in a row below one that could be the header may be just a value. */
+static bool is_header_by_name(const probe *found)
+{
+    if (found->named < 0) return false;
+    const struct probed_row *named = &found->rows[found->named];
+    for (const struct probed_row *row = named; row > found->rows && !row->follows_blank; row--)
+        if (row[-1].is_full && row[-1].count >= named->count) return false;
+    return true;
+}
+
+static bool is_better(const probe *found, const probe *best)
+{
+    if (is_header_by_name(found) != is_header_by_name(best)) return is_header_by_name(found);
+    if (!is_header_by_name(found)) return found->shared > best->shared;
+    size_t count = found->rows[found->named].count, best_count = best->rows[best->named].count;
+    return found->named < best->named || (found->named == best->named && count > best_count);
+}
+
+static sw_status find_header(table *in, const char *delimiters)
+{
+    probe best, other;
+    SW_TRY(run_probe(in, delimiters[0], &best));
+    for (const char *next = delimiters + 1; *next; next++) {
+        SW_TRY(run_probe(in, *next, &other));
+        if (is_better(&other, &best)) best = other;
+    }
+    in->dialect.delimiter = best.delimiter;
+    if (best.row_count == 0 || in->reading->source->header_line) return SW_OK;
+    int header = is_header_by_name(&best)           ? best.named
+                 : 2 * best.shared > best.row_count ? best.usual
+                                                    : 0;
+    sw_text_file_advance(in->file, best.rows[header].offset);
+    if (header > 0)
+        sw_observer_noticef(&in->reading->source->observer,
+                            "%s: the header is on line %" PRId64 "; left out %d row%s above it",
+                            in->reading->name, in->file->line, header, sw_plural(header));
+    return SW_OK;
+}
+
+static sw_status skip_to_line(sw_text_file *file, int64_t line)
+{
+    while (file->line < line && !(file->ended && file->size == 0)) {
+        const char *end = memchr(file->text, '\n', file->size);
+        sw_text_file_advance(file, end ? (size_t)(end + 1 - file->text) : file->size);
+        if (file->size == 0 && !file->ended) SW_TRY(sw_text_file_widen(file));
+    }
+    return file->ended ? SW_OK : sw_text_file_widen(file);
+}
+
+static sw_status choose_dialect(table *in, sw_data_format format)
+{
+    const sw_data_source *source = in->reading->source;
+    const char *given = source->delimiter, *text = in->file->text;
+    in->dialect.has_quotes = format != SW_FORMAT_RAW_TSV;
+    if (given && (strcmp(given, "tab") == 0 || strcmp(given, "\\t") == 0)) given = "\t";
+    if (given && (strlen(given) != 1 || (unsigned char)*given > '~' || strchr("\"\r\n", *given)))
+        return SW_FAIL(SW_ERR_INPUT, "--delimiter must be one ASCII character, or tab");
+    char declared[2] = "";
+    /* Excel's way to name the delimiter. */
+    if (strncasecmp(text, "sep=", 4) == 0 && text[4] && strchr(",;\t|", text[4]) &&
+        strchr("\r\n", text[5])) {
+        declared[0] = text[4];
+        if (!given) given = declared;
+        SW_TRY(skip_to_line(in->file, 2));
+    }
+    if (source->header_line) SW_TRY(skip_to_line(in->file, source->header_line));
+    SW_TRY(find_header(in, given ? given : format == SW_FORMAT_CSV ? ",;\t|" : "\t,;|"));
+    in->dialect.has_stray_quotes = in->dialect.delimiter == '\t';
+    return SW_OK;
+}
+
+/* Parses the next row that isn't blank, which the window then starts with. 0 bytes at the end. */
+static sw_status next_row(table *in, size_t *used)
+{
+    sw_text_file *file = in->file;
+    for (;;) {
+        *used = 0;
+        if (file->ended && file->size == 0) return SW_OK;
+        SW_TRY(sw_row_parse(&in->row, in->dialect, file->text, file->size, file->ended, used));
+        if (*used == 0)
+            SW_TRY(sw_text_file_widen(file));
+        else if (in->row.filled_count == 0)
+            sw_text_file_advance(file, *used);
+        else
+            return SW_OK;
+    }
+}
+
+static sw_status take_header(table *in)
+{
+    const sw_data_source *source = in->reading->source;
+    const sw_row *row = &in->row;
+    sw_status status = sw_columns_choose(source, row->fields, row->count, &in->columns);
+    if (status != SW_OK)
+        return SW_FAIL(status, "%s; if this is not the header, see --header-line and --delimiter",
+                       sw_last_error());
+    in->column_count = row->count;
+    in->named_width = row->width;
+    if (row->count == 1) in->dialect.delimiter = SW_NO_DELIMITER;
+    in->dialect.skips_spaces = row->width > 1 && row->fields[1][0] == ' ';
+    if (!in->columns.is_by_name)
+        sw_observer_noticef(&source->observer,
+                            "%s: took line %" PRId64 " for the header, and the column \"%.40s\"",
+                            in->reading->name, in->file->line, row->fields[in->columns.text]);
+    return SW_OK;
+}
+
+static sw_status take_record(table *in)
+{
+    const sw_row *row = &in->row;
+    size_t text = in->columns.text, prompt = in->columns.prompt;
+    bool has_prompt = prompt != SW_NO_COLUMN;
+    if (row->width > in->column_count || text >= row->count || (has_prompt && prompt >= row->count))
+        return SW_FAIL(
+            SW_ERR_INPUT, "the row has %zu field%s, and the header has %zu%s", row->count,
+            sw_plural((int64_t)row->count), in->column_count,
+            row->count > in->column_count ? "; text that holds the delimiter needs quotes" : "");
+    if (row->count < in->named_width && in->short_count++ == 0)
+        in->first_short_line = in->file->line;
+
+    sw_record record = {.text = row->fields[text], .text_size = row->sizes[text]};
+    if (has_prompt) {
+        in->joined.size = 0;
+        SW_TRY(sw_buffer_append(&in->joined, row->fields[prompt], row->sizes[prompt]));
+        SW_TRY(sw_buffer_append(&in->joined, record.text, record.text_size));
+        record = (sw_record){.text = in->joined.data,
+                             .text_size = in->joined.size,
+                             .has_prompt = true,
+                             .prompt_size = row->sizes[prompt]};
+    }
+    return sw_reading_emit(in->reading, record, false);
+}
+
+static sw_status read_rows(table *in, sw_data_format format)
+{
+    SW_TRY(choose_dialect(in, format));
+    for (size_t used;; sw_text_file_advance(in->file, used)) {
+        SW_TRY(next_row(in, &used));
+        if (used == 0) break;
+        SW_TRY(in->column_count == 0 ? take_header(in) : take_record(in));
+    }
+    if (in->short_count > 0)
+        sw_observer_noticef(
+            &in->reading->source->observer,
+            "%s: %" PRId64 " row%s had fewer fields than the header, and may be cut "
+            "off; the first is on line %" PRId64,
+            in->reading->name, in->short_count, sw_plural(in->short_count), in->first_short_line);
+    return SW_OK;
+}
+
+sw_status sw_read_table(sw_reading *reading, sw_data_format format)
+{
+    table in = {.reading = reading, .file = &reading->file};
+    sw_status status = read_rows(&in, format);
+    sw_row_free(&in.row);
+    sw_buffer_free(&in.joined);
+    return status;
+}
