@@ -9,6 +9,7 @@
 #ifndef SHARDWRIGHT_SHARDWRIGHT_H
 #define SHARDWRIGHT_SHARDWRIGHT_H
 
+#include <shardwright/checkpoint.h>
 #include <shardwright/comm.h>
 #include <shardwright/gradients.h>
 #include <shardwright/launch.h>
