@@ -12,7 +12,7 @@ typedef struct sw_comm_config {
     int thread_count;     /* for optimizer passes; 0 divides the usable cores among local ranks */
     bool disable_mapping; /* move all data as messages; so does SHARDWRIGHT_MAPPING=0 */
     /* Both optional. They run on the thread that waits, and must not call the library. */
-    void (*warn)(void *user, const char *message); /* names a rank that keeps this one waiting */
+    void (*warn)(void *user, const char *message); /* such as of a slow rank or a damaged file */
     bool (*interrupted)(void *user);               /* true ends a wait, and the communicator */
     void *user;
 } sw_comm_config;

@@ -161,6 +161,11 @@ sw_status sw_file_truncate(sw_file *file, int64_t size)
     return SW_OK;
 }
 
+void sw_file_start_flush(sw_file *file, int64_t offset, int64_t size)
+{
+    sync_file_range(file->fd, offset, size, SYNC_FILE_RANGE_WRITE); /* fsync reports a failure */
+}
+
 sw_status sw_file_commit(sw_file *file)
 {
     if (!sw_file_may_change(NULL) || fsync(file->fd) != 0)

@@ -33,6 +33,13 @@ sw_status sw_dir_create(const char *path);
 sw_status sw_dir_sync(const char *path);
 /* Renames, then syncs the folder that holds `to`. */
 sw_status sw_path_rename(const char *from, const char *to);
+/* Moves the folder `from` to `to`, durably, and removes a folder that was there. Where the file
+ * system can't swap the two, there is a moment in which the old one is `to` with this suffix. */
+#define SW_REPLACED_SUFFIX ".replaced"
+sw_status sw_dir_replace(const char *from, const char *to);
+/* Calls `visit` with each name in a folder, in no fixed order, until it fails. */
+sw_status sw_dir_visit(const char *path, sw_status (*visit)(void *context, const char *name),
+                       void *context);
 /* Removes a file or a whole tree, without following links. One that is missing is fine. */
 sw_status sw_path_remove(const char *path);
 /* Makes `path` a symbolic link to `target`, atomically replacing what was there. */
@@ -57,6 +64,8 @@ sw_status sw_file_read_at(const sw_file *file, int64_t offset, void *bytes, size
 sw_status sw_file_write_at(sw_file *file, int64_t offset, const void *bytes, size_t size);
 sw_status sw_file_append(sw_file *file, const void *bytes, size_t size);
 sw_status sw_file_truncate(sw_file *file, int64_t size);
+/* Has the disk start on a range that was written, so that sw_file_commit() has less to wait for. */
+void sw_file_start_flush(sw_file *file, int64_t offset, int64_t size);
 /* Makes the contents durable, and moves a replacement to its place: a kill at any instant leaves
  * the old file or the new one. */
 sw_status sw_file_commit(sw_file *file);

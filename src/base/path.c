@@ -1,6 +1,7 @@
 /* The part of file.h that works on names and folders. */
 #include "base/file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <stdarg.h>
@@ -118,6 +119,48 @@ sw_status sw_path_rename(const char *from, const char *to)
     if (!sw_file_may_change(NULL) || rename(from, to) != 0)
         return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot rename %s to %s", from, to);
     return sync_parent(to);
+}
+
+static sw_status replace_in_two_moves(const char *from, const char *to, const char *replaced)
+{
+    SW_TRY(sw_path_remove(replaced));
+    SW_TRY(sw_path_rename(to, replaced));
+    sw_status status = sw_path_rename(from, to);
+    if (status != SW_OK) (void)rename(replaced, to);
+    return status;
+}
+
+sw_status sw_dir_replace(const char *from, const char *to)
+{
+    sw_path replaced;
+    SW_TRY(sw_path_format(&replaced, "%s" SW_REPLACED_SUFFIX, to));
+    if (!sw_path_exists(to)) {
+        SW_TRY(sw_path_rename(from, to));
+    } else if (sw_file_may_change(NULL) &&
+               renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_EXCHANGE) == 0) {
+        SW_TRY(sync_parent(to));
+        SW_TRY(sw_path_remove(from));
+    } else {
+        SW_TRY(replace_in_two_moves(from, to, replaced.text));
+    }
+    return sw_path_remove(replaced.text);
+}
+
+sw_status sw_dir_visit(const char *path, sw_status (*visit)(void *context, const char *name),
+                       void *context)
+{
+    DIR *folder = opendir(path);
+    if (!folder) return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot list %s", path);
+    sw_status status = SW_OK;
+    while (status == SW_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry && errno != 0) status = SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot list %s", path);
+        if (!entry) break;
+        if (sw_path_is_plain_name(entry->d_name)) status = visit(context, entry->d_name);
+    }
+    closedir(folder);
+    return status;
 }
 
 static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)

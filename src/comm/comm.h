@@ -24,6 +24,10 @@ void sw_comm_fail_locally(sw_comm *comm, sw_status status);
 /* Whether SHARDWRIGHT_TEST_DELAYS asks for random delays. */
 bool sw_comm_injects_delays(const sw_comm *comm);
 
+/* Passes a message to the caller's `warn` callback, if there is one. On the caller's thread only.
+ */
+void sw_comm_warn(const sw_comm *comm, const char *message);
+
 /* Has the service thread look for work that the caller has made. */
 void sw_comm_wake_service(sw_comm *comm);
 

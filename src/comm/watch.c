@@ -214,3 +214,8 @@ void sw_watch_wait(sw_comm *comm)
     }
     if (comm->config.interrupted) check_interruption(comm);
 }
+
+void sw_comm_warn(const sw_comm *comm, const char *message)
+{
+    if (comm->config.warn) comm->config.warn(comm->config.user, message);
+}

@@ -31,4 +31,13 @@ void sw_safetensors_header_free(sw_safetensors_header *header);
 /* Works out elem_count and size_bytes from the dtype and shape. */
 sw_status sw_stored_tensor_measure(sw_stored_tensor *tensor);
 
+/* For writing a file by other means than sw_safetensors_writer. */
+
+/* NULL if memory ran out. */
+json_t *sw_safetensors_shape_json(int dim_count, const int64_t *shape);
+/* Declares a measured tensor whose bytes start `begin` bytes into the data. */
+sw_status sw_safetensors_header_add(json_t *header, const sw_stored_tensor *tensor, int64_t begin);
+/* Puts all that comes before the data into the empty `out`. */
+sw_status sw_safetensors_header_format(const json_t *header, sw_buffer *out);
+
 #endif

@@ -48,7 +48,7 @@ sw_status sw_safetensors_writer_create(const char *path, sw_safetensors_writer *
     return status;
 }
 
-static json_t *shape_json(int dim_count, const int64_t *shape)
+json_t *sw_safetensors_shape_json(int dim_count, const int64_t *shape)
 {
     json_t *array = json_array();
     for (int dim = 0; dim < dim_count; dim++) {
@@ -57,6 +57,15 @@ static json_t *shape_json(int dim_count, const int64_t *shape)
         return NULL;
     }
     return array;
+}
+
+sw_status sw_safetensors_header_add(json_t *header, const sw_stored_tensor *tensor, int64_t begin)
+{
+    return set_member(header, tensor->name,
+                      json_pack("{ss so s[II]}", "dtype", tensor->dtype, "shape",
+                                sw_safetensors_shape_json(tensor->dim_count, tensor->shape),
+                                "data_offsets", (json_int_t)begin,
+                                (json_int_t)begin + tensor->size_bytes));
 }
 
 sw_status sw_safetensors_writer_declare(sw_safetensors_writer *writer, const char *name,
@@ -75,10 +84,7 @@ sw_status sw_safetensors_writer_declare(sw_safetensors_writer *writer, const cha
     int64_t begin = writer->declared_bytes, end;
     if (__builtin_add_overflow(begin, tensor.size_bytes, &end))
         return SW_FAIL(SW_ERR_ARGUMENT, "%s makes the file too large", name);
-    SW_TRY(
-        set_member(writer->header, name,
-                   json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape_json(dim_count, shape),
-                             "data_offsets", (json_int_t)begin, (json_int_t)end)));
+    SW_TRY(sw_safetensors_header_add(writer->header, &tensor, begin));
     writer->declared_bytes = end;
     return SW_OK;
 }
@@ -91,7 +97,7 @@ sw_status sw_safetensors_writer_set_metadata(sw_safetensors_writer *writer, cons
                       json_string(value));
 }
 
-static sw_status format_header(const json_t *header, sw_buffer *out)
+sw_status sw_safetensors_header_format(const json_t *header, sw_buffer *out)
 {
     SW_TRY(sw_buffer_resize(out, SW_SAFETENSORS_PREFIX_BYTES));
     SW_TRY(sw_json_dump(header, JSON_COMPACT, out));
@@ -107,7 +113,7 @@ static sw_status format_header(const json_t *header, sw_buffer *out)
 static sw_status write_header(sw_safetensors_writer *writer)
 {
     sw_buffer header = {0};
-    sw_status status = format_header(writer->header, &header);
+    sw_status status = sw_safetensors_header_format(writer->header, &header);
     if (status == SW_OK) status = sw_file_append(writer->file, header.data, header.size);
     sw_buffer_free(&header);
     return status;

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/host_memory.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "train/host_memory.h"
 #include "train/metrics.h"
 #include "train/notice.h"
 #include "train/output.h"

@@ -4,11 +4,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/host_memory.h"
 #include "base/numbers.h"
 #include "safetensors/safetensors.h"
 #include "train/estimate.h"
 #include "train/format.h"
-#include "train/host_memory.h"
 
 void sw_summary_add(sw_summary *summary, const char *title, const char *format, ...)
 {

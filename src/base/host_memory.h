@@ -1,6 +1,6 @@
 /* This host's memory, as the kernel reports it. Both give 0 where it doesn't. */
-#ifndef SW_TRAIN_HOST_MEMORY_H
-#define SW_TRAIN_HOST_MEMORY_H
+#ifndef SW_BASE_HOST_MEMORY_H
+#define SW_BASE_HOST_MEMORY_H
 
 #include <stdint.h>
 
