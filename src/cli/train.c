@@ -29,9 +29,10 @@ static void warn_of_unused_flags(const display *view, const sw_summary *summary)
         const char *flag, *needs;
         bool applies;
     } rules[] = {
-        {"--momentum", "--optimizer sgd", settings->algorithm == SW_SGD},
-        {"--betas", "--optimizer adamw or lamb", settings->algorithm != SW_SGD},
-        {"--eps", "--optimizer adamw or lamb", settings->algorithm != SW_SGD},
+        {"--momentum", "--optimizer sgd or muon",
+         settings->algorithm == SW_SGD || settings->algorithm == SW_MUON},
+        {"--betas", "--optimizer adamw, lamb or muon", settings->algorithm != SW_SGD},
+        {"--eps", "--optimizer adamw, lamb or muon", settings->algorithm != SW_SGD},
         {"--power", "--schedule polynomial", settings->schedule == SW_SCHEDULE_POLYNOMIAL},
         {"--loss-scale", "--precision fp16", summary->dtype == SW_F16},
         {"--vocab-size", "a preset", sw_names_preset(settings->model)},

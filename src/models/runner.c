@@ -82,6 +82,20 @@ void sw_runner_destroy(sw_runner *runner)
     sw_free(runner);
 }
 
+sw_status sw_runner_multiply(sw_runner *runner, const sw_product *product)
+{
+    int64_t rows = product->rows, columns = product->columns, depth = product->depth;
+    bool transposes = product->b_is_transposed;
+    sw_matmul_args args = {.a = sw_matrix_dense((void *)product->a, SW_BF16, rows, depth),
+                           .b = sw_matrix_dense((void *)product->b, SW_BF16,
+                                                transposes ? columns : depth,
+                                                transposes ? depth : columns),
+                           .transpose_b = transposes,
+                           .out = sw_matrix_dense(product->product, SW_F32, rows, columns)};
+    SW_TRY(runner->backend.kernels.matmul(runner->backend.state, &args));
+    return runner->backend.kernels.finish(runner->backend.state);
+}
+
 typedef struct pass {
     const sw_arch *arch;
     const sw_staging *staging;

@@ -4,6 +4,8 @@
 #ifndef SW_MODELS_RUNNER_H
 #define SW_MODELS_RUNNER_H
 
+#include <shardwright/optim.h>
+
 #include "models/arch.h"
 
 #define SW_NO_LABEL (-100)
@@ -46,6 +48,9 @@ sw_status sw_runner_set_model(sw_runner *runner, sw_model *model);
  * With no labels it computes nothing and uses no parameter. */
 sw_status sw_runner_train(sw_runner *runner, const sw_batch *batch, float loss_factor,
                           sw_batch_result *result);
+
+/* A product for Muon, with the runner's kernels and threads. */
+sw_status sw_runner_multiply(sw_runner *runner, const sw_product *product);
 
 /* Forward without dropout, keeping no activations. Needs no open micro-batch. */
 sw_status sw_runner_evaluate(sw_runner *runner, const sw_batch *batch, sw_batch_result *result);

@@ -11,8 +11,37 @@
 
 static int optimizer_slots(const sw_settings *settings)
 {
-    if (settings->algorithm != SW_SGD) return 2;
-    return settings->momentum != 0.0;
+    if (settings->algorithm == SW_SGD) return settings->momentum != 0.0;
+    return settings->algorithm == SW_MUON ? 1 : 2;
+}
+
+/* Fills `copy` with a layout that is cut like the architecture's, and trains what AdamW does. */
+static sw_status copy_without_muon(const sw_arch *arch, sw_layout *copy)
+{
+    const sw_layout *layout = sw_arch_layout(arch);
+    for (int unit = 1, added; unit < sw_layout_unit_count(layout); unit++)
+        SW_TRY(sw_layout_add_unit(copy, SW_ROOT_UNIT, sw_layout_unit_name(layout, unit), &added));
+    for (int param = 0; param < sw_layout_param_count(layout); param++) {
+        const sw_param_info *info = sw_layout_param(layout, param);
+        bool is_hidden = sw_arch_param_role(arch, param) == SW_ROLE_HIDDEN_MATRIX;
+        SW_TRY(sw_layout_add_param(copy, info->unit, info->name, info->ndim, info->shape, NULL));
+        SW_TRY(sw_layout_set_frozen(copy, param, info->frozen || is_hidden));
+    }
+    return SW_OK;
+}
+
+/* Beside Muon, only the parameters that AdamW takes have a second moment. */
+static sw_status add_second_moments(const sw_arch *arch, const sw_model_config *model,
+                                    const sw_plan_config *config, sw_plan *plan)
+{
+    sw_layout *layout = NULL;
+    sw_plan rest = SW_PLAN_INIT;
+    sw_status status = sw_layout_create(&layout);
+    if (status == SW_OK) status = copy_without_muon(arch, layout);
+    if (status == SW_OK) status = sw_plan_compute(layout, model, config, &rest);
+    sw_layout_destroy(layout);
+    plan->optimizer_bytes += rest.optimizer_bytes;
+    return status;
 }
 
 static sw_batch_shape microbatch_shape(const sw_source *source, const sw_settings *settings)
@@ -39,6 +68,8 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     *out = (sw_estimate){
         .strategy = model.strategy, .engine = SW_PLAN_INIT, .process_bytes = PROCESS_BYTES};
     SW_TRY(sw_plan_compute(sw_arch_layout(source->arch), &model, &config, &out->engine));
+    if (settings->algorithm == SW_MUON)
+        SW_TRY(add_second_moments(source->arch, &model, &config, &out->engine));
     sw_batch_shape shape = microbatch_shape(source, settings);
     SW_TRY(sw_arch_activation_bytes(source->arch, &shape, model.compute_dtype,
                                     cluster->thread_count, &out->activation_bytes));

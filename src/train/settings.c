@@ -11,23 +11,25 @@
 const char *const sw_strategy_names[] = {"ddp", "zero1", "zero2", "fsdp", "hsdp", NULL};
 const char *const sw_reduce_names[] = {"auto", "exact", "fast", NULL};
 const char *const sw_precision_names[] = {"fp32", "bf16", "fp16", NULL};
-const char *const sw_algorithm_names[] = {"sgd", "adamw", "lamb", NULL};
+const char *const sw_algorithm_names[] = {"sgd", "adamw", "lamb", "muon", NULL};
 const char *const sw_schedule_names[] = {"constant", "linear", "cosine", "polynomial", NULL};
 
-static const sw_group_config algorithm_defaults[] = {
-    [SW_SGD] = SW_SGD_INIT, [SW_ADAMW] = SW_ADAMW_INIT, [SW_LAMB] = SW_LAMB_INIT};
+static const sw_group_config algorithm_defaults[] = {[SW_SGD] = SW_SGD_INIT,
+                                                     [SW_ADAMW] = SW_ADAMW_INIT,
+                                                     [SW_LAMB] = SW_LAMB_INIT,
+                                                     [SW_MUON] = SW_MUON_INIT};
 
 typedef struct recipe {
     const char *preset;
-    double lr[SW_COUNT_OF(algorithm_defaults)]; /* SGD, AdamW, LAMB */
+    double lr[SW_COUNT_OF(algorithm_defaults)]; /* SGD, AdamW, LAMB, Muon */
     int64_t epochs, batch_size, microbatch_size;
     double warmup_fraction;
 } recipe;
 
-static const recipe fine_tuning = {NULL, {1e-2, 5e-5, 1e-3}, 1, 32, 4, 0.0};
+static const recipe fine_tuning = {NULL, {1e-2, 5e-5, 1e-3, 1e-4}, 1, 32, 4, 0.0};
 static const recipe preset_recipes[] = {
-    {"bert-tiny", {0.3, 2e-3, 1e-2}, 3, 64, 16, 0.05},
-    {"mlp", {0.3, 3e-3, 1e-2}, 8, 128, 32, 0.0},
+    {"bert-tiny", {0.3, 2e-3, 1e-2, 3e-3}, 3, 64, 16, 0.05},
+    {"mlp", {0.3, 3e-3, 1e-2, 3e-3}, 8, 128, 32, 0.0},
 };
 
 bool sw_names_preset(const char *model)
@@ -46,7 +48,7 @@ static const recipe *recipe_for(const char *model)
 sw_settings sw_settings_default(const char *model, sw_algorithm algorithm)
 {
     const recipe *chosen = recipe_for(model);
-    const sw_group_config *group = &algorithm_defaults[algorithm];
+    const sw_group_config *group = &algorithm_defaults[algorithm == SW_MUON ? SW_ADAMW : algorithm];
     return (sw_settings){
         .model = model,
         .dropout = SW_AUTO,
@@ -63,6 +65,7 @@ sw_settings sw_settings_default(const char *model, sw_algorithm algorithm)
         .lr = chosen->lr[algorithm],
         .betas = {group->beta1, group->beta2},
         .eps = group->eps,
+        .momentum = algorithm_defaults[algorithm].momentum,
         .weight_decay = 0.01,
         .schedule = SW_SCHEDULE_LINEAR,
         .warmup_steps = SW_AUTO,
@@ -82,6 +85,13 @@ sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count)
                        "--mesh %" PRId64 "x%" PRId64 " needs %" PRId64
                        " ranks, but this run has %" PRId64,
                        mesh[0], mesh[1], mesh[0] * mesh[1], rank_count);
+    bool is_ddp = settings->strategy == SW_DDP;
+    if ((is_ddp && mesh[1] > 1) || (settings->strategy == SW_FSDP && mesh[0] > 1))
+        return SW_FAIL(
+            SW_ERR_ARGUMENT,
+            "--mesh %" PRId64 "x%" PRId64 " contradicts --strategy %s, which has one %s; "
+            "use hsdp, or leave one of them out",
+            mesh[0], mesh[1], sw_strategy_names[settings->strategy], is_ddp ? "shard" : "replica");
 
     const sw_optimizer_config optimizer = SW_OPTIMIZER_CONFIG_INIT;
     if (settings->schedule == SW_SCHEDULE_POLYNOMIAL && settings->lr <= optimizer.end_lr)
@@ -136,12 +146,15 @@ sw_optimizer_config sw_settings_optimizer_config(const sw_settings *settings, sw
     return config;
 }
 
-sw_group_config sw_settings_group_config(const sw_settings *settings)
+sw_group_config sw_settings_group_config(const sw_settings *settings, bool for_hidden_matrices)
 {
-    sw_group_config config = algorithm_defaults[settings->algorithm];
+    bool falls_back = settings->algorithm == SW_MUON && !for_hidden_matrices;
+    sw_group_config config = algorithm_defaults[falls_back ? SW_ADAMW : settings->algorithm];
+    /* So that one rate suits both algorithms (Liu et al., 2025). */
+    config.matches_adamw_rms = config.algorithm == SW_MUON;
     config.lr = settings->lr;
     config.weight_decay = settings->weight_decay;
-    if (config.algorithm == SW_SGD) {
+    if (config.algorithm == SW_SGD || config.algorithm == SW_MUON) {
         config.momentum = settings->momentum;
     } else {
         config.beta1 = settings->betas[0];

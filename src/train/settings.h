@@ -71,6 +71,7 @@ sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count);
 sw_model_config sw_settings_model_config(const sw_settings *settings);
 sw_optimizer_config sw_settings_optimizer_config(const sw_settings *settings, sw_dtype dtype,
                                                  int64_t total_steps);
-sw_group_config sw_settings_group_config(const sw_settings *settings);
+/* Muon takes the hidden matrices, and leaves the rest to AdamW. */
+sw_group_config sw_settings_group_config(const sw_settings *settings, bool for_hidden_matrices);
 
 #endif

@@ -10,6 +10,7 @@
 #include "train/journal.h"
 #include "train/metrics.h"
 #include "train/notice.h"
+#include "train/optimizer.h"
 #include "train/output.h"
 
 #define REPLICA_CHECK_INTERVAL 100
@@ -29,28 +30,9 @@ typedef struct trainer {
     int64_t steps_taken; /* the position in the data follows from it alone */
 } trainer;
 
-static sw_status add_groups(trainer *run)
-{
-    const sw_arch *arch = run->job.source.arch;
-    int param_count = sw_layout_param_count(sw_arch_layout(arch)), decayed_count = 0;
-    int *decayed = sw_calloc((size_t)param_count, sizeof *decayed);
-    if (!decayed) return SW_ERR_MEMORY;
-    for (int param = 0; param < param_count; param++)
-        if (sw_arch_param_decays(arch, param)) decayed[decayed_count++] = param;
-
-    sw_group_config group = sw_settings_group_config(run->settings);
-    sw_status status = sw_optimizer_add_group(run->optimizer, &group, decayed, decayed_count);
-    sw_free(decayed);
-    group.weight_decay = 0.0;
-    return status == SW_OK ? sw_optimizer_add_group(run->optimizer, &group, NULL, 0) : status;
-}
-
 static sw_status create_optimizer(trainer *run)
 {
-    sw_optimizer_config config = sw_settings_optimizer_config(
-        run->settings, sw_model_compute_dtype(run->job.model), run->total_steps);
-    SW_TRY(sw_optimizer_create(run->job.model, &config, &run->optimizer));
-    SW_TRY(add_groups(run));
+    SW_TRY(sw_job_create_optimizer(&run->job, run->settings, run->total_steps, &run->optimizer));
     if (!run->ema) return SW_OK;
     return sw_optimizer_set_ema(run->optimizer, run->ema, run->settings->ema_decay);
 }

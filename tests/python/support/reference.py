@@ -74,6 +74,15 @@ def make_optimizers(model, optimizer, lr, weight_decay, max_grad_norm, **options
         {"params": [p for p in parameters if p.ndim > 1], "weight_decay": weight_decay},
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
     ]
+    if optimizer == "muon":
+        blocks = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+        hidden = {p for p in blocks.parameters() if p.ndim > 1 and p.requires_grad}
+        groups[0]["params"] = [p for p in groups[0]["params"] if p not in hidden]
+        momentum = options.pop("momentum", 0.95)
+        muon = torch.optim.Muon(
+            list(hidden), lr, weight_decay, momentum, adjust_lr_fn="match_rms_adamw"
+        )
+        return [muon, torch.optim.AdamW(groups, lr, **options)]
     if optimizer == "lamb":
         return [Lamb(groups, lr, max_grad_norm, **options)]
     return [{"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[optimizer](groups, lr, **options)]

@@ -1,0 +1,57 @@
+"""`plan` against counts made by hand. Its peak is measured by bench/plan_memory.py."""
+
+import json
+
+import pytest
+
+from support import reference
+
+
+@pytest.fixture
+def plan_for(shardwright, tmp_path):
+    def run(layers, width, **settings):
+        config = {"model_type": "bert", "num_hidden_layers": layers, "hidden_size": width}
+        config |= {"intermediate_size": 4 * width, "num_attention_heads": 32}
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        # Far too little for the model, and for any table with an entry for each rank and block.
+        limits = ["prlimit", f"--as={2**29}", "--cpu=10"]
+        return shardwright.json("plan", "--json", model=tmp_path, launcher=limits, **settings)
+
+    return run
+
+
+def state_bytes(strategy):
+    return sum(strategy[f"{kind}_bytes"] for kind in ["weight", "gradient", "optimizer"])
+
+
+def test_parameters_and_table(shardwright, small_bert):
+    parameters = reference.load_model(small_bert).num_parameters()
+    assert shardwright.json("plan", "--json", model=small_bert)["parameters"] == parameters
+    table = shardwright("plan", model=small_bert, ranks=4, mesh="2x2").stdout
+    assert table.startswith(f"{parameters:,} parameters")
+    rows = {line[:16].strip(): line[16:].split() for line in table.splitlines()[3:]}
+    assert rows[""] == ["ddp", "zero1", "zero2", "fsdp", "hsdp"]
+    assert rows["mesh"] == ["4x1", "1x4", "1x4", "1x4", "2x2"]
+
+
+def test_seventy_billion_on_1024_ranks(plan_for):
+    plan = plan_for(87, 8192, ranks=1024, ranks_per_host=8, precision="fp32", batch_size=4096)
+    whole = 16 * plan["parameters"]
+    assert plan["parameters"] == pytest.approx(70e9, rel=0.01)
+    for name, shards in [("ddp", 1), ("hsdp", 8), ("fsdp", 1024)]:
+        assert state_bytes(plan["strategies"][name]) == pytest.approx(whole / shards, rel=0.002)
+
+
+@pytest.mark.parametrize(
+    "settings, slots", [({"optimizer": "sgd"}, 0), ({"optimizer": "sgd", "momentum": 0.9}, 1)]
+)
+def test_optimizer_state_and_ema(plan_for, settings, slots):
+    plan = plan_for(4, 1024, ranks=4, strategy="fsdp", precision="fp32", ema=0.9, **settings)
+    (fsdp,) = plan["strategies"].values()
+    assert fsdp["optimizer_bytes"] == pytest.approx(slots * plan["parameters"], rel=0.002)
+    assert fsdp["ema_bytes"] == pytest.approx(plan["parameters"], rel=0.002)
+
+
+def test_an_impossible_cluster_is_refused(shardwright):
+    assert "--ranks-per-host" in shardwright.error("plan", model="mlp", ranks=8, ranks_per_host=3)
+    assert "--mesh" in shardwright.error("plan", model="mlp", ranks=8, mesh="3x3")
