@@ -23,7 +23,7 @@ MAKEFLAGS += --no-print-directory
 
 all: ## build/shardwright and build/libshardwright.so
 	@$(call configure,$(BUILD))
-	@$(call compile,$(BUILD)) --target shardwright_command shardwright
+	@$(call compile,$(BUILD)) --target shardwright_command shardwright_library
 
 install: all ## the command, library, headers and package files, under DESTDIR and PREFIX
 	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"

@@ -18,6 +18,9 @@ target_include_directories(shardwright INTERFACE $<BUILD_INTERFACE:${PROJECT_SOU
 set_target_properties(shardwright PROPERTIES VERSION ${PROJECT_VERSION}
                                              SOVERSION ${PROJECT_VERSION_MAJOR})
 add_library(shardwright::shardwright ALIAS shardwright)
+# To Ninja, the name "shardwright" means the command's file.
+add_custom_target(shardwright_library)
+add_dependencies(shardwright_library shardwright)
 
 install(TARGETS shardwright EXPORT shardwright)
 install(DIRECTORY include/shardwright TYPE INCLUDE)

@@ -13,9 +13,8 @@ static sw_status describe_failure(const sw_launch_result *result)
     if (!result->signal)
         return SW_FAIL(SW_ERR_PEER, "rank %d exited with status %d", result->failed_rank,
                        result->exit_status);
-    const char *name = sigabbrev_np(result->signal);
-    return SW_FAIL(SW_ERR_PEER, "rank %d was killed by SIG%s (signal %d)", result->failed_rank,
-                   name ? name : "RT", result->signal);
+    return SW_FAIL(SW_ERR_PEER, "rank %d was killed by signal %d (%s)", result->failed_rank,
+                   result->signal, strsignal(result->signal));
 }
 
 int cli_launch(int64_t rank_count, const char *program, char *const *argv)

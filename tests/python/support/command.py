@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("SHARDWRIGHT_BUILD", ROOT / "build"))
-TIMEOUT_S = 900  # only against a hang
+TIMEOUT_S = 300  # only against a hang
 
 
 def flags(**settings):
