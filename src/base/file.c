@@ -2,16 +2,19 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file_fault.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 
 #define READ_CHUNK_BYTES (64 << 10)
+#define LOCK_POLL_S 0.05
 
 struct sw_file {
     int fd;
@@ -55,6 +58,15 @@ static sw_status open_temporary(sw_file *file)
     }
 }
 
+static sw_status open_nameless(sw_file *file)
+{
+    SW_TRY(open_temporary(file));
+    unlink(file->temporary);
+    sw_free(file->temporary);
+    file->temporary = NULL;
+    return SW_OK;
+}
+
 static sw_status find_size(sw_file *file)
 {
     struct stat info;
@@ -95,6 +107,15 @@ sw_status sw_file_open_writable(const char *path, sw_file **out)
 sw_status sw_file_open_replacement(const char *path, sw_file **out)
 {
     return open_with(open_temporary, path, out);
+}
+
+sw_status sw_file_open_scratch(const char *folder, sw_file **out)
+{
+    *out = NULL;
+    sw_path path;
+    if (!folder) folder = getenv("TMPDIR");
+    SW_TRY(sw_path_format(&path, "%s/shardwright-scratch", folder && *folder ? folder : "/tmp"));
+    return open_with(open_nameless, path.text, out);
 }
 
 void sw_file_close(sw_file *file)
@@ -184,6 +205,11 @@ sw_status sw_file_try_lock(sw_file *file, bool *acquired)
     return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot lock %s", file->path);
 }
 
+void sw_file_share_lock(sw_file *file)
+{
+    flock(file->fd, LOCK_SH | LOCK_NB);
+}
+
 static bool is_still_named(const sw_file *file)
 {
     struct stat held, named;
@@ -196,15 +222,18 @@ sw_status sw_file_wait_for_lock(const char *path, const sw_observer *observer, c
 {
     for (bool has_told = false;;) {
         SW_TRY(sw_file_open_writable(path, out));
-        int result = flock((*out)->fd, has_told ? LOCK_EX : LOCK_EX | LOCK_NB), cause = errno;
+        int result = flock((*out)->fd, LOCK_EX | LOCK_NB), cause = errno;
         /* Whoever held the lock may have removed its file, which then keeps nobody out. */
         if (result == 0 && is_still_named(*out)) return SW_OK;
         sw_file_close(*out);
         *out = NULL;
         if (result == 0 || cause == EINTR) continue;
         if (cause != EWOULDBLOCK) return SW_OK;
-        sw_observer_noticef(observer, "waiting for another process that is busy with %s", what);
+        if (!has_told)
+            sw_observer_noticef(observer, "waiting for another process that is busy with %s", what);
         has_told = true;
+        sw_observer_progress(observer, what, 0, 0);
+        sw_sleep_s(LOCK_POLL_S);
     }
 }
 

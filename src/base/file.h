@@ -53,6 +53,8 @@ sw_status sw_file_open(const char *path, sw_file **out);
 sw_status sw_file_open_writable(const char *path, sw_file **out);
 /* Opens an empty temporary beside `path`, which takes its place at sw_file_commit(). */
 sw_status sw_file_open_replacement(const char *path, sw_file **out);
+/* Opens an empty file without a name in `folder`, or if that is NULL in $TMPDIR or /tmp. */
+sw_status sw_file_open_scratch(const char *folder, sw_file **out);
 /* Removes a replacement that was not committed, and drops a lock. Accepts NULL. */
 void sw_file_close(sw_file *file);
 
@@ -71,8 +73,11 @@ void sw_file_start_flush(sw_file *file, int64_t offset, int64_t size);
 sw_status sw_file_commit(sw_file *file);
 /* Tries for an exclusive flock(), which ends with the handle or the process. */
 sw_status sw_file_try_lock(sw_file *file, bool *acquired);
-/* Makes the file if need be, and waits for its lock, telling the observer if another process is
- * busy with `what`. `*out` is NULL, and that is no failure, where the file system has no locks. */
+/* Takes a shared flock() if it can be had at once. */
+void sw_file_share_lock(sw_file *file);
+/* Makes the file if need be, and waits for its lock. If another process is busy with `what`, the
+ * observer is told so, and then hears of progress with a total of 0 as a sign of life. `*out` is
+ * NULL, and that is no failure, where the file system has no locks. */
 sw_status sw_file_wait_for_lock(const char *path, const sw_observer *observer, const char *what,
                                 sw_file **out);
 /* Maps the whole file read-only, until it is closed. An empty file gives NULL. */

@@ -76,6 +76,8 @@ const cli_flag cli_flags[] = {
      .help = "Between the columns of a table. Default: whichever of , ; | and tab fits."},
     {"--header-line", "N", PARSING, CLI_INTEGER, SETTING(reading.header_line), .min = 1,
      .max = MAX_COUNT, .help = "The line with a table's column names. Default: found by itself."},
+    {"--cache-dir", "DIR", READING, CLI_TEXT, SETTING(cache_dir),
+     .help = "Where tokenized data is kept. Default ~/.cache/shardwright/tokens."},
 
     HEADING("Ranks"),
     {"--ranks", "N", SIZED | CLI_RUN, CLI_INTEGER, OPTION(rank_count), .short_name = "-n",
@@ -83,7 +85,7 @@ const cli_flag cli_flags[] = {
      .help = "Ranks, which are processes. Default 1; under mpirun or srun the launcher decides."},
     {"--ranks-per-host", "N", CLI_PLAN, CLI_INTEGER, OPTION(ranks_per_host), .min = 1,
      .max = MAX_RANKS, .help = "Default: all ranks on one host."},
-    {"--threads", "N", COMPUTING, CLI_INTEGER, OPTION(thread_count), .min = 1,
+    {"--threads", "N", MODELLED, CLI_INTEGER, OPTION(thread_count), .min = 1,
      .max = SW_MAX_THREADS, .help = "Threads a rank. Default: the usable cores, divided."},
     {"--device", NULL, COMPUTING, CLI_CHOICE, OPTION(device), .choices = device_names,
      .help = "This build has the CPU alone."},

@@ -1,28 +1,49 @@
-#include <inttypes.h>
 #include <stdio.h>
 
+#include "base/cpu.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "data/encode.h"
 #include "train/locate.h"
 #include "train/source.h"
 
 typedef struct encoder {
     sw_tokenizer *tokenizer;
-    sw_ids ids;
+    sw_file_list list;
+    sw_buffer line;
 } encoder;
 
-static sw_status print_record(void *context, const sw_record *record)
+/* Writes a comma after each. printf() would take as long as the tokenizing. */
+static char *write_ids(char *out, const int32_t *ids, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        char digits[10];
+        int length = 0;
+        uint32_t value = ids[i] < 0 ? -(uint32_t)ids[i] : (uint32_t)ids[i];
+        do digits[length++] = (char)('0' + value % 10);
+        while (value /= 10);
+        if (ids[i] < 0) *out++ = '-';
+        while (length > 0) *out++ = digits[--length];
+        *out++ = ',';
+    }
+    return out;
+}
+
+static sw_status print_record(void *context, const sw_encoded_record *record)
 {
     encoder *state = context;
-    state->ids.count = 0;
-    SW_TRY(record->text ? sw_tokenizer_encode(state->tokenizer, record->text, record->text_size,
-                                              true, &state->ids)
-                        : sw_ids_append(&state->ids, record->ids, record->id_count));
-    putchar('[');
-    for (size_t i = 0; i < state->ids.count; i++)
-        printf("%s%" PRId32, i ? "," : "", state->ids.items[i]);
-    puts("]");
-    return SW_OK;
+    sw_tokenizer_info around = {0};
+    if (record->kind != SW_RECORD_TOKENS) around = *sw_tokenizer_get_info(state->tokenizer);
+    size_t count = around.prefix.count + record->count + around.suffix.count;
+    SW_TRY(sw_buffer_resize(&state->line, count * strlen("-2147483648,") + strlen("[]\n")));
+    char *end = stpcpy(state->line.data, "[");
+    end = write_ids(end, around.prefix.items, around.prefix.count);
+    end = write_ids(end, record->ids, record->count);
+    end = write_ids(end, around.suffix.items, around.suffix.count);
+    end = stpcpy(end - (count > 0), "]\n");
+    size_t size = (size_t)(end - state->line.data);
+    if (fwrite(state->line.data, 1, size, stdout) == size) return SW_OK;
+    return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot write to standard output");
 }
 
 static sw_status tokenize(const cli_options *options, const sw_observer *observer, encoder *state)
@@ -42,7 +63,10 @@ static sw_status tokenize(const cli_options *options, const sw_observer *observe
     sw_paths paths = options->operands.count ? options->operands : (sw_paths){&standard_input, 1};
     sw_data_source files = sw_data_source_of(settings, &paths, observer);
     files.observer.progress = NULL; /* a bar would run into the output */
-    return sw_records_visit(&files, print_record, state);
+    SW_TRY(sw_file_list_make(&files, &state->list));
+    int thread_count = options->thread_count ? (int)options->thread_count : sw_cpu_usable_cores();
+    return sw_records_encode(&files, &state->list, state->tokenizer, thread_count, print_record,
+                             state);
 }
 
 int cli_tokenize(const cli_options *options)
@@ -51,7 +75,8 @@ int cli_tokenize(const cli_options *options)
     sw_observer observer = cli_console_observer(&console);
     encoder state = {0};
     sw_status status = tokenize(options, &observer, &state);
-    sw_ids_free(&state.ids);
+    sw_buffer_free(&state.line);
+    sw_file_list_free(&state.list);
     sw_tokenizer_destroy(state.tokenizer);
     return cli_finish(&console, status);
 }

@@ -16,18 +16,17 @@ sw_status sw_dataset_build(sw_dataset_filler fill, const sw_data_source *source,
     return status;
 }
 
-void sw_dataset_count_sample(sw_dataset *dataset, const void *bytes, size_t size, uint64_t tag)
+void sw_dataset_count_sample(sw_dataset_info *info, const void *bytes, size_t size, uint64_t tag)
 {
-    uint64_t link[] = {dataset->info.digest, tag, XXH3_64bits(bytes, size)};
-    dataset->info.digest = XXH3_64bits(link, sizeof link);
-    dataset->info.sample_count++;
+    uint64_t link[] = {info->digest, tag, XXH3_64bits(bytes, size)};
+    info->digest = XXH3_64bits(link, sizeof link);
+    info->sample_count++;
 }
 
 void sw_dataset_destroy(sw_dataset *dataset)
 {
     if (!dataset) return;
-    sw_ids_free(&dataset->tokens);
-    sw_free(dataset->places);
+    sw_token_store_free(&dataset->store);
     sw_buffer_free(&dataset->pixels);
     sw_buffer_free(&dataset->classes);
     sw_free(dataset);
@@ -40,9 +39,7 @@ const sw_dataset_info *sw_dataset_get_info(const sw_dataset *dataset)
 
 sw_sample sw_dataset_sample(const sw_dataset *dataset, int64_t index)
 {
-    sw_sample_place place = dataset->places[index];
-    const int32_t *ids = dataset->tokens.items + place.start;
-    return (sw_sample){index, place.length, ids, place.has_labels ? ids + place.length : NULL};
+    return sw_token_store_sample(&dataset->store, index);
 }
 
 int32_t sw_dataset_image(const sw_dataset *dataset, int64_t index, float *features)

@@ -13,9 +13,10 @@ typedef struct sw_dataset_info {
     uint64_t digest;      /* of the samples in order, whatever files and forms they came in */
     /* Tokens */
     int64_t record_count;
-    int64_t split_count;      /* text records that became more than one sample */
-    int64_t empty_count;      /* text records that gave no token, and so no sample */
-    int64_t unlabelled_count; /* samples without labels, which need masking */
+    int64_t split_count;      /* text records that were longer than a sample */
+    int64_t cut_count;        /* prompts with completions that were, and lost tokens */
+    int64_t empty_count;      /* records that gave no token to learn from, and were left out */
+    int64_t unlabelled_count; /* samples without labels of their own */
     int64_t token_count;
     int64_t max_length;
     /* Images */
@@ -23,11 +24,18 @@ typedef struct sw_dataset_info {
     int64_t class_count; /* the highest class, plus one */
 } sw_dataset_info;
 
+/* Needed only while loading. A tokenized record is always one sample, and refused if too long. */
 typedef struct sw_token_rules {
-    const sw_tokenizer
-        *tokenizer;     /* NULL if all records are tokenized; needed only while loading */
-    int64_t seq_len;    /* longer text is split, and longer tokenized records refused */
+    const sw_tokenizer *tokenizer; /* NULL if all records are tokenized */
+    int64_t seq_len;
     int64_t vocab_size; /* the model's: ids and labels must be below it */
+    /* If set, texts are joined with the end token after each and cut into full samples, and a
+     * prompt with its completion is one sample with labels. If not, a text is split into samples of
+     * its own. */
+    bool is_causal;
+    int32_t end_id;           /* or SW_NO_TOKEN */
+    int thread_count;         /* the samples don't depend on it */
+    const char *cache_folder; /* NULL for the user's */
 } sw_token_rules;
 
 typedef struct sw_sample {
@@ -37,8 +45,9 @@ typedef struct sw_sample {
     const int32_t *labels; /* NULL unless the record had them */
 } sw_sample;
 
-/* Reads text and JSON Lines files. Release `*out` with sw_dataset_destroy(); it is NULL on
- * failure. */
+/* Reads files of records, or maps their tokens from the cache. Either way the observer is told of
+ * all that was split, cut or left out. Several processes may call it at once. Release `*out` with
+ * sw_dataset_destroy(); it is NULL on failure. */
 sw_status sw_dataset_load_tokens(const sw_data_source *source, const sw_token_rules *rules,
                                  sw_dataset **out);
 /* Reads IDX files. A file of images takes its classes from the next path if that is a file of

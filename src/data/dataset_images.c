@@ -55,7 +55,7 @@ static sw_status add_images(sw_dataset *dataset, const idx_file *images, const i
     for (int64_t i = 0; i < count; i++) {
         uint8_t label = labels->array.data[i];
         info->class_count = sw_max(info->class_count, label + 1);
-        sw_dataset_count_sample(dataset, images->array.data + i * size, (size_t)size, label);
+        sw_dataset_count_sample(info, images->array.data + i * size, (size_t)size, label);
     }
     return SW_OK;
 }

@@ -2,19 +2,11 @@
 #ifndef SW_DATA_DATASET_STORAGE_H
 #define SW_DATA_DATASET_STORAGE_H
 
-#include "data/dataset.h"
-
-typedef struct sw_sample_place {
-    size_t start; /* in `tokens`; its labels, if any, follow its ids */
-    int32_t length;
-    bool has_labels;
-} sw_sample_place;
+#include "data/token_store.h"
 
 struct sw_dataset {
     sw_dataset_info info;
-    sw_ids tokens;
-    sw_sample_place *places;
-    size_t place_capacity;
+    sw_token_store store;
     sw_buffer pixels, classes; /* a byte each */
 };
 
@@ -26,6 +18,6 @@ sw_status sw_dataset_build(sw_dataset_filler fill, const sw_data_source *source,
                            sw_dataset **out);
 
 /* Folds one sample into the digest. `tag` is whatever tells samples apart beside their bytes. */
-void sw_dataset_count_sample(sw_dataset *dataset, const void *bytes, size_t size, uint64_t tag);
+void sw_dataset_count_sample(sw_dataset_info *info, const void *bytes, size_t size, uint64_t tag);
 
 #endif

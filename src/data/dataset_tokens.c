@@ -1,106 +1,93 @@
-/* Turns records into samples. */
+/* From files of records to samples of tokens, through the cache. */
 #include "data/dataset_storage.h"
 
 #include <inttypes.h>
 
 #include "base/numbers.h"
+#include "data/cutter.h"
+#include "data/token_cache.h"
 
-typedef struct loader {
-    sw_dataset *dataset;
-    const sw_token_rules *rules;
-    sw_ids encoded;
-} loader;
+#define MAX_NOTICE_BYTES 4096
 
-static sw_status check_vocabulary(const int32_t *ids, size_t count, int64_t vocab_size,
-                                  bool is_labels)
+/* What the readers say is stored with the samples, so that a run from the cache tells it too. */
+typedef struct recorder {
+    const sw_observer *observer;
+    sw_buffer *notices;
+    int64_t unrecorded_count;
+    sw_status status;
+} recorder;
+
+static void pass_progress(void *context, const char *name, int64_t done, int64_t total)
 {
-    for (size_t i = 0; i < count; i++)
-        if ((ids[i] < 0 || ids[i] >= vocab_size) && !(is_labels && ids[i] == SW_NO_LABEL))
-            return SW_FAIL(SW_ERR_INPUT,
-                           "the %s %" PRId32 " is outside the model's vocabulary of %" PRId64
-                           " tokens",
-                           is_labels ? "label" : "id", ids[i], vocab_size);
-    return SW_OK;
+    sw_observer_progress(((recorder *)context)->observer, name, done, total);
 }
 
-/* Makes a sample of the tokens from `start` on. */
-static sw_status close_sample(const loader *load, size_t start, bool has_labels)
+static void record_notice(void *context, const char *message)
 {
-    sw_dataset *dataset = load->dataset;
-    sw_dataset_info *info = &dataset->info;
-    const int32_t *ids = dataset->tokens.items + start;
-    size_t stored = dataset->tokens.count - start, length = has_labels ? stored / 2 : stored;
-    SW_TRY(check_vocabulary(ids, length, load->rules->vocab_size, false));
-    SW_TRY(check_vocabulary(ids + length, stored - length, load->rules->vocab_size, true));
-    SW_TRY(sw_reserve(&dataset->places, &dataset->place_capacity, (size_t)info->sample_count + 1,
-                      sizeof *dataset->places));
-    dataset->places[info->sample_count] = (sw_sample_place){start, (int32_t)length, has_labels};
-    info->unlabelled_count += !has_labels;
-    info->token_count += (int64_t)length;
-    info->max_length = sw_max(info->max_length, (int64_t)length);
-    sw_dataset_count_sample(dataset, ids, stored * sizeof *ids, has_labels);
-    return SW_OK;
+    recorder *log = context;
+    if (log->notices->size > MAX_NOTICE_BYTES)
+        log->unrecorded_count++;
+    else if (log->status == SW_OK)
+        log->status = sw_buffer_append(log->notices, message, strlen(message) + 1);
 }
 
-static sw_status add_tokenized(const loader *load, const sw_record *record)
+static sw_status tokenize(const sw_data_source *source, const sw_file_list *list,
+                          const sw_token_rules *rules, sw_token_store *store)
 {
-    if ((int64_t)record->id_count > load->rules->seq_len)
-        return SW_FAIL(SW_ERR_INPUT,
-                       "the sample has %zu tokens, and the limit (--seq-len, or the model's "
-                       "positions) is %" PRId64,
-                       record->id_count, load->rules->seq_len);
-    sw_ids *tokens = &load->dataset->tokens;
-    size_t start = tokens->count;
-    SW_TRY(sw_ids_append(tokens, record->ids, record->id_count));
-    if (record->labels) SW_TRY(sw_ids_append(tokens, record->labels, record->id_count));
-    return close_sample(load, start, record->labels != NULL);
+    recorder log = {.observer = &source->observer, .notices = &store->pending_notices};
+    sw_data_source recorded = *source;
+    recorded.observer = (sw_observer){pass_progress, record_notice, &log};
+    sw_cutter cutter = {.rules = rules, .store = store};
+    sw_status status = sw_records_encode(&recorded, list, rules->tokenizer, rules->thread_count,
+                                         sw_cutter_add, &cutter);
+    if (status == SW_OK) status = sw_cutter_finish(&cutter);
+    sw_cutter_free(&cutter);
+    SW_TRY(status);
+    SW_TRY(log.status);
+
+    char text[256];
+    snprintf(text, sizeof text, "and %" PRId64 " more like these; `shardwright tokenize` shows all",
+             log.unrecorded_count);
+    if (log.unrecorded_count) SW_TRY(sw_buffer_append(log.notices, text, strlen(text) + 1));
+    if (store->info.sample_count > 0) return sw_token_store_finish(store);
+    sw_source_label(source, text, sizeof text);
+    return SW_FAIL(SW_ERR_INPUT, "%s has no samples: the text of every record is empty", text);
 }
 
-static sw_status add_text(loader *load, const sw_record *record)
+static void tell_count(const sw_data_source *source, int64_t count, const char *what)
 {
-    const sw_tokenizer *tokenizer = load->rules->tokenizer;
-    if (!tokenizer)
-        return SW_FAIL(SW_ERR_INPUT, "the record is text, and the model has no tokenizer "
-                                     "(tokenizer.json or vocab.txt); give \"input_ids\"");
-    const sw_tokenizer_info *around = sw_tokenizer_get_info(tokenizer);
-    int64_t room = load->rules->seq_len - (int64_t)(around->prefix.count + around->suffix.count);
-    if (room < 1)
-        return SW_FAIL(SW_ERR_INPUT,
-                       "--seq-len %" PRId64 " leaves no room beside the special tokens",
-                       load->rules->seq_len);
-
-    load->encoded.count = 0;
-    SW_TRY(sw_tokenizer_encode(tokenizer, record->text, record->text_size, false, &load->encoded));
-    int64_t count = (int64_t)load->encoded.count;
-    load->dataset->info.empty_count += count == 0;
-    load->dataset->info.split_count += count > room;
-    sw_ids *tokens = &load->dataset->tokens;
-    for (int64_t at = 0; at < count; at += room) {
-        size_t start = tokens->count;
-        SW_TRY(sw_ids_append(tokens, around->prefix.items, around->prefix.count));
-        SW_TRY(sw_ids_append(tokens, load->encoded.items + at, (size_t)sw_min(room, count - at)));
-        SW_TRY(sw_ids_append(tokens, around->suffix.items, around->suffix.count));
-        SW_TRY(close_sample(load, start, false));
-    }
-    return SW_OK;
+    char label[256];
+    sw_source_label(source, label, sizeof label);
+    if (count > 0)
+        sw_observer_noticef(&source->observer, "%s: %" PRId64 " record%s %s", label, count,
+                            count == 1 ? " was" : "s were", what);
 }
 
-static sw_status add_record(void *context, const sw_record *record)
+static void tell_changes(const sw_data_source *source, const sw_token_rules *rules,
+                         const sw_token_store *store)
 {
-    loader *load = context;
-    load->dataset->info.record_count++;
-    return record->text ? add_text(load, record) : add_tokenized(load, record);
+    for (size_t at = 0; at < store->notices_size; at += strlen(store->notices + at) + 1)
+        sw_observer_notice(&source->observer, store->notices + at);
+    char what[128];
+    snprintf(what, sizeof what, "longer than %" PRId64 " tokens, and split", rules->seq_len);
+    tell_count(source, store->info.split_count, what);
+    snprintf(what, sizeof what, "longer than %" PRId64 " tokens, and cut; see --seq-len",
+             rules->seq_len);
+    tell_count(source, store->info.cut_count, what);
+    tell_count(source, store->info.empty_count, "left out, with no token to learn from");
 }
 
 static sw_status fill(sw_dataset *dataset, const sw_data_source *source, const void *rules)
 {
-    loader load = {.dataset = dataset, .rules = rules};
-    sw_status status = sw_records_visit(source, add_record, &load);
-    sw_ids_free(&load.encoded);
-    if (status == SW_OK && dataset->info.sample_count == 0)
-        return SW_FAIL(SW_ERR_INPUT, "%s has no samples: the text of every record is empty",
-                       source->paths[0]);
-    return status;
+    sw_file_list list;
+    sw_status status = sw_file_list_make(source, &list);
+    if (status == SW_OK)
+        status = sw_token_cache_get(source, &list, rules, tokenize, &dataset->store);
+    sw_file_list_free(&list);
+    SW_TRY(status);
+    dataset->info = dataset->store.info;
+    tell_changes(source, rules, &dataset->store);
+    return SW_OK;
 }
 
 sw_status sw_dataset_load_tokens(const sw_data_source *source, const sw_token_rules *rules,

@@ -103,3 +103,20 @@ int64_t sw_masking_apply(const sw_masking *masking, int64_t epoch, const sw_samp
     }
     return count;
 }
+
+int64_t sw_next_token_count(const sw_sample *sample)
+{
+    if (!sample->labels) return sample->length - 1;
+    int64_t count = 0;
+    for (int64_t i = 1; i < sample->length; i++) count += sample->labels[i] != SW_NO_LABEL;
+    return count;
+}
+
+int64_t sw_next_token_apply(const sw_sample *sample, int32_t *ids, int32_t *labels)
+{
+    const int32_t *targets = sample->labels ? sample->labels : sample->ids;
+    memcpy(ids, sample->ids, (size_t)sample->length * sizeof *ids);
+    memcpy(labels, targets + 1, (size_t)(sample->length - 1) * sizeof *labels);
+    labels[sample->length - 1] = SW_NO_LABEL;
+    return sw_next_token_count(sample);
+}

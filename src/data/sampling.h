@@ -34,4 +34,9 @@ int64_t sw_masking_count(const sw_masking *masking, int64_t epoch, const sw_samp
 int64_t sw_masking_apply(const sw_masking *masking, int64_t epoch, const sw_sample *sample,
                          int32_t *ids, int32_t *labels);
 
+/* Causal language modelling: a row's label is the next token, or the next label if the sample has
+ * labels. The last row has none. These work as the two above. */
+int64_t sw_next_token_count(const sw_sample *sample);
+int64_t sw_next_token_apply(const sw_sample *sample, int32_t *ids, int32_t *labels);
+
 #endif

@@ -10,6 +10,7 @@ typedef struct sw_arch sw_arch;
 
 typedef enum sw_objective {
     SW_MASKED_LM,     /* tokens in, a label a token */
+    SW_CAUSAL_LM,     /* the same, and the feed has shifted the labels: each is the next token */
     SW_CLASSIFICATION /* a row of features in, a label a sample */
 } sw_objective;
 

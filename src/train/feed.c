@@ -4,12 +4,12 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "train/notice.h"
 
 struct sw_feed {
     sw_dataset *dataset;
     const sw_dataset_info *info;
-    sw_masking masking;
+    bool is_causal;
+    sw_masking masking; /* for a model that isn't */
     uint64_t seed;
     bool shuffles;
     int64_t microbatch_size;
@@ -19,13 +19,30 @@ struct sw_feed {
     float *features;
 };
 
-static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_data_source *files)
+/* The tokenizer's end token, or else the first that the config names. */
+static int32_t end_token(const sw_source *source)
+{
+    int32_t id = source->tokenizer ? sw_tokenizer_get_info(source->tokenizer)->eos_id : SW_NO_TOKEN;
+    const json_t *named = json_object_get(sw_arch_config(source->arch), "eos_token_id");
+    if (json_is_array(named)) named = json_array_get(named, 0);
+    return id == SW_NO_TOKEN && json_is_integer(named) ? (int32_t)json_integer_value(named) : id;
+}
+
+static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_data_source *files,
+                             const char *cache_folder, int thread_count)
 {
     int64_t vocab_size = sw_arch_get_facts(source->arch)->vocab_size;
-    sw_token_rules rules = {
-        .tokenizer = source->tokenizer, .seq_len = source->seq_len, .vocab_size = vocab_size};
+    feed->is_causal = sw_arch_get_facts(source->arch)->objective == SW_CAUSAL_LM;
+    sw_token_rules rules = {.tokenizer = source->tokenizer,
+                            .seq_len = source->seq_len,
+                            .vocab_size = vocab_size,
+                            .is_causal = feed->is_causal,
+                            .end_id = end_token(source),
+                            .thread_count = thread_count,
+                            .cache_folder = cache_folder};
     SW_TRY(sw_dataset_load_tokens(files, &rules, &feed->dataset));
     const sw_dataset_info *info = feed->info = sw_dataset_get_info(feed->dataset);
+    if (feed->is_causal) return SW_OK;
 
     feed->masking = (sw_masking){.mask_id = SW_NO_TOKEN};
     if (source->tokenizer) feed->masking = sw_masking_for(source->tokenizer, feed->seed);
@@ -37,15 +54,6 @@ static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_da
                        " samples have no labels, and the model has no tokenizer with "
                        "a mask token to make them",
                        files->paths[0], info->unlabelled_count);
-
-    const char *others = files->path_count > 1 ? " and others" : "";
-    if (info->split_count)
-        sw_notice(&files->observer,
-                  "%s%s: %" PRId64 " records were longer than %" PRId64 " tokens and were split",
-                  files->paths[0], others, info->split_count, source->seq_len);
-    if (info->empty_count)
-        sw_notice(&files->observer, "%s%s: %" PRId64 " records gave no token and were left out",
-                  files->paths[0], others, info->empty_count);
     return SW_OK;
 }
 
@@ -84,7 +92,8 @@ static sw_status allocate_microbatch(sw_feed *feed, bool takes_tokens)
 }
 
 sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
-                         const sw_paths *paths, const sw_observer *observer, sw_feed **out)
+                         const sw_paths *paths, int thread_count, const sw_observer *observer,
+                         sw_feed **out)
 {
     sw_feed *feed = *out = sw_calloc(1, sizeof *feed);
     if (!feed) return SW_ERR_MEMORY;
@@ -93,7 +102,8 @@ sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
 
     sw_data_source files = sw_data_source_of(settings, paths, observer);
     bool takes_tokens = sw_source_takes_tokens(source);
-    SW_TRY(takes_tokens ? load_tokens(feed, source, &files) : load_images(feed, source, &files));
+    SW_TRY(takes_tokens ? load_tokens(feed, source, &files, settings->cache_dir, thread_count)
+                        : load_images(feed, source, &files));
     feed->microbatch_size =
         sw_min(sw_min(settings->microbatch_size, settings->batch_size), feed->info->sample_count);
     return allocate_microbatch(feed, takes_tokens);
@@ -130,7 +140,9 @@ sw_tally sw_feed_tally(const sw_feed *feed, sw_stretch stretch)
         int64_t index = sample_at(feed, stretch.epoch, stretch.first + i);
         sw_sample sample = sw_dataset_sample(feed->dataset, index);
         tally.token_count += sample.length;
-        tally.label_count += sw_masking_count(&feed->masking, stretch.epoch, &sample);
+        tally.label_count += feed->is_causal
+                                 ? sw_next_token_count(&sample)
+                                 : sw_masking_count(&feed->masking, stretch.epoch, &sample);
     }
     return tally;
 }
@@ -149,7 +161,10 @@ static int32_t place_sample(sw_feed *feed, int64_t epoch, int64_t index, int32_t
         return 1;
     }
     sw_sample sample = sw_dataset_sample(feed->dataset, index);
-    sw_masking_apply(&feed->masking, epoch, &sample, feed->token_ids + row, feed->labels + row);
+    if (feed->is_causal)
+        sw_next_token_apply(&sample, feed->token_ids + row, feed->labels + row);
+    else
+        sw_masking_apply(&feed->masking, epoch, &sample, feed->token_ids + row, feed->labels + row);
     return (int32_t)sample.length;
 }
 

@@ -22,7 +22,8 @@ typedef struct sw_tally {
 /* Loads the files and checks that they suit the model. Borrows `source`, which must outlive the
  * feed. Release `*out` with sw_feed_destroy() whatever the outcome. */
 sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
-                         const sw_paths *paths, const sw_observer *observer, sw_feed **out);
+                         const sw_paths *paths, int thread_count, const sw_observer *observer,
+                         sw_feed **out);
 /* Accepts NULL. */
 void sw_feed_destroy(sw_feed *feed);
 

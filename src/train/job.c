@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "train/lead.h"
 #include "train/locate.h"
 #include "train/notice.h"
 #include "train/weights.h"
@@ -23,19 +24,43 @@ static sw_status refuse_pipes(const sw_paths *paths)
     return SW_OK;
 }
 
-static sw_status read_inputs(sw_job *job, const sw_settings *settings, const sw_observer *observer)
+static sw_status open_source(sw_job *job, const sw_settings *settings, const sw_observer *observer)
 {
     if (sw_comm_size(job->comm) > 1 || sw_names_preset(settings->model)) {
         SW_TRY(refuse_pipes(&settings->data));
         SW_TRY(refuse_pipes(&settings->eval_data));
     }
-    sw_source *source = &job->source;
-    SW_TRY(sw_source_open(source, settings, observer));
+    return sw_source_open(&job->source, settings, observer);
+}
+
+typedef struct reading {
+    sw_job *job;
+    const sw_settings *settings;
+    int thread_count;
+} reading;
+
+static sw_status open_feeds(void *context, const sw_observer *observer)
+{
+    const reading *task = context;
+    sw_job *job = task->job;
+    const sw_settings *settings = task->settings;
     if (settings->data.count)
-        SW_TRY(sw_feed_create(source, settings, &settings->data, observer, &job->data));
+        SW_TRY(sw_feed_create(&job->source, settings, &settings->data, task->thread_count, observer,
+                              &job->data));
     if (settings->eval_data.count)
-        SW_TRY(sw_feed_create(source, settings, &settings->eval_data, observer, &job->eval_data));
+        SW_TRY(sw_feed_create(&job->source, settings, &settings->eval_data, task->thread_count,
+                              observer, &job->eval_data));
     return SW_OK;
+}
+
+/* One rank tokenizes on all of its host's threads, and the others then find the cache filled. */
+static sw_status read_data(sw_job *job, const sw_settings *settings, const sw_observer *observer)
+{
+    sw_comm *comm = job->comm;
+    reading task = {job, settings, sw_comm_thread_count(comm) * sw_comm_local_size(comm)};
+    SW_TRY(sw_lead(comm, open_feeds, &task, observer));
+    task.thread_count = sw_comm_thread_count(comm);
+    return sw_comm_agree(comm, sw_comm_local_rank(comm) == 0 ? SW_OK : open_feeds(&task, observer));
 }
 
 /* Hosts may have different files under one name. */
@@ -54,7 +79,8 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
 
     sw_hub_options hub = {.skip_weights = settings->from_scratch, .observer = *observer};
     SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
-    SW_TRY(sw_comm_agree(comm, read_inputs(job, settings, observer)));
+    SW_TRY(sw_comm_agree(comm, open_source(job, settings, observer)));
+    SW_TRY(read_data(job, settings, observer));
     SW_TRY(check_same_data(comm, "the checksum of --data", job->data));
     return check_same_data(comm, "the checksum of --eval-data", job->eval_data);
 }

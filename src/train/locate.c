@@ -1,10 +1,8 @@
 #include "train/locate.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
+#include "train/lead.h"
 #include "train/settings.h"
-
-#define ROLL_CALL_INTERVAL_S 1.0
 
 sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_path *folder)
 {
@@ -25,53 +23,30 @@ sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_p
     return status;
 }
 
-/* A download may take longer than a rank is waited for. So while it makes progress, the ranks hold
- * a roll call every second, and stop once nobody answers that it is busy. */
-typedef struct download {
-    sw_comm *comm;
-    const sw_observer *observer;
-    double last_call_s;
-} download;
+typedef struct search {
+    const char *model;
+    sw_hub_options options;
+    sw_path *folder;
+} search;
 
-static bool anyone_is_busy(sw_comm *comm, bool busy)
+static sw_status locate_for_host(void *context, const sw_observer *observer)
 {
-    double count = busy;
-    /* After a failure the communicator fails again in the caller's next call. */
-    return sw_comm_sum(comm, &count, 1) == SW_OK && count > 0;
-}
-
-static void on_progress(void *context, const char *name, int64_t done, int64_t total)
-{
-    download *state = context;
-    sw_observer_progress(state->observer, name, done, total);
-    if (sw_now_s() - state->last_call_s < ROLL_CALL_INTERVAL_S) return;
-    anyone_is_busy(state->comm, true);
-    state->last_call_s = sw_now_s();
-}
-
-static void on_notice(void *context, const char *message)
-{
-    const download *state = context;
-    sw_observer_notice(state->observer, message);
+    search *wanted = context;
+    wanted->options.observer = *observer;
+    return sw_locate_model(wanted->model, &wanted->options, wanted->folder);
 }
 
 sw_status sw_locate_model_together(sw_comm *comm, const char *model, const sw_hub_options *options,
                                    sw_path *folder)
 {
-    download state = {comm, &options->observer, sw_now_s()};
-    sw_hub_options watched = *options;
-    watched.observer = (sw_observer){on_progress, on_notice, &state};
+    SW_TRY(sw_lead(comm, locate_for_host, &(search){model, *options, folder}, &options->observer));
 
-    bool leads_host = sw_comm_local_rank(comm) == 0;
-    sw_status status = leads_host ? sw_locate_model(model, &watched, folder) : SW_OK;
-    while (anyone_is_busy(comm, false)) continue;
-    SW_TRY(sw_comm_agree(comm, status));
-
+    sw_status status = SW_OK;
     sw_path first = *folder;
     SW_TRY(sw_comm_broadcast(comm, &first, sizeof first, 0));
     if (sw_path_is_dir(first.text))
         *folder = first;
-    else if (!leads_host)
+    else if (sw_comm_local_rank(comm) != 0)
         status = sw_locate_model(model, options, folder);
     return sw_comm_agree(comm, status);
 }

@@ -24,6 +24,7 @@ typedef struct sw_settings {
 
     sw_paths data, eval_data;
     sw_data_source reading; /* how files are read; it has no paths or observer */
+    const char *cache_dir;  /* or NULL */
     int64_t seq_len;        /* or SW_AUTO */
     int64_t batch_size, microbatch_size;
     bool no_shuffle;

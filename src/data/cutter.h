@@ -1,0 +1,21 @@
+/* Cuts encoded records into samples of at most seq_len tokens, as sw_token_rules describes. */
+#ifndef SW_DATA_CUTTER_H
+#define SW_DATA_CUTTER_H
+
+#include "data/encode.h"
+#include "data/token_store.h"
+
+/* Set the first two members. */
+typedef struct sw_cutter {
+    const sw_token_rules *rules;
+    sw_token_store *store;
+    sw_ids packed; /* the start of the next sample of packed text */
+    sw_ids ids, labels;
+} sw_cutter;
+
+/* An sw_encoded_visitor. */
+sw_status sw_cutter_add(void *cutter, const sw_encoded_record *record);
+sw_status sw_cutter_finish(sw_cutter *cutter);
+void sw_cutter_free(sw_cutter *cutter);
+
+#endif
