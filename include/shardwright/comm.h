@@ -53,7 +53,7 @@ SW_API int sw_comm_host_count(const sw_comm *comm);
 /** The threads that this rank uses, with the default resolved. Not collective. */
 SW_API int sw_comm_thread_count(const sw_comm *comm);
 
-/** "shm" or "mpi", as a static string. Not collective. */
+/** "shm", "mpi" or "host", as a static string. Not collective. */
 SW_API const char *sw_comm_transport(const sw_comm *comm);
 
 /** Whether ranks read each other's memory in place. Not collective. */

@@ -106,3 +106,29 @@ sw_status sw_comm_create_from_mpi(const void *mpi_comm, const sw_comm_config *co
     SW_TRY(sw_transport_mpi_create(mpi_comm, &transport));
     return sw_comm_start(transport, config, out);
 }
+
+sw_status sw_shared_memory_create(int rank_count, int *fd)
+{
+    if (!fd) return SW_FAIL(SW_ERR_ARGUMENT, "%s: fd is NULL", __func__);
+    return sw_segment_create(rank_count, false, fd);
+}
+
+sw_status sw_comm_create_from_shared_memory(int fd, int rank, const sw_comm_config *config,
+                                            sw_comm **out)
+{
+    if (out) *out = NULL;
+    if (!out || fd < 0) return SW_FAIL(SW_ERR_ARGUMENT, "%s: fd or out is missing", __func__);
+    sw_transport *transport;
+    SW_TRY(sw_transport_shm_create(fd, rank, &transport));
+    return sw_comm_start(transport, config, out);
+}
+
+sw_status sw_comm_create_from_host(const sw_host_transport *transport, const sw_comm_config *config,
+                                   sw_comm **out)
+{
+    if (out) *out = NULL;
+    if (!out || !transport) return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
+    sw_transport *ours;
+    SW_TRY(sw_transport_host_create(transport, &ours));
+    return sw_comm_start(ours, config, out);
+}

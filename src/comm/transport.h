@@ -3,6 +3,8 @@
 #ifndef SW_COMM_TRANSPORT_H
 #define SW_COMM_TRANSPORT_H
 
+#include <shardwright/embed.h>
+
 #include "base/error.h"
 #include "comm/doorbell.h"
 
@@ -64,5 +66,7 @@ sw_status sw_transport_shm_create(int segment_fd, int rank, sw_transport **out);
 
 /* `mpi_comm` points at the caller's MPI_Comm. NULL starts MPI if need be and takes its world. */
 sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out);
+
+sw_status sw_transport_host_create(const sw_host_transport *theirs, sw_transport **out);
 
 #endif
