@@ -1,5 +1,14 @@
 sw_require(cmocka libcmocka-dev)
 
+# The harness of the tests that run on several ranks.
+set(layers_on_ranks comm engine optim)
+add_library(rank_support STATIC support/job.c support/ranks.c support/toy.c support/worlds.c)
+target_include_directories(rank_support PUBLIC .)
+target_link_libraries(rank_support PUBLIC sw_optim PkgConfig::cmocka)
+if(SW_MPIEXEC)
+  target_compile_definitions(rank_support PRIVATE SW_MPIEXEC="${SW_MPIEXEC}")
+endif()
+
 # Each <layer>/test_*.c is a program, linked with sw_<layer> and the other C files of its folder.
 # The target <layer>_tests builds a layer's programs, and c_tests builds all.
 add_custom_target(c_tests)
@@ -20,6 +29,9 @@ foreach(source ${tests})
   target_include_directories(${target} PRIVATE .)
   target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:${layer}_helpers> sw_${layer}
                                           PkgConfig::cmocka)
+  if(layer IN_LIST layers_on_ranks)
+    target_link_libraries(${target} PRIVATE rank_support)
+  endif()
   if(NOT TARGET ${layer}_tests)
     add_custom_target(${layer}_tests)
     add_dependencies(c_tests ${layer}_tests)

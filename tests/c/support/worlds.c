@@ -1,0 +1,67 @@
+#include "support/worlds.h"
+
+#include <shardwright/launch.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "support/check.h"
+
+const world worlds[] = {
+    {.name = "mapped", .transport = "shm", .maps_memory = true},
+    {.name = "unmapped", .transport = "shm", .environment = {"SHARDWRIGHT_MAPPING=0"}},
+    {.name = "mpi", .transport = "mpi", .needs_mpirun = true},
+};
+const int world_count = SW_COUNT_OF(worlds);
+
+const world *world_named(const char *name)
+{
+    for (int i = 0; i < world_count; i++)
+        if (strcmp(worlds[i].name, name) == 0) return &worlds[i];
+    fail_msg("there is no world named %s", name);
+    abort();
+}
+
+void world_add_mpirun(job *to)
+{
+#ifdef SW_MPIEXEC
+    /* Open MPI's settings go in the environment, where other MPIs pass them by. MPI's own leaks and
+     * locks are not ours to check; the suites count our allocations themselves. */
+    job_add(to,
+            WORDS("OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+                  "OMPI_MCA_rmaps_base_oversubscribe=1", "OMPI_MCA_hwloc_base_binding_policy=none",
+                  "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe", "OMPI_MCA_pml=ob1",
+                  "OMPI_MCA_mpi_yield_when_idle=0", "ASAN_OPTIONS=detect_leaks=0",
+                  "TSAN_OPTIONS=ignore_noninstrumented_modules=1:detect_deadlocks=0", SW_MPIEXEC));
+#else
+    (void)to;
+    skip_because("this build has no MPI, or no mpiexec was found");
+#endif
+}
+
+void world_add_command(const world *self, job *to, int rank_count, const char *const *program)
+{
+    static char counts[SW_MAX_LOCAL_RANKS + 1][12];
+    snprintf(counts[rank_count], sizeof counts[0], "%d", rank_count);
+    if (self->why_missing && self->why_missing()) skip_because(self->why_missing());
+    job_add(to, self->environment);
+    if (self->needs_mpirun)
+        world_add_mpirun(to);
+    else
+        job_add(to, WORDS(own_program(), "--launch"));
+    job_add(to, WORDS("-n", counts[rank_count]));
+    job_add(to, program);
+}
+
+void world_launch_if_asked(int argc, char **argv)
+{
+    if (argc < 5 || strcmp(argv[1], "--launch") != 0) return;
+    sw_launch_config config = SW_LAUNCH_CONFIG_INIT;
+    sw_launch_result result = SW_LAUNCH_RESULT_INIT;
+    config.rank_count = (int)strtol(argv[3], NULL, 10);
+    config.argv = argv + 4;
+    assert_ok(sw_launch(&config, &result));
+    if (result.failed_rank >= 0)
+        printf("launcher: rank %d failed first, signal %d\n", result.failed_rank, result.signal);
+    exit(result.exit_status);
+}

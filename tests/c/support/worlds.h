@@ -1,0 +1,30 @@
+/* The ways in which ranks can be joined. Every suite of support/ranks.h runs in each of them, so a
+ * new transport or device needs only a row in worlds.c. */
+#ifndef SW_TESTS_SUPPORT_WORLDS_H
+#define SW_TESTS_SUPPORT_WORLDS_H
+
+#include "support/job.h"
+
+typedef struct world {
+    const char *name;
+    const char *transport; /* what sw_comm_transport() must say */
+    bool maps_memory;
+    bool needs_mpirun;
+    const char *environment[4];
+    const char *(*why_missing)(void); /* optional; gives NULL if this machine has all it needs */
+} world;
+
+extern const world worlds[];
+extern const int world_count;
+
+const world *world_named(const char *name);
+
+/* Adds a command that starts `rank_count` ranks of `program`, or skips the test with a reason.
+ * The test program's main() must begin with world_launch_if_asked(). */
+void world_add_command(const world *self, job *to, int rank_count, const char *const *program);
+void world_launch_if_asked(int argc, char **argv);
+
+/* Skips the test unless this build has MPI; adds what mpirun needs in its environment, and it. */
+void world_add_mpirun(job *to);
+
+#endif
