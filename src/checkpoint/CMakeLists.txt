@@ -1,0 +1,1 @@
+sw_add_layer(checkpoint sw_optim sw_safetensors)

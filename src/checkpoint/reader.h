@@ -1,0 +1,47 @@
+/* The inside of an open checkpoint, and checked reads from it. */
+#ifndef SW_CHECKPOINT_READER_H
+#define SW_CHECKPOINT_READER_H
+
+#include "base/file.h"
+#include "checkpoint/manifest.h"
+#include "comm/comm.h"
+#include "engine/placement.h"
+
+struct sw_checkpoint {
+    sw_path path;
+    sw_manifest manifest;
+    char **contents; /* of each file that sw_checkpoint_file() has read */
+};
+
+/* reader.c */
+
+/* A file that is missing is SW_ERR_INPUT, and one that may not be read is SW_ERR_SYSTEM. */
+sw_status sw_checkpoint_open_file(const sw_checkpoint *checkpoint, const char *name, sw_file **out);
+/* Fails on all ranks unless they have opened the same checkpoint. Collective. */
+sw_status sw_checkpoint_check_same(const sw_checkpoint *checkpoint, sw_comm *comm, sw_call call);
+
+/* reads.c: reads are gathered first, so that each block is read and checked once. */
+
+/* It lies within one block. */
+typedef struct sw_read {
+    int file;
+    int64_t offset_bytes, size_bytes;
+    const sw_device *device; /* of `to`; NULL for the host */
+    char *to;                /* NULL only checks */
+} sw_read;
+
+/* Start from {checkpoint}. */
+typedef struct sw_reads {
+    const sw_checkpoint *checkpoint;
+    sw_read *list;
+    size_t count, capacity;
+} sw_reads;
+
+/* `read` may be of any size. An empty one still checks that its file is there. */
+sw_status sw_reads_add(sw_reads *reads, sw_read read);
+sw_status sw_reads_add_tensor(sw_reads *reads, int tensor, sw_range bytes, const sw_device *device,
+                              char *to);
+/* Does the reads, unless `status` is a failure, and frees them. `pool` may be NULL. */
+sw_status sw_reads_finish(sw_reads *reads, sw_pool *pool, sw_status status);
+
+#endif

@@ -1,0 +1,63 @@
+/* The inside of a state, and the tensors that it comes to. */
+#ifndef SW_CHECKPOINT_STATE_H
+#define SW_CHECKPOINT_STATE_H
+
+#include <shardwright/checkpoint.h>
+
+#include "base/json.h"
+#include "engine/model.h"
+#include "safetensors/safetensors.h"
+
+typedef enum sw_item_kind {
+    SW_ITEM_MODEL,
+    SW_ITEM_OPTIMIZER,
+    SW_ITEM_SHARD,
+    SW_ITEM_TENSOR
+} sw_item_kind;
+
+/* One call of sw_state_add_*. It owns its strings. */
+typedef struct sw_item {
+    sw_item_kind kind;
+    char *part;
+    sw_model *model; /* NULL for a whole tensor */
+    sw_optimizer *optimizer;
+    int param;
+    void *data;
+    sw_stored_tensor whole;
+} sw_item;
+
+struct sw_state {
+    sw_comm *comm;
+    sw_item *items;
+    size_t item_count, item_capacity;
+    json_t *files; /* names, and strings of any bytes */
+};
+
+/* A tensor, and the bytes of it that this rank holds. */
+typedef struct sw_entry {
+    const sw_item *item;
+    int param;
+    char *part;
+    sw_stored_tensor whole;
+    char *data;
+    sw_range held;
+} sw_entry;
+
+typedef struct sw_entries {
+    sw_entry *list; /* the sharded ones come first, so that all ranks number them alike */
+    size_t count, capacity;
+    json_t *parts; /* a manifest's "tensors", with no pieces yet */
+} sw_entries;
+
+/* Borrows from `state`. Free `entries` whatever the outcome. Fails on all ranks if `status` is a
+ * failure on any, or if their sharded tensors differ. Collective. */
+sw_status sw_entries_list(const sw_state *state, sw_call call, sw_status status,
+                          sw_entries *entries);
+void sw_entries_free(sw_entries *entries);
+
+/* The part of `held` that this rank saves: replicas share the work. */
+sw_range sw_entry_saved_range(const sw_entry *entry, int rank);
+/* Where its memory is; NULL for the host. */
+const sw_device *sw_entry_device(const sw_entry *entry);
+
+#endif
