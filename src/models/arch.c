@@ -7,8 +7,9 @@
 #include "base/random.h"
 #include "models/family.h"
 
-static const sw_family *const families[] = {&sw_family_bert, &sw_family_mlp};
-#define FAMILY_NAMES "bert or mlp"
+static const sw_family *const families[] = {&sw_family_bert, &sw_family_gpt2, &sw_family_llama,
+                                            &sw_family_mlp};
+#define FAMILY_NAMES "bert, gpt2, llama or mlp"
 
 struct sw_arch {
     const sw_family *family;
@@ -34,7 +35,7 @@ static const sw_family *find_family(sw_config *config)
 
 static sw_status build(sw_arch *arch, const json_t *config, double dropout)
 {
-    sw_builder builder = {.config = {config, dropout, SW_OK}};
+    sw_builder builder = {.config = {.object = config, .dropout = dropout}};
     arch->family = find_family(&builder.config);
     if (!arch->family) return SW_ERR_INPUT;
     /* Weights that aren't plain numbers, code of the model's own, and missing heads. */

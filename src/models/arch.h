@@ -14,6 +14,8 @@ typedef enum sw_objective {
     SW_CLASSIFICATION /* a row of features in, a label a sample */
 } sw_objective;
 
+#define SW_MAX_END_IDS 16
+
 typedef struct sw_arch_facts {
     const char *model_type;
     sw_objective objective;
@@ -22,6 +24,11 @@ typedef struct sw_arch_facts {
     int64_t feature_count; /* 0 for a model of tokens */
     int64_t class_count;   /* labels are below it, and a row of logits is this long */
     int64_t pad_id;        /* -1 if there is none */
+    /* For a causal model: the tokens that end a text, and the shape of its key-value cache. */
+    int32_t end_ids[SW_MAX_END_IDS];
+    int end_id_count;
+    int64_t block_count;
+    int64_t cache_width; /* elements that a block keeps for a token */
 } sw_arch_facts;
 
 #define SW_DROPOUT_FROM_CONFIG (-1.0)
@@ -84,6 +91,6 @@ typedef struct sw_batch_shape {
 /* The bytes of activations and scratch that a runner needs to train on such micro-batches, found
  * without allocating them. */
 sw_status sw_arch_activation_bytes(const sw_arch *arch, const sw_batch_shape *shape, sw_dtype dtype,
-                                   int thread_count, int64_t *size_bytes);
+                                   bool recompute, int thread_count, int64_t *size_bytes);
 
 #endif

@@ -4,15 +4,16 @@
 
 typedef struct bert_block {
     int unit;
-    sw_linear query, key, value, attention_output;
+    sw_linear qkv[3], attention_output;
     sw_norm attention_norm;
     sw_linear intermediate, output;
     sw_norm output_norm;
 } bert_block;
 
 typedef struct bert {
-    int64_t head_count, pad_id;
-    double hidden_dropout, attention_dropout;
+    int64_t pad_id;
+    sw_attention attention;
+    double hidden_dropout;
     sw_activation activation;
     sw_weight words, positions, token_types;
     sw_norm embedding_norm;
@@ -28,21 +29,18 @@ static void read_options(sw_config *config, bert *net, int64_t width)
     sw_config_only_flag(config, "is_decoder", false);
     sw_config_only_flag(config, "add_cross_attention", false);
     sw_config_only_flag(config, "tie_word_embeddings", true);
-    net->head_count = sw_config_size(config, "num_attention_heads", 12);
-    int64_t head_width =
-        sw_config_divide(config, "hidden_size", width, "num_attention_heads", net->head_count);
-    sw_config_check_head_width(config, "num_attention_heads", head_width);
+    net->attention = sw_config_attention(config, "hidden_size", width, "num_attention_heads", 12);
     net->hidden_dropout = sw_config_dropout(config, "hidden_dropout_prob", 0.1);
-    net->attention_dropout = sw_config_dropout(config, "attention_probs_dropout_prob", 0.1);
+    net->attention.dropout = sw_config_dropout(config, "attention_probs_dropout_prob", 0.1);
     net->activation = sw_config_activation(config, "hidden_act", "gelu");
 }
 
 static void add_block(sw_builder *builder, bert_block *block, int64_t width, int64_t inner,
                       double epsilon)
 {
-    block->query = sw_add_linear(builder, "attention.self.query", width, width);
-    block->key = sw_add_linear(builder, "attention.self.key", width, width);
-    block->value = sw_add_linear(builder, "attention.self.value", width, width);
+    block->qkv[0] = sw_add_linear(builder, "attention.self.query", width, width);
+    block->qkv[1] = sw_add_linear(builder, "attention.self.key", width, width);
+    block->qkv[2] = sw_add_linear(builder, "attention.self.value", width, width);
     block->attention_output = sw_add_linear(builder, "attention.output.dense", width, width);
     block->attention_norm =
         sw_add_layer_norm(builder, "attention.output.LayerNorm", width, epsilon);
@@ -107,15 +105,7 @@ static sw_tensor run_block(sw_tape *tape, const void *context, sw_tensor x)
     const sw_block_call *call = context;
     const bert *net = call->network;
     const bert_block *block = &net->blocks[call->index];
-    sw_tensor q = sw_op_linear(tape, x, block->query);
-    sw_tensor k = sw_op_linear(tape, x, block->key);
-    sw_tensor v = sw_op_linear(tape, x, block->value);
-    sw_tensor y = sw_op_attention(tape, q, k, v, call->inputs.samples, net->head_count,
-                                  net->attention_dropout);
-    if (call->index == net->block_count - 1) { /* from here on no row looks at another */
-        x = sw_op_select_rows(tape, x, call->inputs.wanted);
-        y = sw_op_select_rows(tape, y, call->inputs.wanted);
-    }
+    sw_tensor y = sw_block_attend(tape, call, sw_op_linears(tape, x, block->qkv, 3), &x);
     y = sw_op_linear(tape, y, block->attention_output);
     x = sw_op_residual_norm(tape, y, net->hidden_dropout, x, block->attention_norm);
     y = sw_op_linear(tape, x, block->intermediate);
@@ -135,8 +125,8 @@ static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *i
     sw_tensor x = sw_op_norm(tape, sw_op_embed(tape, &embedding), net->embedding_norm);
     x = sw_op_dropout(tape, x, net->hidden_dropout);
     for (int64_t i = 0; i < net->block_count; i++) {
-        sw_block_call call = {net, i, *inputs};
-        x = sw_tape_block(tape, net->blocks[i].unit, run_block, &call, x);
+        sw_block_call call = sw_block_call_at(net, i, net->block_count, inputs, net->attention);
+        x = sw_tape_block(tape, net->blocks[i].unit, run_block, &call, sizeof call, x);
     }
     x = sw_op_activation(tape, sw_op_linear(tape, x, net->transform), net->activation);
     return (sw_outputs){sw_op_norm(tape, x, net->transform_norm), net->decoder};

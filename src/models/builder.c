@@ -79,8 +79,30 @@ sw_weight sw_add_bias(sw_builder *builder, const char *name, int64_t width)
 sw_linear sw_add_linear(sw_builder *builder, const char *name, int64_t inputs, int64_t outputs)
 {
     sw_linear layer = {.weight = add_matrix(builder, name, outputs, inputs)};
+    if (!builder->without_bias) layer.bias = sw_add_bias(builder, name, outputs);
+    return layer;
+}
+
+sw_linear sw_add_conv1d(sw_builder *builder, const char *name, int64_t inputs, int64_t outputs)
+{
+    sw_linear layer = {.weight = add_matrix(builder, name, inputs, outputs), .inputs_first = true};
     layer.bias = sw_add_bias(builder, name, outputs);
     return layer;
+}
+
+sw_norm sw_add_rms_norm(sw_builder *builder, const char *name, int64_t width, double epsilon)
+{
+    return (sw_norm){.weight = add_vector(builder, name, "weight", width, 1),
+                     .epsilon = (float)epsilon,
+                     .rms = true};
+}
+
+sw_linear sw_add_lm_head(sw_builder *builder, sw_weight words, bool tied_by_default)
+{
+    if (!sw_config_flag(&builder->config, "tie_word_embeddings", tied_by_default))
+        return (sw_linear){.weight = add_matrix(builder, "lm_head", words.rows, words.cols)};
+    sw_add_alias(builder, words, "lm_head.weight");
+    return (sw_linear){.weight = words};
 }
 
 sw_norm sw_add_layer_norm(sw_builder *builder, const char *name, int64_t width, double epsilon)

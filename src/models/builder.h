@@ -26,6 +26,7 @@ typedef struct sw_builder {
     char prefix[SW_NAME_CAPACITY / 2];
     double stddev;
     bool optional;
+    bool without_bias; /* for sw_add_linear() */
 } sw_builder;
 
 /* Starts the unit "stem.index", whose name goes before those of its parameters. */
@@ -38,7 +39,13 @@ sw_weight sw_add_embedding(sw_builder *builder, const char *name, int64_t rows, 
                            int64_t pad_id);
 sw_weight sw_add_bias(sw_builder *builder, const char *name, int64_t width);
 sw_linear sw_add_linear(sw_builder *builder, const char *name, int64_t inputs, int64_t outputs);
+/* With the weight as inputs x outputs. */
+sw_linear sw_add_conv1d(sw_builder *builder, const char *name, int64_t inputs, int64_t outputs);
 sw_norm sw_add_layer_norm(sw_builder *builder, const char *name, int64_t width, double epsilon);
+sw_norm sw_add_rms_norm(sw_builder *builder, const char *name, int64_t width, double epsilon);
+
+/* A causal model's output layer: `words` itself if "tie_word_embeddings", or else "lm_head". */
+sw_linear sw_add_lm_head(sw_builder *builder, sw_weight words, bool tied_by_default);
 
 /* Gives a tied parameter its other full name, a string literal. */
 void sw_add_alias(sw_builder *builder, sw_weight weight, const char *alias);

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -87,11 +88,12 @@ sw_activation sw_config_activation(sw_config *config, const char *key, const cha
     static const struct {
         const char *name;
         sw_activation function;
-    } known[] = {{"gelu", SW_GELU}, {"relu", SW_RELU}};
+    } known[] = {{"gelu", SW_GELU}, {"gelu_new", SW_GELU_TANH}, {"gelu_pytorch_tanh", SW_GELU_TANH},
+                 {"relu", SW_RELU}, {"silu", SW_SILU},          {"swish", SW_SILU}};
     const char *name = sw_config_text(config, key, fallback);
     for (size_t i = 0; i < SW_COUNT_OF(known); i++)
         if (strcmp(name, known[i].name) == 0) return known[i].function;
-    sw_config_refuse(config, key, "gelu or relu");
+    sw_config_refuse(config, key, "gelu, gelu_new, gelu_pytorch_tanh, relu, silu or swish");
     return SW_RELU;
 }
 
@@ -133,9 +135,33 @@ int64_t sw_config_divide(sw_config *config, const char *whole_key, int64_t whole
     return sw_max(whole / parts, 1);
 }
 
-void sw_config_check_head_width(sw_config *config, const char *key, int64_t head_width)
+sw_attention sw_config_attention(sw_config *config, const char *width_key, int64_t width,
+                                 const char *count_key, int64_t fallback_count)
 {
+    int64_t count = sw_config_size(config, count_key, fallback_count);
+    int64_t head_width = sw_config_divide(config, width_key, width, count_key, count);
     if (head_width > SW_MAX_HEAD_WIDTH)
         SW_CONFIG_FAIL(config, "\"%s\" makes attention heads %" PRId64 " wide; the limit is %d",
-                       key, head_width, SW_MAX_HEAD_WIDTH);
+                       count_key, head_width, SW_MAX_HEAD_WIDTH);
+    return (sw_attention){.heads = {count, count, head_width},
+                          .scale = (float)(1 / sqrt((double)head_width))};
+}
+
+int sw_config_end_ids(sw_config *config, int32_t fallback, int32_t *ids, int capacity)
+{
+    const char *key = "eos_token_id";
+    const json_t *member = member_of(config, key);
+    ids[0] = fallback;
+    if (!member) return json_object_get(config->object, key) ? 0 : 1;
+    size_t count = json_is_array(member) ? json_array_size(member) : 1;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *id = json_is_array(member) ? json_array_get(member, i) : member;
+        int64_t value = json_is_integer(id) ? json_integer_value(id) : -1;
+        if (i == (size_t)capacity || value < 0 || value > INT32_MAX) {
+            reject(config, key, "and must be ", "a token id or a short list of them");
+            return 0;
+        }
+        ids[i] = (int32_t)value;
+    }
+    return (int)count;
 }

@@ -47,7 +47,11 @@ void sw_config_only_empty(sw_config *config, const char *key);
 int64_t sw_config_divide(sw_config *config, const char *whole_key, int64_t whole,
                          const char *parts_key, int64_t parts);
 
-/* Fails if attention's heads would be wider than the kernels take. */
-void sw_config_check_head_width(sw_config *config, const char *key, int64_t head_width);
+/* Attention whose heads divide `width` among them, each with its own keys, at the usual scale. */
+sw_attention sw_config_attention(sw_config *config, const char *width_key, int64_t width,
+                                 const char *count_key, int64_t fallback_count);
+
+/* "eos_token_id", a token or a list of up to `capacity`. Gives their number. */
+int sw_config_end_ids(sw_config *config, int32_t fallback, int32_t *ids, int capacity);
 
 #endif

@@ -12,6 +12,7 @@ typedef struct sw_inputs {
     const int32_t *token_ids, *positions;
     sw_tensor features;
     sw_rows wanted; /* the rows whose logits are needed */
+    sw_cache cache; /* optional: that of each block, one below the other */
 } sw_inputs;
 
 /* The logits of the wanted rows are layer(hidden), which is left to the caller. */
@@ -24,8 +25,19 @@ typedef struct sw_outputs {
 typedef struct sw_block_call {
     const void *network;
     int64_t index;
-    sw_inputs inputs;
+    bool is_last;
+    sw_rows wanted;
+    sw_attention attention;
 } sw_block_call;
+
+/* Fills in the samples and the cache of `attention` for block `index`. */
+sw_block_call sw_block_call_at(const void *network, int64_t index, int64_t block_count,
+                               const sw_inputs *inputs, sw_attention attention);
+
+/* The block's attention. Since no row looks at another after the last block's, that one gives the
+ * wanted rows alone, and cuts `*residual` down to them too. */
+sw_tensor sw_block_attend(sw_tape *tape, const sw_block_call *call, sw_tensor qkv,
+                          sw_tensor *residual);
 
 typedef struct sw_family {
     const char *model_type;
@@ -38,7 +50,7 @@ typedef struct sw_family {
     sw_outputs (*forward)(sw_tape *tape, const void *network, const sw_inputs *inputs);
 } sw_family;
 
-extern const sw_family sw_family_bert, sw_family_mlp;
+extern const sw_family sw_family_bert, sw_family_gpt2, sw_family_llama, sw_family_mlp;
 
 sw_outputs sw_arch_forward(const sw_arch *arch, sw_tape *tape, const sw_inputs *inputs);
 

@@ -38,7 +38,7 @@ static void *build(sw_builder *builder)
 
 static sw_tensor run_block(sw_tape *tape, const void *context, sw_tensor x)
 {
-    const mlp *net = ((const sw_block_call *)context)->network;
+    const mlp *net = context;
     x = sw_op_activation(tape, sw_op_linear(tape, x, net->hidden), net->activation);
     return sw_op_dropout(tape, x, net->dropout);
 }
@@ -46,9 +46,9 @@ static sw_tensor run_block(sw_tape *tape, const void *context, sw_tensor x)
 static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *inputs)
 {
     const mlp *net = network;
-    sw_block_call call = {net, 0, *inputs};
     sw_tensor x = sw_op_select_rows(tape, inputs->features, inputs->wanted);
-    return (sw_outputs){sw_tape_block(tape, net->unit, run_block, &call, x), net->output};
+    return (sw_outputs){sw_tape_block(tape, net->unit, run_block, net, sizeof *net, x),
+                        net->output};
 }
 
 const sw_family sw_family_mlp = {"mlp", NULL, "", build, forward};

@@ -1,5 +1,6 @@
 #include <shardwright/gradients.h>
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -12,28 +13,44 @@ struct sw_runner {
     sw_backend backend;
     sw_tape *tape;
     sw_staging staging;
+    bool recompute;
+    sw_cache text;
 };
 
-static sw_status begin_unit(void *model, int unit, bool backward)
+/* One go through the staged micro-batch. */
+typedef struct pass {
+    const sw_arch *arch;
+    const sw_layout *layout; /* says what is frozen */
+    sw_model *model;
+    const sw_staging *staging;
+    float loss_factor;
+    float *logits; /* if they are wanted instead of the loss */
+    sw_cache cache;
+} pass;
+
+static sw_status begin_unit(void *work, int unit, bool backward)
 {
-    return sw_unit_begin(model, unit, backward ? SW_BACKWARD : SW_FORWARD);
+    return sw_unit_begin(((pass *)work)->model, unit, backward ? SW_BACKWARD : SW_FORWARD);
 }
 
-static sw_status end_unit(void *model, int unit, bool backward)
+static sw_status end_unit(void *work, int unit, bool backward)
 {
-    return sw_unit_end(model, unit, backward ? SW_BACKWARD : SW_FORWARD);
+    return sw_unit_end(((pass *)work)->model, unit, backward ? SW_BACKWARD : SW_FORWARD);
 }
 
-static const void *weights_of(void *model, int param)
+static const void *weights_of(void *work, int param)
 {
-    return sw_param_weights(model, param);
+    return sw_param_weights(((pass *)work)->model, param);
 }
 
-static sw_status gradient_of(void *model, int param, float **gradient, bool *fresh)
+static bool is_frozen(void *work, int param)
 {
-    *gradient = NULL;
-    if (sw_layout_param(sw_model_layout(model), param)->frozen) return SW_OK;
-    return sw_param_gradient(model, param, gradient, fresh);
+    return sw_layout_param(((pass *)work)->layout, param)->frozen;
+}
+
+static sw_status gradient_of(void *work, int param, float **gradient, bool *fresh)
+{
+    return sw_param_gradient(((pass *)work)->model, param, gradient, fresh);
 }
 
 static bool same_params(const sw_layout *ours, const sw_layout *theirs)
@@ -63,8 +80,9 @@ sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_coun
     if (!runner) return SW_ERR_MEMORY;
     runner->arch = arch;
     sw_status status = sw_runner_set_model(runner, model);
-    if (status == SW_OK)
-        status = sw_backend_create_cpu(sw_cpu_isa(), thread_count, &runner->backend);
+    sw_cpu_options options;
+    if (status == SW_OK) status = sw_cpu_choose(sw_cpu_isa(), &options);
+    if (status == SW_OK) status = sw_backend_create_cpu(&options, thread_count, &runner->backend);
     if (status == SW_OK) status = sw_tape_create(&runner->backend, &runner->tape);
     if (status == SW_OK)
         *out = runner;
@@ -73,41 +91,40 @@ sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_coun
     return status;
 }
 
+void sw_runner_set_recompute(sw_runner *runner, bool recompute)
+{
+    runner->recompute = recompute;
+}
+
+static int64_t bytes_of(sw_matrix matrix)
+{
+    return matrix.rows * matrix.stride * sw_element_bytes(matrix.dtype);
+}
+
+static void forget_text(sw_runner *runner)
+{
+    sw_matrix rows = runner->text.rows;
+    if (rows.data)
+        runner->backend.kernels.release(runner->backend.state, rows.data, bytes_of(rows));
+    runner->text = (sw_cache){0};
+}
+
 void sw_runner_destroy(sw_runner *runner)
 {
     if (!runner) return;
+    forget_text(runner);
     sw_staging_free(&runner->staging);
     sw_tape_destroy(runner->tape);
     sw_backend_destroy(&runner->backend);
     sw_free(runner);
 }
 
-sw_status sw_runner_multiply(sw_runner *runner, const sw_product *product)
-{
-    int64_t rows = product->rows, columns = product->columns, depth = product->depth;
-    bool transposes = product->b_is_transposed;
-    sw_matmul_args args = {.a = sw_matrix_dense((void *)product->a, SW_BF16, rows, depth),
-                           .b = sw_matrix_dense((void *)product->b, SW_BF16,
-                                                transposes ? columns : depth,
-                                                transposes ? depth : columns),
-                           .transpose_b = transposes,
-                           .out = sw_matrix_dense(product->product, SW_F32, rows, columns)};
-    SW_TRY(runner->backend.kernels.matmul(runner->backend.state, &args));
-    return runner->backend.kernels.finish(runner->backend.state);
-}
-
-typedef struct pass {
-    const sw_arch *arch;
-    const sw_staging *staging;
-    float loss_factor;
-    float *logits; /* if they are wanted instead of the loss */
-} pass;
-
 static void forward(sw_tape *tape, const void *context)
 {
     const pass *work = context;
     const sw_staging *staging = work->staging;
     sw_inputs inputs = sw_staging_upload(staging, sw_arch_get_facts(work->arch), tape);
+    inputs.cache = work->cache;
     sw_outputs outputs = sw_arch_forward(work->arch, tape, &inputs);
     if (work->logits) {
         sw_op_logits(tape, outputs.hidden, outputs.layer, work->logits);
@@ -119,15 +136,23 @@ static void forward(sw_tape *tape, const void *context)
                         staging->scores);
 }
 
-/* Runs `program`, whose other fields it fills in, on the staged micro-batch. */
-static sw_status run(sw_runner *runner, sw_program program, float loss_factor, float *logits)
+static void bind(sw_program *program, pass *work)
+{
+    program->forward = forward;
+    program->context = work;
+    program->parameters =
+        (sw_parameters){work, begin_unit, end_unit, weights_of, is_frozen, gradient_of};
+}
+
+/* Runs on the staged micro-batch, after filling in what the runner knows of the two arguments. */
+static sw_status run(sw_runner *runner, sw_program program, pass work)
 {
     if (runner->staging.wanted_count == 0) return SW_OK;
-    pass work = {runner->arch, &runner->staging, loss_factor, logits};
-    program.forward = forward;
-    program.context = &work;
-    program.parameters =
-        (sw_parameters){runner->model, begin_unit, end_unit, weights_of, gradient_of};
+    work.arch = runner->arch;
+    work.layout = sw_model_layout(runner->model);
+    work.model = runner->model;
+    work.staging = &runner->staging;
+    bind(&program, &work);
     program.dtype = sw_model_compute_dtype(runner->model);
     return sw_tape_run(runner->tape, &program);
 }
@@ -138,7 +163,7 @@ static sw_status score(sw_runner *runner, const sw_batch *batch, sw_program prog
     sw_staging *staging = &runner->staging;
     *result = (sw_batch_result){0};
     SW_TRY(sw_stage_labelled(staging, sw_arch_get_facts(runner->arch), batch));
-    SW_TRY(run(runner, program, loss_factor, NULL));
+    SW_TRY(run(runner, program, (pass){.loss_factor = loss_factor}));
     result->label_count = staging->wanted_count;
     for (int64_t i = 0; i < staging->wanted_count; i++) {
         result->loss_sum += staging->scores[i].loss;
@@ -150,7 +175,8 @@ static sw_status score(sw_runner *runner, const sw_batch *batch, sw_program prog
 sw_status sw_runner_train(sw_runner *runner, const sw_batch *batch, float loss_factor,
                           sw_batch_result *result)
 {
-    sw_program program = {.training = true, .seed = batch->seed, .step = batch->step};
+    sw_program program = {
+        .training = true, .recompute = runner->recompute, .seed = batch->seed, .step = batch->step};
     return score(runner, batch, program, loss_factor, result);
 }
 
@@ -164,19 +190,72 @@ sw_status sw_runner_predict(sw_runner *runner, const sw_batch *batch, const int3
 {
     SW_TRY(
         sw_stage_rows(&runner->staging, sw_arch_get_facts(runner->arch), batch, rows, row_count));
-    return run(runner, (sw_program){0}, 0, logits);
+    return run(runner, (sw_program){0}, (pass){.logits = logits});
+}
+
+sw_status sw_runner_begin_text(sw_runner *runner, int64_t capacity)
+{
+    const sw_arch_facts *facts = sw_arch_get_facts(runner->arch);
+    forget_text(runner);
+    if (facts->objective != SW_CAUSAL_LM)
+        return SW_FAIL(SW_ERR_ARGUMENT, "a %s model does not continue text", facts->model_type);
+    if (capacity < 1 || capacity > facts->max_positions)
+        return SW_FAIL(SW_ERR_ARGUMENT,
+                       "a text of %" PRId64 " tokens does not fit the model's %" PRId64
+                       " positions",
+                       capacity, facts->max_positions);
+    sw_matrix rows = sw_matrix_dense(NULL, sw_model_compute_dtype(runner->model),
+                                     facts->block_count * capacity, facts->cache_width);
+    SW_TRY(runner->backend.kernels.allocate(runner->backend.state, bytes_of(rows), &rows.data));
+    runner->text.rows = rows;
+    return SW_OK;
+}
+
+sw_status sw_runner_extend_text(sw_runner *runner, const int32_t *token_ids, int64_t count,
+                                float *logits)
+{
+    const sw_arch_facts *facts = sw_arch_get_facts(runner->arch);
+    sw_cache *text = &runner->text;
+    if (!text->rows.data) return SW_FAIL(SW_ERR_STATE, "no text has begun");
+    int64_t room = text->rows.rows / facts->block_count - text->count;
+    if (count < 1 || count > room)
+        return SW_FAIL(SW_ERR_ARGUMENT,
+                       "the text has room for %" PRId64 " more tokens, and got %" PRId64, room,
+                       count);
+    const int32_t offsets[] = {0, (int32_t)count}, last = (int32_t)count - 1;
+    sw_batch batch = {.sample_count = 1, .offsets = offsets, .token_ids = token_ids};
+    SW_TRY(sw_stage_rows(&runner->staging, facts, &batch, &last, 1));
+    sw_staging_follow(&runner->staging, text->count);
+    SW_TRY(run(runner, (sw_program){0}, (pass){.logits = logits, .cache = *text}));
+    text->count += count;
+    return SW_OK;
+}
+
+sw_status sw_runner_multiply(sw_runner *runner, const sw_product *product)
+{
+    const sw_backend *backend = &runner->backend;
+    int64_t rows = product->rows, cols = product->columns, depth = product->depth;
+    bool swap = product->b_is_transposed;
+    sw_matmul_args args = {
+        .a = sw_matrix_dense((void *)product->a, SW_BF16, rows, depth),
+        .b = sw_matrix_dense((void *)product->b, SW_BF16, swap ? cols : depth, swap ? depth : cols),
+        .transpose_b = swap,
+        .out = sw_matrix_dense(product->product, SW_F32, rows, cols)};
+    SW_TRY(backend->kernels.matmul(backend->state, &args));
+    return backend->kernels.finish(backend->state);
 }
 
 sw_status sw_arch_activation_bytes(const sw_arch *arch, const sw_batch_shape *shape, sw_dtype dtype,
-                                   int thread_count, int64_t *size_bytes)
+                                   bool recompute, int thread_count, int64_t *size_bytes)
 {
     sw_staging staging = {.sample_count = shape->sample_count, .wanted_count = shape->label_count};
     *size_bytes = 0;
     if (__builtin_mul_overflow(shape->sample_count, shape->sample_length, &staging.row_count) ||
         staging.row_count < 0 || staging.row_count > INT32_MAX)
         return SW_FAIL(SW_ERR_ARGUMENT, "a micro-batch can hold at most %d tokens", INT32_MAX);
-    pass work = {.arch = arch, .staging = &staging};
-    sw_program program = {.forward = forward, .context = &work, .dtype = dtype, .training = true};
+    pass work = {.arch = arch, .layout = sw_arch_layout(arch), .staging = &staging};
+    sw_program program = {.dtype = dtype, .training = true, .recompute = recompute};
+    bind(&program, &work);
     sw_tape *tape = NULL;
     SW_TRY(sw_tape_create(NULL, &tape));
     sw_status status = sw_tape_measure(tape, &program, size_bytes);

@@ -43,6 +43,9 @@ void sw_runner_destroy(sw_runner *runner);
 /* Takes the weights from another model with the same layout and compute type from now on. */
 sw_status sw_runner_set_model(sw_runner *runner, sw_model *model);
 
+/* Makes training keep each block's input alone and compute the rest again, to the same bits. */
+void sw_runner_set_recompute(sw_runner *runner, bool recompute);
+
 /* Forward with dropout, then backward from `loss_factor` times the loss sum, into the gradient of
  * the model's open micro-batch. Call it once between sw_microbatch_begin() and sw_microbatch_end().
  * With no labels it computes nothing and uses no parameter. */
@@ -58,5 +61,14 @@ sw_status sw_runner_evaluate(sw_runner *runner, const sw_batch *batch, sw_batch_
 /* Fills the caller's `logits`, row_count x class_count, for the given rows of the batch. */
 sw_status sw_runner_predict(sw_runner *runner, const sw_batch *batch, const int32_t *rows,
                             int64_t row_count, float *logits);
+
+/* Starts an empty text of at most `capacity` tokens for a causal model. The runner keeps its keys
+ * and values until the next text, and the weights must not change meanwhile. */
+sw_status sw_runner_begin_text(sw_runner *runner, int64_t capacity);
+
+/* Appends at least one token to the text, and fills the caller's class_count `logits` for the token
+ * that follows. */
+sw_status sw_runner_extend_text(sw_runner *runner, const int32_t *token_ids, int64_t count,
+                                float *logits);
 
 #endif

@@ -54,7 +54,7 @@ static sw_status stage(sw_staging *staging, const sw_arch_facts *facts, const sw
 
     staging->sample_count = sample_count;
     staging->row_count = has_tokens ? batch->offsets[sample_count] : sample_count;
-    staging->wanted_count = 0;
+    staging->wanted_count = staging->max_length = 0;
     staging->offsets = batch->offsets;
     staging->token_ids = batch->token_ids;
     staging->features = batch->features;
@@ -62,6 +62,7 @@ static sw_status stage(sw_staging *staging, const sw_arch_facts *facts, const sw
     for (int64_t sample = 0, row = 0; sample < sample_count; sample++) {
         int64_t end = has_tokens ? batch->offsets[sample + 1] : sample + 1;
         int64_t id = batch->sample_ids ? batch->sample_ids[sample] : sample;
+        staging->max_length = sw_max(staging->max_length, end - row);
         for (int32_t position = 0; row < end; row++, position++) {
             staging->origins[row] = (sw_origin){id, position};
             staging->positions[row] = position;
@@ -107,6 +108,12 @@ sw_status sw_stage_rows(sw_staging *staging, const sw_arch_facts *facts, const s
     return SW_OK;
 }
 
+void sw_staging_follow(sw_staging *staging, int64_t count)
+{
+    for (int64_t row = 0; row < staging->row_count; row++)
+        staging->positions[row] += (int32_t)count;
+}
+
 #define UPLOAD(tape, array, count) sw_tape_upload(tape, array, (count) * (int64_t)sizeof *(array))
 
 sw_inputs sw_staging_upload(const sw_staging *staging, const sw_arch_facts *facts, sw_tape *tape)
@@ -114,6 +121,7 @@ sw_inputs sw_staging_upload(const sw_staging *staging, const sw_arch_facts *fact
     int64_t row_count = staging->row_count;
     sw_inputs inputs = {.row_count = row_count,
                         .samples.count = staging->sample_count,
+                        .samples.max_length = staging->max_length,
                         .wanted.count = staging->wanted_count};
     inputs.origins = UPLOAD(tape, staging->origins, row_count);
     inputs.wanted.indices = UPLOAD(tape, staging->wanted_rows, staging->wanted_count);

@@ -8,7 +8,7 @@
 /* Start from a zeroed one. It keeps its memory from one micro-batch to the next. A staging that
  * has only its counts set is enough for a tape that measures. */
 typedef struct sw_staging {
-    int64_t sample_count, row_count, wanted_count;
+    int64_t sample_count, row_count, wanted_count, max_length;
     const int32_t *offsets, *token_ids; /* the batch's */
     const float *features;
     sw_origin *origins, *wanted_origins;
@@ -18,12 +18,16 @@ typedef struct sw_staging {
     size_t capacity; /* in rows */
 } sw_staging;
 
-/* Wants the rows that have a label. Borrows `batch` for as long as the staging is used. */
+/* Wants the rows that have a label. Borrows `batch` for as long as the staging is used.
+ */
 sw_status sw_stage_labelled(sw_staging *staging, const sw_arch_facts *facts, const sw_batch *batch);
 
 /* Wants the given rows. */
 sw_status sw_stage_rows(sw_staging *staging, const sw_arch_facts *facts, const sw_batch *batch,
                         const int32_t *rows, int64_t row_count);
+
+/* Places the one staged sample after `count` earlier tokens. */
+void sw_staging_follow(sw_staging *staging, int64_t count);
 
 sw_inputs sw_staging_upload(const sw_staging *staging, const sw_arch_facts *facts, sw_tape *tape);
 

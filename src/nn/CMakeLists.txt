@@ -10,6 +10,8 @@ target_include_directories(sw_nn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(cpu/loops/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
-  set_source_files_properties(cpu/loops/avx512.c PROPERTIES COMPILE_OPTIONS
-                              "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  set_source_files_properties(cpu/loops/avx512.c PROPERTIES COMPILE_OPTIONS "${avx512}")
+  set_source_files_properties(cpu/loops/avx512_bf16.c PROPERTIES COMPILE_OPTIONS
+                              "${avx512};-mavx512bf16")
 endif()

@@ -27,20 +27,24 @@ typedef struct sw_dropout_line {
     uint32_t threshold;
     float scale; /* of what is kept */
     sw_random random;
+    int64_t sample_id; /* that `random` is for */
     uint64_t first_block;
 } sw_dropout_line;
 
-static inline sw_dropout_line sw_dropout_line_at(const sw_dropout *dropout, int64_t row,
-                                                 int64_t head, int64_t head_count)
+/* Moves `line`, which starts zeroed, to a row and head. That is quick within one sample. */
+static inline void sw_dropout_seek(sw_dropout_line *line, const sw_dropout *dropout, int64_t row,
+                                   int64_t head, int64_t head_count)
 {
-    if (!dropout->threshold) return (sw_dropout_line){.scale = 1};
+    if (!dropout->threshold) return;
     sw_origin origin = dropout->origins[row];
-    return (sw_dropout_line){
-        .threshold = dropout->threshold,
-        .scale = (float)SW_DROPOUT_LEVELS / (float)(SW_DROPOUT_LEVELS - dropout->threshold),
-        .random = sw_random_make(dropout->seed, SW_RANDOM_DROPOUT, dropout->site, dropout->step,
-                                 (uint64_t)origin.sample_id),
-        .first_block = (uint64_t)(origin.position * head_count + head) << 32};
+    if (!line->threshold || line->sample_id != origin.sample_id)
+        *line = (sw_dropout_line){
+            .threshold = dropout->threshold,
+            .scale = (float)SW_DROPOUT_LEVELS / (float)(SW_DROPOUT_LEVELS - dropout->threshold),
+            .random = sw_random_make(dropout->seed, SW_RANDOM_DROPOUT, dropout->site, dropout->step,
+                                     (uint64_t)origin.sample_id),
+            .sample_id = origin.sample_id};
+    line->first_block = (uint64_t)(origin.position * head_count + head) << 32;
 }
 
 /* What an element is multiplied by. */

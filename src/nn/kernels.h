@@ -18,11 +18,11 @@ typedef struct sw_copy_args {
     bool accumulate;
 } sw_copy_args;
 
-/* out (+)= a b + bias. A transposed operand is described as it is stored. */
+/* out = a b + bias, or out += a b. A transposed operand is described as it is stored. */
 typedef struct sw_matmul_args {
     sw_matrix a, b; /* of one type */
     bool transpose_a, transpose_b;
-    sw_matrix bias; /* optional; one row */
+    sw_matrix bias; /* optional, and not with `accumulate`; one row */
     sw_matrix out;  /* of any type */
     bool accumulate;
 } sw_matmul_args;
@@ -46,43 +46,72 @@ typedef struct sw_lookup_args {
 
 typedef enum sw_activation {
     SW_RELU,
-    SW_GELU /* with erf */
+    SW_GELU,      /* with erf */
+    SW_GELU_TANH, /* GPT-2's approximation of it */
+    SW_SILU
 } sw_activation;
 
-/* out = f(in), and gradient *= f'(in). Either may be left out. */
+/* out = f(in) * factor. Backward, `gradient` comes as that of `out` and is turned into that of
+ * `in`, and d_factor gets that of `factor`. All are of one type, and all but `in` are optional. */
 typedef struct sw_activation_args {
     sw_activation function;
     sw_matrix in, out, gradient;
+    sw_matrix factor, d_factor;
 } sw_activation_args;
 
-/* out = dropout(in), which is its own backward. */
+/* out = dropout(in) + residual. Without the residual, it is its own backward. */
 typedef struct sw_dropout_args {
     sw_matrix in, out;
     sw_dropout dropout;
+    sw_matrix residual;
 } sw_dropout_args;
 
-/* sum = dropout(in) + residual; out = layer_norm(sum) * weight + bias, from `sum` as rounded. */
+/* sum = dropout(in) + residual; out = normalised(sum) * weight + bias, from `sum` as rounded. */
 typedef struct sw_norm_args {
     sw_matrix in, residual; /* the residual is optional */
     sw_dropout dropout;
-    sw_matrix weight, bias;
+    sw_matrix weight, bias; /* the bias is optional */
     float epsilon;
-    sw_matrix sum, out;
+    bool rms;      /* takes the mean to be 0 */
+    sw_matrix sum; /* left out to normalise `in` itself */
+    sw_matrix out;
     sw_matrix stats; /* fp32, two a row: the mean and the inverse of the deviation */
 } sw_norm_args;
 
+/* d_sum (+)= the gradient of the sum; d_in = dropout(d_sum). Either result may replace d_out. */
 typedef struct sw_norm_backward_args {
     sw_matrix d_out, sum, stats, weight;
+    bool rms;
+    sw_matrix d_sum;
+    bool accumulate;
     sw_dropout dropout;
-    sw_matrix d_in, d_residual; /* d_residual is optional */
+    sw_matrix d_in; /* optional */
 } sw_norm_backward_args;
 
-/* out = dropout(softmax(q k' / sqrt(head width))) v, for each head within each sample. */
+/* Row r of `table` (fp32) gets the cosines of positions[r] * frequencies, and then the sines. */
+typedef struct sw_rotary_table_args {
+    const int32_t *positions;
+    const float *frequencies;
+    sw_matrix table;
+} sw_rotary_table_args;
+
+/* In each head of `values`, turns elements i and i + half the width by angle i of the row's line in
+ * `table`, in place (Su et al., "RoFormer", 2021). The inverse is its backward. */
+typedef struct sw_rotate_args {
+    sw_matrix values, table;
+    bool inverse;
+} sw_rotate_args;
+
+/* out = dropout(softmax(scale q k')) v, for each head within each sample. */
 typedef struct sw_attention_args {
-    sw_matrix q, k, v; /* a row is a token's heads, side by side */
-    int64_t head_count;
+    sw_matrix q, k, v;  /* a row is a token's heads, side by side */
+    int64_t head_count; /* of q. Where k and v have fewer, neighbouring heads of q share them. */
+    float scale;
+    bool causal;        /* a token sees none after it */
+    int64_t past_count; /* earlier tokens at the top of k and v; only forward, with one sample */
     int64_t sample_count;
-    const int32_t *offsets; /* sample i is rows [offsets[i], offsets[i + 1]) */
+    int64_t max_length;     /* no sample has more rows */
+    const int32_t *offsets; /* sample i is rows [offsets[i], offsets[i + 1]) of q */
     sw_dropout dropout;
     sw_matrix out;
     sw_matrix log_sums; /* fp32, one a row and head: the log of softmax's denominator */
@@ -91,7 +120,7 @@ typedef struct sw_attention_args {
 typedef struct sw_attention_backward_args {
     sw_attention_args forward;
     sw_matrix d_out, d_q, d_k, d_v;
-    sw_matrix workspace; /* fp32, shaped like q; undefined before and after */
+    sw_matrix workspace; /* fp32, shaped like q, for scratch; it may be d_q itself */
 } sw_attention_backward_args;
 
 /* One row of a cross-entropy's `scores`. */
@@ -102,10 +131,10 @@ typedef struct sw_row_score {
 
 /* Scores each row, and sets d_logits = factor * (softmax(logits) - one_hot(label)). */
 typedef struct sw_cross_entropy_args {
-    sw_matrix logits; /* fp32 */
+    sw_matrix logits; /* fp32; undefined afterwards */
     const int32_t *labels;
     sw_matrix scores;   /* fp32, two a row */
-    sw_matrix d_logits; /* optional */
+    sw_matrix d_logits; /* optional; each row may start where that of the logits does */
     float factor;
 } sw_cross_entropy_args;
 
@@ -128,6 +157,8 @@ typedef struct sw_kernels {
     sw_status (*dropout)(void *state, const sw_dropout_args *args);
     sw_status (*norm)(void *state, const sw_norm_args *args);
     sw_status (*norm_backward)(void *state, const sw_norm_backward_args *args);
+    sw_status (*rotary_table)(void *state, const sw_rotary_table_args *args);
+    sw_status (*rotate)(void *state, const sw_rotate_args *args);
     sw_status (*attention)(void *state, const sw_attention_args *args);
     sw_status (*attention_backward)(void *state, const sw_attention_backward_args *args);
     sw_status (*cross_entropy)(void *state, const sw_cross_entropy_args *args);

@@ -35,4 +35,9 @@ static inline sw_matrix sw_matrix_rows(sw_matrix matrix, int64_t first, int64_t 
     return sw_matrix_block(matrix, first, 0, count, matrix.cols);
 }
 
+static inline sw_matrix sw_matrix_cols(sw_matrix matrix, int64_t first, int64_t count)
+{
+    return sw_matrix_block(matrix, 0, first, matrix.rows, count);
+}
+
 #endif

@@ -5,15 +5,27 @@
 
 #include "nn/tape.h"
 
-/* y = x weight' + bias. */
+/* y = x weight' + bias. The bias is optional. */
 typedef struct sw_linear {
     sw_weight weight; /* outputs x inputs */
     sw_weight bias;
+    bool inputs_first; /* the weight is inputs x outputs instead, as GPT-2 stores it */
 } sw_linear;
 
+static inline int64_t sw_linear_inputs(sw_linear layer)
+{
+    return layer.inputs_first ? layer.weight.rows : layer.weight.cols;
+}
+
+static inline int64_t sw_linear_outputs(sw_linear layer)
+{
+    return layer.inputs_first ? layer.weight.cols : layer.weight.rows;
+}
+
 typedef struct sw_norm {
-    sw_weight weight, bias;
+    sw_weight weight, bias; /* the bias is optional */
     float epsilon;
+    bool rms; /* subtracts no mean (Zhang and Sennrich, 2019) */
 } sw_norm;
 
 /* Some rows of a tensor. */
@@ -25,10 +37,33 @@ typedef struct sw_rows {
 
 /* How rows are packed into samples. */
 typedef struct sw_samples {
-    int64_t count;
+    int64_t count, max_length;
     const int32_t *offsets; /* count + 1 */
 } sw_samples;
 
+typedef struct sw_heads {
+    int64_t count;
+    int64_t key_count; /* of keys and of values; it divides `count` */
+    int64_t width;     /* at most SW_MAX_HEAD_WIDTH */
+} sw_heads;
+
+/* The earlier tokens of one sample, in memory that outlasts the program. */
+typedef struct sw_cache {
+    sw_matrix rows; /* a token's keys and then its values; with room for the new tokens */
+    int64_t count;
+} sw_cache;
+
+typedef struct sw_attention {
+    sw_heads heads;
+    float scale;
+    bool causal;
+    double dropout;
+    sw_samples samples;
+    sw_matrix rotary_table; /* optional */
+    sw_cache cache;         /* optional, and not in training; the new tokens are appended to it */
+} sw_attention;
+
+#define SW_MAX_LINEARS 3
 #define SW_MAX_LOOKUPS 3
 
 typedef struct sw_lookup {
@@ -54,13 +89,23 @@ sw_tensor sw_op_select_rows(sw_tape *tape, sw_tensor x, sw_rows rows);
 
 sw_tensor sw_op_linear(sw_tape *tape, sw_tensor x, sw_linear layer);
 
+/* The results of up to SW_MAX_LINEARS layers, side by side. `layers` is host memory. */
+sw_tensor sw_op_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int count);
+
 sw_tensor sw_op_activation(sw_tape *tape, sw_tensor x, sw_activation function);
 
 /* linear(function(x)), saving only x for backward. */
 sw_tensor sw_op_activated_linear(sw_tape *tape, sw_tensor x, sw_activation function,
                                  sw_linear layer);
 
+/* linear(function(the left half of x) * the right half), saving only x (Shazeer, "GLU variants
+ * improve Transformer", 2020). */
+sw_tensor sw_op_gated_linear(sw_tape *tape, sw_tensor x, sw_activation function, sw_linear layer);
+
 sw_tensor sw_op_dropout(sw_tape *tape, sw_tensor x, double probability);
+
+/* dropout(x) + residual. */
+sw_tensor sw_op_residual(sw_tape *tape, sw_tensor x, double dropout, sw_tensor residual);
 
 sw_tensor sw_op_norm(sw_tape *tape, sw_tensor x, sw_norm norm);
 
@@ -68,9 +113,13 @@ sw_tensor sw_op_norm(sw_tape *tape, sw_tensor x, sw_norm norm);
 sw_tensor sw_op_residual_norm(sw_tape *tape, sw_tensor x, double dropout, sw_tensor residual,
                               sw_norm norm);
 
-/* Each token attends to all of its own sample. Heads are at most SW_MAX_HEAD_WIDTH wide. */
-sw_tensor sw_op_attention(sw_tape *tape, sw_tensor q, sw_tensor k, sw_tensor v, sw_samples samples,
-                          int64_t head_count, double dropout);
+/* The angles by which attention turns each row's heads, from head_width / 2 frequencies. */
+sw_matrix sw_op_rotary_table(sw_tape *tape, const int32_t *positions, int64_t row_count,
+                             const float *host_frequencies, int64_t head_width);
+
+/* Each token attends within its own sample. `qkv` has queries, keys and values side by side. A
+ * rotary table changes it in place, so nothing else may use it. */
+sw_tensor sw_op_attention(sw_tape *tape, sw_tensor qkv, const sw_attention *attention);
 
 /* The two ways to end a forward function. Both compute linear(x) in fp32, a chunk of rows at a
  * time, and their host results are there when the program has run. */

@@ -4,8 +4,8 @@
 
 #include "nn/tape.h"
 
-#define SW_NODE_STATE_BYTES 640
-#define SW_NODE_MAX_SAVED 6
+#define SW_NODE_STATE_BYTES 768
+#define SW_NODE_MAX_SAVED 3
 
 /* The backend, or NULL while the tape measures and after a failure. */
 const sw_backend *sw_tape_backend(const sw_tape *tape);
@@ -27,13 +27,23 @@ const sw_program *sw_tape_program(const sw_tape *tape);
 /* Uninitialised. It lasts until the enclosing block or backward function ends. */
 sw_tensor sw_tensor_make(sw_tape *tape, sw_dtype dtype, int64_t rows, int64_t cols);
 
-/* The same, with the rows, origins and type of `like`. */
+/* The same, with the rows, origins and type of `like`, and constant if that is. */
 sw_tensor sw_tensor_like(sw_tape *tape, sw_tensor like, int64_t cols);
+
+/* Whether a tensor is there and needs a gradient. */
+static inline bool sw_tensor_varies(sw_tensor tensor)
+{
+    return tensor.id && !tensor.constant;
+}
 
 /* Ends a tensor's life early. */
 void sw_tensor_drop(sw_tape *tape, sw_tensor tensor);
 
+/* It has no data for a weight that is not there. */
 sw_matrix sw_tape_weights(sw_tape *tape, sw_weight weight);
+
+/* Whether a weight is there and gets a gradient. */
+bool sw_tape_trains(const sw_tape *tape, sw_weight weight);
 
 /* A parameter's fp32 gradient, which must be overwritten whole unless `*accumulate`. It has no data
  * if there is nothing to compute. */
@@ -53,7 +63,7 @@ typedef struct sw_node {
     int saved[SW_NODE_MAX_SAVED]; /* ids of the tensors whose data `backward` reads */
 } sw_node;
 
-/* Does nothing outside training. */
+/* Does nothing outside training, or for an `out` that is constant. */
 void sw_tape_record(sw_tape *tape, const sw_node *node);
 
 /* The gradient of `tensor`, which must be overwritten whole unless `*accumulate`. */

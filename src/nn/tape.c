@@ -32,6 +32,7 @@ struct sw_tape {
     const sw_program *program;
     bool measuring;
     sw_status status;
+    bool recording;
     uint64_t dropout_count;
     int unit_depth;
     int open_depth; /* the units that really began, which end even after a failure */
@@ -99,6 +100,7 @@ sw_tensor sw_tensor_like(sw_tape *tape, sw_tensor like, int64_t cols)
 {
     sw_tensor tensor = sw_tensor_make(tape, like.matrix.dtype, like.matrix.rows, cols);
     tensor.origins = like.origins;
+    tensor.constant = like.constant;
     return tensor;
 }
 
@@ -142,7 +144,7 @@ sw_matrix sw_tape_weights(sw_tape *tape, sw_weight weight)
 {
     const sw_parameters *parameters = &tape->program->parameters;
     const void *data = NULL;
-    if (sw_tape_backend(tape)) {
+    if (weight.rows && sw_tape_backend(tape)) {
         data = parameters->weights(parameters->owner, weight.param);
         if (!data)
             tape->status =
@@ -151,12 +153,19 @@ sw_matrix sw_tape_weights(sw_tape *tape, sw_weight weight)
     return sw_matrix_dense((void *)data, tape->program->dtype, weight.rows, weight.cols);
 }
 
+bool sw_tape_trains(const sw_tape *tape, sw_weight weight)
+{
+    const sw_parameters *parameters = &tape->program->parameters;
+    return weight.rows &&
+           !(parameters->is_frozen && parameters->is_frozen(parameters->owner, weight.param));
+}
+
 sw_matrix sw_tape_weight_gradient(sw_tape *tape, sw_weight weight, bool *accumulate)
 {
     const sw_parameters *parameters = &tape->program->parameters;
     float *data = NULL;
     bool fresh = false;
-    if (sw_tape_backend(tape))
+    if (sw_tape_backend(tape) && sw_tape_trains(tape, weight))
         tape->status = parameters->gradient(parameters->owner, weight.param, &data, &fresh);
     *accumulate = !fresh;
     return sw_matrix_dense(data, SW_F32, weight.rows, weight.cols);
@@ -171,7 +180,7 @@ sw_dropout sw_tape_dropout(sw_tape *tape, double probability, const sw_origin *o
 
 void sw_tape_record(sw_tape *tape, const sw_node *node)
 {
-    if (!tape->program->training || tape->status != SW_OK) return;
+    if (!tape->recording || node->out.constant || tape->status != SW_OK) return;
     tape->status =
         node->state_bytes > SW_NODE_STATE_BYTES
             ? SW_FAIL(SW_ERR_ARGUMENT, "an op's state of %zu bytes is too large", node->state_bytes)
@@ -191,7 +200,7 @@ static sw_tensor gradient_of(const sw_tape *tape, sw_tensor tensor)
 
 void sw_tape_add_gradient(sw_tape *tape, sw_tensor tensor, sw_tensor part)
 {
-    if (!tensor.id || tensor.constant) return;
+    if (!sw_tensor_varies(tensor)) return;
     sw_tensor sum = gradient_of(tape, tensor);
     if (sum.id) {
         sw_copy_args args = {.in = part.matrix, .out = sum.matrix, .accumulate = true};
@@ -241,36 +250,93 @@ static void leave_backward(sw_tape *tape, const void *unit, sw_tensor none)
     leave_unit(tape, *(const int *)unit, true);
 }
 
-sw_tensor sw_tape_block(sw_tape *tape, int unit, sw_block_fn block, const void *context,
-                        sw_tensor in)
+/* Runs the backward functions of all but the first `kept_count` nodes. */
+static void unwind(sw_tape *tape, size_t kept_count)
 {
-    size_t first_id = tape->slot_count;
-    sw_node marker = {.backward = leave_backward, .state = &unit, .state_bytes = sizeof unit};
-    sw_tape_record(tape, &marker);
-    enter_unit(tape, unit, false);
-    sw_tensor out = block(tape, context, in);
-    leave_unit(tape, unit, false);
-    marker.backward = enter_backward;
-    sw_tape_record(tape, &marker);
-    close_scope(tape, first_id, out.id);
-    if (in.id != out.id) sw_tensor_drop(tape, in);
+    while (tape->entry_count > kept_count) {
+        /* A copy, since a block that runs again records nodes of its own. */
+        entry last = tape->entries[--tape->entry_count];
+        size_t first_id = tape->slot_count;
+        sw_tensor d_out = gradient_of(tape, last.node.out);
+        if (d_out.id || !last.node.out.id) last.node.backward(tape, last.state, d_out);
+        close_scope(tape, first_id, 0);
+        let_go(tape, d_out.id);
+        leave_scope(tape, last.node.out.id);
+        for (int i = 0; i < SW_NODE_MAX_SAVED; i++) let_go(tape, last.node.saved[i]);
+    }
+}
+
+typedef struct block_call {
+    int unit;
+    sw_block_fn block;
+    sw_tensor in;
+    uint64_t dropout_count;
+    _Alignas(max_align_t) char context[SW_BLOCK_CONTEXT_BYTES];
+} block_call;
+
+static sw_tensor run_block(sw_tape *tape, const block_call *call)
+{
+    enter_unit(tape, call->unit, false);
+    sw_tensor out = call->block(tape, call->context, call->in);
+    leave_unit(tape, call->unit, false);
     return out;
 }
 
-static void run_backward(sw_tape *tape)
+/* Records the block's nodes between two that bracket its unit in backward. */
+static sw_tensor keep_block(sw_tape *tape, const block_call *call)
 {
-    enter_unit(tape, ROOT_UNIT, true);
-    while (tape->entry_count > 0) {
-        const entry *last = &tape->entries[--tape->entry_count];
-        size_t first_id = tape->slot_count;
-        sw_tensor d_out = gradient_of(tape, last->node.out);
-        if (d_out.id || !last->node.out.id) last->node.backward(tape, last->state, d_out);
-        close_scope(tape, first_id, 0);
-        let_go(tape, d_out.id);
-        leave_scope(tape, last->node.out.id);
-        for (int i = 0; i < SW_NODE_MAX_SAVED; i++) let_go(tape, last->node.saved[i]);
+    size_t first_entry = tape->entry_count;
+    sw_node marker = {
+        .backward = leave_backward, .state = &call->unit, .state_bytes = sizeof call->unit};
+    sw_tape_record(tape, &marker);
+    sw_tensor out = run_block(tape, call);
+    marker.backward = enter_backward;
+    if (tape->entry_count == first_entry + 1) /* all is frozen up to here */
+        tape->entry_count--;
+    else
+        sw_tape_record(tape, &marker);
+    return out;
+}
+
+static void recompute_block(sw_tape *tape, const void *saved, sw_tensor d_out)
+{
+    const block_call *call = saved;
+    size_t first_id = tape->slot_count, first_entry = tape->entry_count;
+    tape->dropout_count = call->dropout_count;
+    enter_unit(tape, call->unit, true);
+    sw_tape_add_gradient(tape, call->block(tape, call->context, call->in), d_out);
+    close_scope(tape, first_id, 0);
+    unwind(tape, first_entry);
+    leave_unit(tape, call->unit, true);
+}
+
+/* Records one node, which holds the block's input alone. */
+static sw_tensor forget_block(sw_tape *tape, const block_call *call)
+{
+    tape->recording = false;
+    sw_tensor out = run_block(tape, call);
+    tape->recording = true;
+    sw_tape_record(tape, &(sw_node){recompute_block, call, sizeof *call, out, {call->in.id}});
+    return out;
+}
+
+sw_tensor sw_tape_block(sw_tape *tape, int unit, sw_block_fn block, const void *context,
+                        size_t context_bytes, sw_tensor in)
+{
+    block_call call = {
+        .unit = unit, .block = block, .in = in, .dropout_count = tape->dropout_count};
+    if (context_bytes > sizeof call.context) {
+        sw_tape_note(tape, SW_FAIL(SW_ERR_ARGUMENT, "a block's context of %zu bytes is too large",
+                                   context_bytes));
+        return in;
     }
-    leave_unit(tape, ROOT_UNIT, true);
+    memcpy(call.context, context, context_bytes);
+    size_t first_id = tape->slot_count;
+    bool forgets = tape->recording && tape->program->recompute;
+    sw_tensor out = forgets ? forget_block(tape, &call) : keep_block(tape, &call);
+    close_scope(tape, first_id, out.id);
+    if (in.id != out.id) sw_tensor_drop(tape, in);
+    return out;
 }
 
 static sw_status go_through(sw_tape *tape, const sw_program *program, bool measuring)
@@ -281,11 +347,16 @@ static sw_status go_through(sw_tape *tape, const sw_program *program, bool measu
     tape->dropout_count = 0;
     tape->program = program;
     tape->measuring = measuring;
+    tape->recording = program->training;
     tape->status = SW_OK;
     enter_unit(tape, ROOT_UNIT, false);
     program->forward(tape, program->context);
     leave_unit(tape, ROOT_UNIT, false);
-    if (program->training && tape->status == SW_OK) run_backward(tape);
+    if (program->training && tape->status == SW_OK) {
+        enter_unit(tape, ROOT_UNIT, true);
+        unwind(tape, 0);
+        leave_unit(tape, ROOT_UNIT, true);
+    }
     tape->program = NULL;
     return tape->status;
 }

@@ -18,19 +18,20 @@ typedef struct sw_tensor {
     bool constant;            /* needs no gradient */
 } sw_tensor;
 
-/* A parameter as a matrix; a vector is one row. */
+/* A parameter as a matrix; a vector is one row. A zeroed one stands for none. */
 typedef struct sw_weight {
     int param;
     int64_t rows, cols;
 } sw_weight;
 
 /* Where weights come from and their gradients go, with the meaning that the engine gives these
- * calls. `gradient` gives NULL for a frozen parameter. */
+ * calls. */
 typedef struct sw_parameters {
     void *owner;
     sw_status (*unit_begin)(void *owner, int unit, bool backward);
     sw_status (*unit_end)(void *owner, int unit, bool backward);
     const void *(*weights)(void *owner, int param);
+    bool (*is_frozen)(void *owner, int param); /* may be NULL for none */
     sw_status (*gradient)(void *owner, int param, float **gradient, bool *fresh);
 } sw_parameters;
 
@@ -40,6 +41,7 @@ typedef struct sw_program {
     sw_parameters parameters;
     sw_dtype dtype; /* of weights, activations and activations' gradients */
     bool training;  /* with dropout and backward */
+    bool recompute; /* keeps only each block's input, and runs the block again in backward */
     uint64_t seed, step;
 } sw_program;
 
@@ -48,18 +50,21 @@ typedef struct sw_program {
 sw_status sw_tape_create(const sw_backend *backend, sw_tape **out);
 void sw_tape_destroy(sw_tape *tape);
 
-/* The most bytes that the program's tensors take at once. Uses neither parameters nor host data. */
+/* The most bytes that the program's tensors take at once. Reads neither weights nor host data. */
 sw_status sw_tape_measure(sw_tape *tape, const sw_program *program, int64_t *size_bytes);
 
 /* Allocates only if the program needs more than any before it. */
 sw_status sw_tape_run(sw_tape *tape, const sw_program *program);
 
+#define SW_BLOCK_CONTEXT_BYTES 512
+
 typedef sw_tensor (*sw_block_fn)(sw_tape *tape, const void *context, sw_tensor in);
 
 /* Runs `block` with the weights of `unit`. Afterwards `in` and all that the block made, except its
- * result, are gone unless backward needs them. */
+ * result, are gone unless backward needs them. The block may run again in backward, with a copy of
+ * `context`, whose tensors must be constant and come from outside any block. Blocks don't nest. */
 sw_tensor sw_tape_block(sw_tape *tape, int unit, sw_block_fn block, const void *context,
-                        sw_tensor in);
+                        size_t context_bytes, sw_tensor in);
 
 /* Copies host memory to the device, where it lasts until the enclosing block ends, or outside
  * blocks until the program does. Gives NULL while the tape measures. */

@@ -71,7 +71,7 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     if (settings->algorithm == SW_MUON)
         SW_TRY(add_second_moments(source->arch, &model, &config, &out->engine));
     sw_batch_shape shape = microbatch_shape(source, settings);
-    SW_TRY(sw_arch_activation_bytes(source->arch, &shape, model.compute_dtype,
+    SW_TRY(sw_arch_activation_bytes(source->arch, &shape, model.compute_dtype, false,
                                     cluster->thread_count, &out->activation_bytes));
 
     const sw_plan *plan = &out->engine;

@@ -6,7 +6,12 @@
 #include "base/numbers.h"
 #include "nn/cpu/workers.h"
 
-#define TASK_ELEMS 16384 /* enough work to be worth handing to a thread */
+#define TASK_ELEMS 32768 /* enough work to be worth handing to a thread */
+#define MIN_TASK_ROWS 8
+
+/* Whole huge pages, which spread a packed block evenly over the sets of the cache. */
+#define WORKER_BYTES ((size_t)4 << 20)
+_Static_assert(sizeof(sw_worker_memory) <= WORKER_BYTES, "a worker's memory is too small");
 
 typedef struct job {
     sw_workers *workers;
@@ -56,7 +61,7 @@ static sw_status run_ranges(sw_workers *workers, ranges all)
 
 static sw_status by_rows(void *state, sw_range_fn loop, const void *args, sw_matrix matrix)
 {
-    int64_t step = sw_ceil_div(TASK_ELEMS, sw_max(matrix.cols, 1));
+    int64_t step = sw_max(TASK_ELEMS / sw_max(matrix.cols, 1), MIN_TASK_ROWS);
     return run_ranges(state, (ranges){loop, args, matrix.rows, step});
 }
 
@@ -68,7 +73,7 @@ static sw_status by_columns(void *state, sw_range_fn loop, const void *args, sw_
 
 static const sw_loops *loops_of(const sw_workers *workers)
 {
-    return workers->each[0].loops;
+    return workers->options.loops;
 }
 
 static sw_status copy(void *state, const sw_copy_args *args)
@@ -111,6 +116,11 @@ static sw_status norm_backward(void *state, const sw_norm_backward_args *args)
     return by_rows(state, loops_of(state)->norm_backward, args, args->sum);
 }
 
+static sw_status rotate(void *state, const sw_rotate_args *args)
+{
+    return by_rows(state, loops_of(state)->rotate, args, args->values);
+}
+
 static sw_status cross_entropy(void *state, const sw_cross_entropy_args *args)
 {
     return by_rows(state, loops_of(state)->cross_entropy, args, args->logits);
@@ -123,45 +133,33 @@ static void destroy(void *state)
     sw_pool_destroy(workers->pool);
     for (int i = 0; i < workers->count; i++) {
         sw_onednn_destroy(workers->each[i].onednn);
-        sw_pages_free(workers->each[i].memory, sizeof(sw_tile_memory));
+        sw_pages_free(workers->each[i].memory, WORKER_BYTES);
     }
     sw_free(workers->each);
     sw_free(workers);
 }
 
-static const sw_loops *loops_for(sw_isa isa)
+static sw_status start_workers(sw_workers *workers, const sw_cpu_options *options, int thread_count)
 {
-#ifdef __x86_64__
-    if (isa >= SW_ISA_AVX512) return &sw_loops_avx512;
-    if (isa == SW_ISA_AVX2) return &sw_loops_avx2;
-#endif
-    (void)isa;
-    return &sw_loops_baseline;
-}
-
-static sw_status start_workers(sw_workers *workers, sw_isa isa, int thread_count)
-{
+    workers->options = *options;
     SW_TRY(sw_pool_create(thread_count, &workers->pool));
     workers->each = sw_calloc((size_t)thread_count, sizeof *workers->each);
     if (!workers->each) return SW_ERR_MEMORY;
     workers->count = thread_count;
     for (sw_worker *worker = workers->each; worker < workers->each + thread_count; worker++) {
-        worker->loops = loops_for(isa);
-        worker->memory = sw_pages_alloc(sizeof *worker->memory);
+        worker->loops = options->loops;
+        worker->memory = sw_pages_alloc(WORKER_BYTES);
         if (!worker->memory) return SW_ERR_MEMORY;
-        SW_TRY(sw_onednn_create(&worker->onednn));
+        if (options->onednn != SW_ONEDNN_NEVER) SW_TRY(sw_onednn_create(&worker->onednn));
     }
-    /* Below this level oneDNN emulates bf16, far more slowly than it multiplies fp32. */
-    bool has_bf16 = isa >= SW_ISA_AVX512_BF16 && sw_onednn_has_bf16(workers->each[0].onednn);
-    for (int i = 0; i < thread_count; i++) workers->each[i].has_bf16 = has_bf16;
     return SW_OK;
 }
 
-sw_status sw_backend_create_cpu(sw_isa isa, int thread_count, sw_backend *out)
+sw_status sw_backend_create_cpu(const sw_cpu_options *options, int thread_count, sw_backend *out)
 {
     *out = (sw_backend){0};
     sw_workers *workers = sw_calloc(1, sizeof *workers);
-    sw_status status = workers ? start_workers(workers, isa, thread_count) : SW_ERR_MEMORY;
+    sw_status status = workers ? start_workers(workers, options, thread_count) : SW_ERR_MEMORY;
     if (status != SW_OK) {
         destroy(workers);
         return status;
@@ -179,6 +177,7 @@ sw_status sw_backend_create_cpu(sw_isa isa, int thread_count, sw_backend *out)
     kernels->dropout = dropout;
     kernels->norm = norm;
     kernels->norm_backward = norm_backward;
+    kernels->rotate = rotate;
     kernels->attention = sw_cpu_attention;
     kernels->attention_backward = sw_cpu_attention_backward;
     kernels->cross_entropy = cross_entropy;
@@ -187,5 +186,5 @@ sw_status sw_backend_create_cpu(sw_isa isa, int thread_count, sw_backend *out)
 
 int64_t sw_backend_cpu_scratch_bytes(int thread_count)
 {
-    return thread_count * ((int64_t)sizeof(sw_tile_memory) + SW_ONEDNN_SCRATCH_BYTES);
+    return thread_count * (int64_t)WORKER_BYTES;
 }

@@ -21,13 +21,35 @@ typedef struct sw_running_softmax {
 typedef struct sw_score_row {
     float *products;
     int64_t first_key, key_count;
-    float scale; /* from a product to a score */
+    int64_t visible_count; /* at least 1; the keys after these get no weight */
+    float scale;           /* from a product to a score */
     const sw_dropout_line *line;
 } sw_score_row;
 
+/* The blocks in which a product goes through its operands. A packed block of `b` and the source of
+ * the next one share a core's second cache. */
+#ifndef SW_BLOCK_DEPTH
+#define SW_BLOCK_DEPTH 384 /* in 32-bit words */
+#define SW_BLOCK_COLS 384
+#endif
+#define SW_BLOCK_ROWS 1024
+#define SW_GROUP_ROWS 32 /* of `a`, packed at a time */
+#define SW_PACKED_ROW_WORDS (SW_BLOCK_DEPTH + 16)
+
+typedef struct sw_product_memory {
+    float b[SW_BLOCK_DEPTH * SW_BLOCK_COLS];
+    float a[SW_GROUP_ROWS * SW_PACKED_ROW_WORDS];
+    float bias[SW_BLOCK_COLS];
+    float partial[SW_BLOCK_ROWS * SW_BLOCK_COLS]; /* sums that are not yet rounded to 16 bits */
+} sw_product_memory;
+
 typedef struct sw_loops {
+    /* A whole product, in which `a` may be fp32 whatever the type of `b`. Each element's terms are
+     * added in an order that depends on the depth alone, so the result may be cut anywhere. */
+    void (*multiply)(const sw_matmul_args *args, sw_product_memory *memory);
+
     /* Ranges of rows. */
-    sw_range_fn copy, gather, activation, dropout, norm, norm_backward, cross_entropy;
+    sw_range_fn copy, gather, activation, dropout, norm, norm_backward, rotate, cross_entropy;
     /* Ranges of columns. */
     sw_range_fn column_sum, scatter_add;
 
@@ -39,9 +61,10 @@ typedef struct sw_loops {
     void (*softmax_backward)(const sw_score_row *row, float log_sum, float out_dot,
                              float *gradients);
     void (*scale)(float *values, int64_t count, float factor);
-    float (*dot)(const sw_matrix *a, const sw_matrix *b, int64_t row);
+    /* Each row of `a` times the same row of `b`. */
+    void (*dots)(const sw_matrix *a, const sw_matrix *b, float *out);
 } sw_loops;
 
-extern const sw_loops sw_loops_baseline, sw_loops_avx2, sw_loops_avx512;
+extern const sw_loops sw_loops_baseline, sw_loops_avx2, sw_loops_avx512, sw_loops_avx512_bf16;
 
 #endif

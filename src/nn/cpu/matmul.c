@@ -1,66 +1,13 @@
-/* Matrix products, a tile at a time.
- *
- * oneDNN takes its fastest code, which allocates no buffers, only for dense operands. So each block
- * is first copied, which also widens the types that the processor can't multiply, and pads the
- * sizes so that few shapes occur however the token count varies. */
+/* Shares a matrix product out among the threads, as tiles of its result. */
 #include <string.h>
 
 #include "base/numbers.h"
 #include "nn/cpu/workers.h"
 
-#define SIDE_MULTIPLE 16
-#define DEPTH_MULTIPLE 32
-#define FEW_TILES 8
-
-sw_matrix sw_tile_result(float *memory, int64_t rows, int64_t cols)
-{
-    return (sw_matrix){memory, SW_F32, rows, cols, sw_round_up(cols, SIDE_MULTIPLE)};
-}
-
-/* Copies the part [first, first + count) of an operand's depth, which runs down its rows if
- * `depth_is_rows`, and fills the padding with zeros. */
-static void pack(const sw_worker *worker, sw_matrix operand, bool depth_is_rows, int64_t first,
-                 int64_t count, sw_dtype dtype, void *memory)
-{
-    sw_matrix in = depth_is_rows ? sw_matrix_rows(operand, first, count)
-                                 : sw_matrix_block(operand, 0, first, operand.rows, count);
-    int64_t rows = sw_round_up(in.rows, depth_is_rows ? DEPTH_MULTIPLE : SIDE_MULTIPLE);
-    int64_t cols = sw_round_up(in.cols, depth_is_rows ? SIDE_MULTIPLE : DEPTH_MULTIPLE);
-    int64_t row_bytes = cols * sw_element_bytes(dtype);
-    int64_t full_rows = cols == in.cols ? in.rows : 0;
-    memset((char *)memory + full_rows * row_bytes, 0, (size_t)((rows - full_rows) * row_bytes));
-    sw_tile_copy(worker, (sw_copy_args){.in = in, .out = {memory, dtype, in.rows, in.cols, cols}});
-}
-
-sw_status sw_tile_multiply(sw_worker *worker, const sw_matmul_args *args)
-{
-    sw_tile_memory *memory = worker->memory;
-    sw_product_shape shape = {.dtype =
-                                  args->b.dtype == SW_BF16 && worker->has_bf16 ? SW_BF16 : SW_F32,
-                              .m = (int)sw_round_up(args->out.rows, SIDE_MULTIPLE),
-                              .n = (int)args->out.stride,
-                              .transpose_a = args->transpose_a,
-                              .transpose_b = args->transpose_b,
-                              .accumulate = args->accumulate};
-    int64_t depth = args->transpose_a ? args->a.rows : args->a.cols;
-    if (depth == 0 && !args->accumulate)
-        memset(args->out.data, 0, (size_t)shape.m * (size_t)shape.n * sizeof(float));
-    for (int64_t first = 0; first < depth; first += SW_TILE_DEPTH) {
-        int64_t count = sw_min(SW_TILE_DEPTH, depth - first);
-        pack(worker, args->a, args->transpose_a, first, count, shape.dtype, memory->packed_a);
-        pack(worker, args->b, !args->transpose_b, first, count, shape.dtype, memory->packed_b);
-        shape.k = (int)sw_round_up(count, DEPTH_MULTIPLE);
-        SW_TRY(sw_onednn_multiply(worker->onednn, &shape, memory->packed_a, memory->packed_b,
-                                  args->out.data));
-        shape.accumulate = true;
-    }
-    return SW_OK;
-}
-
 typedef struct tiling {
     const sw_matmul_args *args;
-    int64_t tile_cols;
-    int64_t tiles_down;
+    int64_t rows, cols; /* of a tile */
+    sw_dtype onednn_dtype;
 } tiling;
 
 /* The part of an operand that gives [first, first + count) of the result's rows or columns. */
@@ -70,33 +17,132 @@ static sw_matrix panel(sw_matrix operand, bool depth_is_rows, int64_t first, int
                          : sw_matrix_rows(operand, first, count);
 }
 
-static sw_status multiply_tile(sw_worker *worker, const void *context, int64_t task)
+static int64_t depth_of(const sw_matmul_args *args)
 {
-    const tiling *tiles = context;
-    const sw_matmul_args *args = tiles->args;
-    int64_t row = task % tiles->tiles_down * SW_TILE_ROWS;
-    int64_t col = task / tiles->tiles_down * tiles->tile_cols;
-    int64_t rows = sw_min(SW_TILE_ROWS, args->out.rows - row);
-    int64_t cols = sw_min(tiles->tile_cols, args->out.cols - col);
-    sw_matmul_args tile = {.a = panel(args->a, args->transpose_a, row, rows),
-                           .b = panel(args->b, !args->transpose_b, col, cols),
-                           .transpose_a = args->transpose_a,
-                           .transpose_b = args->transpose_b,
-                           .out = sw_tile_result(worker->memory->product, rows, cols)};
-    SW_TRY(sw_tile_multiply(worker, &tile));
-    sw_tile_copy(worker, (sw_copy_args){.in = tile.out,
-                                        .out = sw_matrix_block(args->out, row, col, rows, cols),
-                                        .bias = sw_matrix_block(args->bias, 0, col, 1, cols),
-                                        .accumulate = args->accumulate});
+    return args->transpose_a ? args->a.rows : args->a.cols;
+}
+
+static sw_matmul_args tile_at(const tiling *tiles, int64_t task)
+{
+    sw_matmul_args tile = *tiles->args;
+    int64_t tiles_down = sw_ceil_div(tile.out.rows, tiles->rows);
+    int64_t row = task % tiles_down * tiles->rows, col = task / tiles_down * tiles->cols;
+    int64_t rows = sw_min(tiles->rows, tile.out.rows - row);
+    int64_t cols = sw_min(tiles->cols, tile.out.cols - col);
+    tile.a = panel(tile.a, tile.transpose_a, row, rows);
+    tile.b = panel(tile.b, !tile.transpose_b, col, cols);
+    tile.bias = sw_matrix_block(tile.bias, 0, col, 1, cols);
+    tile.out = sw_matrix_block(tile.out, row, col, rows, cols);
+    return tile;
+}
+
+static sw_status run_tiles(sw_workers *workers, const tiling *tiles, sw_work_fn work)
+{
+    sw_matrix out = tiles->args->out;
+    int64_t count = sw_ceil_div(out.rows, tiles->rows) * sw_ceil_div(out.cols, tiles->cols);
+    return sw_workers_run(workers, count, work, tiles);
+}
+
+/* The loops' own product. Its bits don't depend on the cuts, so they may follow the thread count.
+ */
+
+#define CUT_ROWS SW_GROUP_ROWS
+#define CUT_COLS 48
+#define WORTH_A_THREAD (INT64_C(1) << 21) /* multiplications */
+
+static sw_status multiply_builtin(sw_worker *worker, const void *tiles, int64_t task)
+{
+    sw_matmul_args tile = tile_at(tiles, task);
+    worker->loops->multiply(&tile, &worker->memory->product);
+    return SW_OK;
+}
+
+/* The cut into at most `thread_count` tiles whose largest is done soonest. */
+static tiling cut_for_threads(const sw_matmul_args *args, int64_t thread_count)
+{
+    /* Packing an element takes about as long as this many multiplications. */
+    const int64_t packing_cost = 32;
+    tiling best = {args, args->out.rows, args->out.cols, SW_F32};
+    int64_t best_cost = INT64_MAX;
+    for (int64_t down = 1; down <= thread_count; down++) {
+        int64_t rows = sw_round_up(sw_ceil_div(args->out.rows, down), CUT_ROWS);
+        int64_t cols = sw_round_up(sw_ceil_div(args->out.cols, thread_count / down), CUT_COLS);
+        int64_t cost = rows * cols + packing_cost * (cols * sw_ceil_div(rows, SW_BLOCK_ROWS) +
+                                                     rows * sw_ceil_div(cols, SW_BLOCK_COLS));
+        if (cost >= best_cost) continue;
+        best_cost = cost;
+        best.rows = rows;
+        best.cols = cols;
+    }
+    return best;
+}
+
+/* oneDNN's product. Its bits may depend on a tile's shape, which so depends on the product's alone.
+ *
+ * It takes its fastest code, which allocates no buffers, only for dense operands. So each block is
+ * first copied, which also widens the types that the processor can't multiply, and pads the sizes
+ * so that few shapes occur however the token count varies. */
+
+#define SIDE_MULTIPLE 32
+#define DEPTH_MULTIPLE 64
+
+/* Gives the part [first, first + count) of an operand's depth, dense and padded with zeros. */
+static void *densify(const sw_worker *worker, sw_matrix operand, bool depth_is_rows, int64_t first,
+                     int64_t count, sw_dtype dtype, void *memory)
+{
+    sw_matrix in = panel(operand, !depth_is_rows, first, count);
+    int64_t rows = sw_round_up(in.rows, depth_is_rows ? DEPTH_MULTIPLE : SIDE_MULTIPLE);
+    int64_t cols = sw_round_up(in.cols, depth_is_rows ? SIDE_MULTIPLE : DEPTH_MULTIPLE);
+    if (in.dtype == dtype && in.rows == rows && in.cols == cols && in.stride == cols)
+        return in.data;
+    int64_t row_bytes = cols * sw_element_bytes(dtype);
+    int64_t full_rows = cols == in.cols ? in.rows : 0;
+    memset((char *)memory + full_rows * row_bytes, 0, (size_t)((rows - full_rows) * row_bytes));
+    sw_copy_args copy = {.in = in, .out = {memory, dtype, in.rows, in.cols, cols}};
+    worker->loops->copy(&copy, 0, in.rows);
+    return memory;
+}
+
+static sw_status multiply_onednn(sw_worker *worker, const void *tiles, int64_t task)
+{
+    sw_matmul_args tile = tile_at(tiles, task);
+    sw_worker_memory *memory = worker->memory;
+    sw_product_shape shape = {.dtype = ((const tiling *)tiles)->onednn_dtype,
+                              .m = (int)sw_round_up(tile.out.rows, SIDE_MULTIPLE),
+                              .n = (int)sw_round_up(tile.out.cols, SIDE_MULTIPLE),
+                              .transpose_a = tile.transpose_a,
+                              .transpose_b = tile.transpose_b};
+    for (int64_t first = 0; first < depth_of(&tile); first += SW_TILE_DEPTH) {
+        int64_t count = sw_min(SW_TILE_DEPTH, depth_of(&tile) - first);
+        void *a =
+            densify(worker, tile.a, tile.transpose_a, first, count, shape.dtype, memory->tile.a);
+        void *b =
+            densify(worker, tile.b, !tile.transpose_b, first, count, shape.dtype, memory->tile.b);
+        shape.k = (int)sw_round_up(count, DEPTH_MULTIPLE);
+        shape.accumulate = first > 0;
+        SW_TRY(sw_onednn_multiply(worker->onednn, &shape, a, b, memory->tile.out));
+    }
+    sw_copy_args copy = {.in = {memory->tile.out, SW_F32, tile.out.rows, tile.out.cols, shape.n},
+                         .out = tile.out,
+                         .bias = tile.bias,
+                         .accumulate = tile.accumulate};
+    worker->loops->copy(&copy, 0, tile.out.rows);
     return SW_OK;
 }
 
 sw_status sw_cpu_matmul(void *state, const sw_matmul_args *args)
 {
-    tiling tiles = {args, SW_TILE_COLS, sw_ceil_div(args->out.rows, SW_TILE_ROWS)};
-    /* A small result gets narrower tiles to share out, whether or not there are threads for it. */
-    if (tiles.tiles_down * sw_ceil_div(args->out.cols, SW_TILE_COLS) < FEW_TILES)
-        tiles.tile_cols /= 2;
-    int64_t tile_count = tiles.tiles_down * sw_ceil_div(args->out.cols, tiles.tile_cols);
-    return sw_workers_run(state, tile_count, multiply_tile, &tiles);
+    sw_workers *workers = state;
+    const sw_cpu_options *options = &workers->options;
+    if (args->out.rows == 0 || args->out.cols == 0) return SW_OK;
+    bool is_bf16 = args->a.dtype == SW_BF16;
+    bool use_onednn = options->onednn >= (is_bf16 ? SW_ONEDNN_FOR_BF16 : SW_ONEDNN_ALWAYS);
+    if (use_onednn && depth_of(args) > 0) {
+        sw_dtype dtype = is_bf16 && options->onednn_has_bf16 ? SW_BF16 : SW_F32;
+        return run_tiles(workers, &(tiling){args, SW_TILE_ROWS, SW_TILE_COLS, dtype},
+                         multiply_onednn);
+    }
+    int64_t work = sw_round_up(args->out.rows, CUT_ROWS) * args->out.cols * depth_of(args);
+    tiling tiles = cut_for_threads(args, sw_min(workers->count, work / WORTH_A_THREAD + 1));
+    return run_tiles(workers, &tiles, multiply_builtin);
 }

@@ -32,7 +32,7 @@ typedef struct product {
     dnnl_primitive_t primitive;
     dnnl_exec_arg_t args[OPERAND_COUNT];
     size_t scratch_bytes;
-    bool is_reference;
+
 } product;
 
 struct sw_onednn {
@@ -134,9 +134,6 @@ static dnnl_status_t build(product *made, dnnl_engine_t engine, dnnl_primitive_d
     }
     made->scratch_bytes = dnnl_memory_desc_get_size(
         dnnl_primitive_desc_query_md(description, dnnl_query_scratchpad_md, 0));
-    const char *name = NULL;
-    DNNL_TRY(dnnl_primitive_desc_query(description, dnnl_query_impl_info_str, 0, (void *)&name));
-    made->is_reference = strstr(name, "ref") != NULL;
     return dnnl_primitive_create(&made->primitive, description);
 }
 
@@ -233,11 +230,16 @@ void sw_onednn_destroy(sw_onednn *onednn)
     sw_free(onednn);
 }
 
-bool sw_onednn_has_bf16(sw_onednn *onednn)
+static bool includes(dnnl_cpu_isa_t isa, dnnl_cpu_isa_t part)
 {
-    sw_product_shape shape = {.dtype = SW_BF16, .m = 64, .n = 64, .k = 64};
-    product *found = NULL;
-    return find_product(onednn, &shape, &found) == dnnl_success && !found->is_reference;
+    return ((unsigned)isa & (unsigned)part) == (unsigned)part;
+}
+
+sw_onednn_isa sw_onednn_level(void)
+{
+    dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
+    if (includes(isa, dnnl_cpu_isa_avx512_core_amx)) return SW_ONEDNN_AMX;
+    return includes(isa, dnnl_cpu_isa_avx512_core_bf16) ? SW_ONEDNN_BF16 : SW_ONEDNN_FP32;
 }
 
 static dnnl_status_t execute(sw_onednn *onednn, const product *found, void *const *operands)

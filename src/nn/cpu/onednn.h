@@ -11,7 +11,7 @@ typedef struct sw_onednn sw_onednn;
 
 /* c (+)= a b, where c is m x n in fp32. */
 typedef struct sw_product_shape {
-    sw_dtype dtype; /* of a and b: fp32, or bf16 where sw_onednn_has_bf16() */
+    sw_dtype dtype; /* of a and b: fp32, or bf16 on AVX-512 */
     int m, n, k;
     bool transpose_a, transpose_b, accumulate;
 } sw_product_shape;
@@ -20,8 +20,14 @@ typedef struct sw_product_shape {
 sw_status sw_onednn_create(sw_onednn **out);
 void sw_onednn_destroy(sw_onednn *onednn);
 
-/* Whether oneDNN has more than a reference loop for bf16 here. */
-bool sw_onednn_has_bf16(sw_onednn *onednn);
+/* The best instructions that oneDNN knows and may use here. */
+typedef enum sw_onednn_isa {
+    SW_ONEDNN_FP32,
+    SW_ONEDNN_BF16,
+    SW_ONEDNN_AMX
+} sw_onednn_isa;
+
+sw_onednn_isa sw_onednn_level(void);
 
 /* Allocates only for a shape that is not in the cache. */
 sw_status sw_onednn_multiply(sw_onednn *onednn, const sw_product_shape *shape, void *a, void *b,

@@ -5,9 +5,20 @@
 /* Each chunk reads the weights and adds to their gradient, so it must not be much smaller. */
 #define CHUNK_ROWS 256
 
-static sw_tensor make_chunk(sw_tape *tape, sw_dtype dtype, sw_tensor x, sw_linear layer)
+/* Rows start on cache lines, whatever the size of the vocabulary. */
+static sw_matrix make_logits(sw_tape *tape, sw_tensor x, sw_linear layer)
 {
-    return sw_tensor_make(tape, dtype, sw_min(x.matrix.rows, CHUNK_ROWS), layer.weight.rows);
+    int64_t rows = sw_min(x.matrix.rows, CHUNK_ROWS), cols = sw_linear_outputs(layer);
+    return sw_matrix_cols(sw_tensor_make(tape, SW_F32, rows, sw_round_up(cols, 16)).matrix, 0,
+                          cols);
+}
+
+/* A matrix of type `dtype` whose rows start where those of an fp32 one do. */
+static sw_matrix overlay(sw_matrix floats, sw_dtype dtype)
+{
+    floats.stride *= sw_element_bytes(SW_F32) / sw_element_bytes(dtype);
+    floats.dtype = dtype;
+    return floats;
 }
 
 typedef struct loss_state {
@@ -23,13 +34,11 @@ typedef struct loss_state {
 static void score(sw_tape *tape, const void *saved, sw_tensor none)
 {
     const loss_state *state = saved;
-    sw_tensor x = state->x, d_x = none, d_logits = none;
+    sw_tensor x = state->x, d_x = none;
     bool training = sw_tape_program(tape)->training, accumulate = false;
-    if (training) {
-        d_x = sw_tape_gradient(tape, x, &accumulate);
-        d_logits = make_chunk(tape, x.matrix.dtype, x, state->layer);
-    }
-    sw_matrix logits = make_chunk(tape, SW_F32, x, state->layer).matrix;
+    if (training && !x.constant) d_x = sw_tape_gradient(tape, x, &accumulate);
+    sw_matrix logits = make_logits(tape, x, state->layer);
+    sw_matrix d_logits = training ? overlay(logits, x.matrix.dtype) : none.matrix;
     sw_matrix scores = sw_tensor_make(tape, SW_F32, x.matrix.rows, 2).matrix;
     for (int64_t first = 0; sw_tape_backend(tape) && first < x.matrix.rows; first += CHUNK_ROWS) {
         int64_t count = sw_min(CHUNK_ROWS, x.matrix.rows - first);
@@ -37,13 +46,14 @@ static void score(sw_tape *tape, const void *saved, sw_tensor none)
         sw_cross_entropy_args args = {.logits = sw_matrix_rows(logits, 0, count),
                                       .labels = state->labels + first,
                                       .scores = sw_matrix_rows(scores, first, count),
-                                      .d_logits = sw_matrix_rows(d_logits.matrix, 0, count),
+                                      .d_logits = sw_matrix_rows(d_logits, 0, count),
                                       .factor = state->factor};
         sw_linear_forward(tape, state->layer, rows, args.logits);
         SW_LAUNCH(tape, cross_entropy, &args);
         if (!training) continue;
-        sw_linear_input_gradient(tape, state->layer, args.d_logits,
-                                 sw_matrix_rows(d_x.matrix, first, count), accumulate);
+        if (d_x.id)
+            sw_linear_input_gradient(tape, state->layer, args.d_logits,
+                                     sw_matrix_rows(d_x.matrix, first, count), accumulate);
         sw_linear_weight_gradients(tape, state->layer, rows, args.d_logits);
     }
     SW_LAUNCH(tape, download, state->host_scores, scores.data,
@@ -63,7 +73,8 @@ void sw_op_cross_entropy(sw_tape *tape, sw_tensor x, sw_linear layer, const int3
 
 void sw_op_logits(sw_tape *tape, sw_tensor x, sw_linear layer, float *host_logits)
 {
-    sw_matrix logits = make_chunk(tape, SW_F32, x, layer).matrix;
+    int64_t rows = sw_min(x.matrix.rows, CHUNK_ROWS);
+    sw_matrix logits = sw_tensor_make(tape, SW_F32, rows, sw_linear_outputs(layer)).matrix;
     for (int64_t first = 0; first < x.matrix.rows; first += CHUNK_ROWS) {
         int64_t count = sw_min(CHUNK_ROWS, x.matrix.rows - first);
         sw_linear_forward(tape, layer, sw_matrix_rows(x.matrix, first, count),

@@ -38,12 +38,14 @@ sw_tensor sw_op_embed(sw_tape *tape, const sw_embedding *embedding)
     sw_tensor y = sw_tensor_make(tape, sw_tape_program(tape)->dtype, embedding->row_count,
                                  embedding->lookups[0].table.cols);
     y.origins = embedding->origins;
+    y.constant = true;
     for (int i = 0; i < embedding->lookup_count; i++) {
         sw_lookup_args args = {.table = sw_tape_weights(tape, embedding->lookups[i].table),
                                .rows = y.matrix,
                                .ids = embedding->lookups[i].ids,
                                .accumulate = i > 0};
         SW_LAUNCH(tape, gather, &args);
+        y.constant &= !sw_tape_trains(tape, embedding->lookups[i].table);
     }
     sw_tape_record(tape, &(sw_node){embed_backward, embedding, sizeof *embedding, y, {0}});
     return y;

@@ -10,7 +10,11 @@ static inline double sw_get(sw_matrix matrix, int64_t row, int64_t col)
 {
     if (!matrix.data) return 0;
     int64_t index = row * matrix.stride + col;
-    if (matrix.dtype == SW_F32) return ((const float *)matrix.data)[index];
+    if (matrix.dtype == SW_F32) {
+        float value; /* copied, since 16-bit results may overwrite it afterwards */
+        memcpy(&value, (const float *)matrix.data + index, sizeof value);
+        return value;
+    }
     uint16_t bits = ((const uint16_t *)matrix.data)[index];
     return matrix.dtype == SW_BF16 ? sw_bf16_to_f32(bits) : sw_f16_to_f32(bits);
 }
@@ -30,6 +34,14 @@ static inline void sw_set(sw_matrix matrix, int64_t row, int64_t col, double val
 static inline void sw_put(sw_matrix matrix, int64_t row, int64_t col, double value, bool accumulate)
 {
     sw_set(matrix, row, col, accumulate ? sw_get(matrix, row, col) + value : value);
+}
+
+static inline sw_dropout_line sw_dropout_line_at(const sw_dropout *dropout, int64_t row,
+                                                 int64_t head, int64_t head_count)
+{
+    sw_dropout_line line = {0};
+    sw_dropout_seek(&line, dropout, row, head, head_count);
+    return line;
 }
 
 /* Each file fills in its entries of the table. */

@@ -38,6 +38,12 @@ INLINE vec normal_cdf(vec x, vec *density)
     return choose(x < 0.0F, tail, 1.0F - tail);
 }
 
+INLINE vec sigmoid(vec x)
+{
+    vec small = exponential((vec)((uvec)x | 0x80000000U));
+    return choose(x < 0.0F, small, splat(1)) / (small + 1.0F);
+}
+
 /* One group of a line's random bits, in the order that nn/dropout.h defines. */
 typedef struct dropout_group {
     uint16_t bits[SW_DROPOUT_GROUP];

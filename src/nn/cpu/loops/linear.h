@@ -5,7 +5,6 @@
 #include "nn/cpu/loops.h"
 #include "nn/cpu/loops/vector.h"
 
-#define CACHE_LINE_BYTES 64
 #define PREFETCH_ROWS 8
 
 /* The hardware doesn't foresee short rows that lie far apart, as a tile's do. */
@@ -29,6 +28,25 @@ INLINE void copy_row(row_view out, row_view in, row_view bias, bool accumulate)
         if (accumulate) x += load(out, col);
         store(out, col, x);
     }
+}
+
+INLINE void convert_as(const sw_matrix *out, sw_dtype out_type, const sw_matrix *in,
+                       sw_dtype in_type)
+{
+    int64_t rows = out->rows;
+    for (int64_t row = 0; row < rows; row++) {
+        row_view from = typed_row(in, in_type, row), to = typed_row(out, out_type, row);
+        for (int64_t col = 0; col < to.count; col += LANES) store(to, col, load(from, col));
+    }
+}
+
+/* For small blocks that are in the cache. */
+static void convert_rows(const sw_matrix *out, const sw_matrix *in)
+{
+    if (in->dtype == SW_F32 && out->dtype == SW_BF16)
+        convert_as(out, SW_BF16, in, SW_F32);
+    else
+        convert_as(out, out->dtype, in, in->dtype);
 }
 
 static void copy_rows(const void *arguments, int64_t first, int64_t end)
@@ -91,13 +109,16 @@ static void scale_values(float *values, int64_t count, float factor)
     for (int64_t col = 0; col < count; col += LANES) store(row, col, load(row, col) * factor);
 }
 
-static float dot_rows(const sw_matrix *a, const sw_matrix *b, int64_t row)
+static void dot_rows(const sw_matrix *a, const sw_matrix *b, float *out)
 {
-    row_view left = row_of(a, row), right = row_of(b, row);
-    vec sum = {0};
-    for (int64_t col = 0; col < left.count; col += LANES)
-        sum = fmadd(load(left, col), load(right, col), sum);
-    return sum_of(sum);
+    for (int64_t row = 0; row < a->rows; row++) {
+        row_view left = row_of(a, row), right = row_of(b, row);
+        vec sum = {0};
+        prefetch_row(a, row + PREFETCH_ROWS);
+        for (int64_t col = 0; col < left.count; col += LANES)
+            sum = fmadd(load(left, col), load(right, col), sum);
+        out[row] = sum_of(sum);
+    }
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* Loops for activations, dropout and norms. */
+/* Loops for activations, dropout, norms and rotation. */
 #ifndef SW_NN_CPU_LOOPS_ROWWISE_H
 #define SW_NN_CPU_LOOPS_ROWWISE_H
 
@@ -7,104 +7,189 @@
 #include "nn/cpu/loops.h"
 #include "nn/cpu/loops/functions.h"
 
+/* Defines the sw_range_fn `name`, which calls body(type, args, first, end). */
+#define TYPED_LOOP(name, body, args_type, typed_member)                                            \
+    static void name(const void *arguments, int64_t first, int64_t end)                            \
+    {                                                                                              \
+        const args_type *args = arguments;                                                         \
+        WITH_TYPE(args->typed_member.dtype, body, args, first, end);                               \
+    }
+
+#define FETCH_AHEAD_BYTES 2048
+
+/* These loops read what a product left in a far cache, and the hardware stops at page ends. */
+INLINE vec stream(row_view row, int64_t col)
+{
+    __builtin_prefetch(row.data + col * sw_element_bytes(row.dtype) + FETCH_AHEAD_BYTES, 0, 2);
+    return load(row, col);
+}
+
 INLINE vec activate(sw_activation function, vec x, vec *slope)
 {
     if (function == SW_RELU) {
         *slope = choose(x > 0.0F, splat(1), splat(0));
         return choose(x < 0.0F, splat(0), x);
     }
-    vec density, cdf = normal_cdf(x, &density);
-    *slope = fmadd(x, density, cdf);
-    return x * cdf;
+    vec gate, gate_slope;
+    if (function == SW_GELU) {
+        gate = normal_cdf(x, &gate_slope);
+    } else if (function == SW_SILU) {
+        gate = sigmoid(x);
+        gate_slope = gate * (1.0F - gate);
+    } else { /* (1 + tanh(u)) / 2 is sigmoid(2 u) */
+        const float linear = 1.5957691216F, cubic = 0.044715F * 1.5957691216F;
+        gate = sigmoid(x * fmadd(x * x, splat(cubic), splat(linear)));
+        gate_slope = gate * (1.0F - gate) * fmadd(x * x, splat(3 * cubic), splat(linear));
+    }
+    *slope = fmadd(x, gate_slope, gate);
+    return x * gate;
 }
 
-static void activation_rows(const void *arguments, int64_t first, int64_t end)
+INLINE void activate_as(sw_dtype dtype, const sw_activation_args *args, int64_t first, int64_t end)
 {
-    const sw_activation_args *args = arguments;
+    sw_activation function = args->function;
     for (int64_t row = first; row < end; row++) {
-        row_view in = row_of(&args->in, row), out = row_of(&args->out, row);
-        row_view gradient = row_of(&args->gradient, row);
+        row_view in = typed_row(&args->in, dtype, row), out = optional_row(&args->out, dtype, row);
+        row_view gradient = optional_row(&args->gradient, dtype, row);
+        row_view factors = optional_row(&args->factor, dtype, row);
+        row_view d_factor = optional_row(&args->d_factor, dtype, row);
         for (int64_t col = 0; col < in.count; col += LANES) {
-            vec slope, value = activate(args->function, load(in, col), &slope);
-            if (out.data) store(out, col, value);
-            if (gradient.data) store(gradient, col, load(gradient, col) * slope);
+            vec slope, value = activate(function, stream(in, col), &slope);
+            vec factor = factors.data ? stream(factors, col) : splat(1);
+            if (out.data) store(out, col, value * factor);
+            if (!gradient.data) continue;
+            vec d_out = stream(gradient, col);
+            store(gradient, col, d_out * factor * slope);
+            if (d_factor.data) store(d_factor, col, d_out * value);
         }
     }
 }
 
-static void dropout_rows(const void *arguments, int64_t first, int64_t end)
+TYPED_LOOP(activation_rows, activate_as, sw_activation_args, in)
+
+INLINE void drop_row(row_view out, row_view in, row_view residual, const sw_dropout_line *line)
 {
-    const sw_dropout_args *args = arguments;
     dropout_group group;
-    for (int64_t row = first; row < end; row++) {
-        row_view in = row_of(&args->in, row), out = row_of(&args->out, row);
-        sw_dropout_line line = sw_dropout_line_at(&args->dropout, row, 0, 1);
-        for (int64_t col = 0; col < in.count; col += LANES)
-            store(out, col, drop(load(in, col), &line, col, &group));
+    for (int64_t col = 0; col < in.count; col += LANES) {
+        vec x = drop(stream(in, col), line, col, &group);
+        store(out, col, residual.data ? x + stream(residual, col) : x);
     }
 }
 
-/* In two passes, since the mean of squares less the squared mean would cancel. */
-INLINE void measure_row(row_view row, float epsilon, float stats[2])
+INLINE void drop_as(sw_dtype dtype, const sw_dropout_args *args, int64_t first, int64_t end)
 {
-    vec total = {0}, squares = {0};
-    for (int64_t col = 0; col < row.count; col += LANES) total += load(row, col);
-    float mean = sum_of(total) / (float)row.count;
+    sw_dropout_line line = {0};
+    for (int64_t row = first; row < end; row++) {
+        sw_dropout_seek(&line, &args->dropout, row, 0, 1);
+        drop_row(typed_row(&args->out, dtype, row), typed_row(&args->in, dtype, row),
+                 optional_row(&args->residual, dtype, row), &line);
+    }
+}
+
+TYPED_LOOP(dropout_rows, drop_as, sw_dropout_args, in)
+
+INLINE float mean_of(row_view row)
+{
+    vec total = {0};
+    for (int64_t col = 0; col < row.count; col += LANES) total += stream(row, col);
+    return sum_of(total) / (float)row.count;
+}
+
+/* A pass of its own, since the mean of squares less the squared mean would cancel. */
+INLINE float variance_of(row_view row, float mean)
+{
+    vec squares = {0};
     for (int64_t col = 0; col < row.count; col += LANES) {
-        vec centred = pad(load(row, col) - mean, row.count - col, 0);
+        vec centred = pad(stream(row, col) - mean, row.count - col, 0);
         squares = fmadd(centred, centred, squares);
     }
-    stats[0] = mean;
-    stats[1] = 1 / sqrtf(sum_of(squares) / (float)row.count + epsilon);
+    return sum_of(squares) / (float)row.count;
 }
 
-static void norm_rows(const void *arguments, int64_t first, int64_t end)
+INLINE void norm_as(sw_dtype dtype, const sw_norm_args *args, int64_t first, int64_t end)
 {
-    const sw_norm_args *args = arguments;
-    row_view weight = row_of(&args->weight, 0), bias = row_of(&args->bias, 0);
-    dropout_group group;
+    row_view weight = typed_row(&args->weight, dtype, 0);
+    row_view bias = optional_row(&args->bias, dtype, 0);
+    sw_dropout_line line = {0};
     for (int64_t row = first; row < end; row++) {
-        row_view in = row_of(&args->in, row), residual = row_of(&args->residual, row);
-        row_view sum = row_of(&args->sum, row), out = row_of(&args->out, row);
-        sw_dropout_line line = sw_dropout_line_at(&args->dropout, row, 0, 1);
-        for (int64_t col = 0; col < in.count; col += LANES) {
-            vec x = drop(load(in, col), &line, col, &group);
-            store(sum, col, residual.data ? x + load(residual, col) : x);
-        }
+        row_view sum = typed_row(args->sum.data ? &args->sum : &args->in, dtype, row);
+        row_view out = typed_row(&args->out, dtype, row);
+        sw_dropout_seek(&line, &args->dropout, row, 0, 1);
+        if (args->sum.data)
+            drop_row(sum, typed_row(&args->in, dtype, row),
+                     optional_row(&args->residual, dtype, row), &line);
         float *stats = sw_matrix_rows(args->stats, row, 1).data;
-        measure_row(sum, args->epsilon, stats);
-        for (int64_t col = 0; col < in.count; col += LANES) {
-            vec unit = (load(sum, col) - stats[0]) * stats[1];
-            store(out, col, fmadd(unit, load(weight, col), load(bias, col)));
+        float mean = stats[0] = args->rms ? 0 : mean_of(sum);
+        float scale = stats[1] = 1 / sqrtf(variance_of(sum, mean) + args->epsilon);
+        for (int64_t col = 0; col < sum.count; col += LANES) {
+            vec unit = (load(sum, col) - mean) * scale;
+            store(out, col, fmadd(unit, load(weight, col), bias.data ? load(bias, col) : splat(0)));
         }
     }
 }
 
-static void norm_backward_rows(const void *arguments, int64_t first, int64_t end)
+TYPED_LOOP(norm_rows, norm_as, sw_norm_args, in)
+
+INLINE void norm_backward_as(sw_dtype dtype, const sw_norm_backward_args *args, int64_t first,
+                             int64_t end)
 {
-    const sw_norm_backward_args *args = arguments;
-    row_view weight = row_of(&args->weight, 0);
+    row_view weight = typed_row(&args->weight, dtype, 0);
+    bool accumulate = args->accumulate;
+    sw_dropout_line line = {0};
     dropout_group group;
     for (int64_t row = first; row < end; row++) {
-        row_view d_out = row_of(&args->d_out, row), sum = row_of(&args->sum, row);
-        row_view d_in = row_of(&args->d_in, row), d_residual = row_of(&args->d_residual, row);
+        row_view d_out = typed_row(&args->d_out, dtype, row);
+        row_view sum = typed_row(&args->sum, dtype, row);
+        row_view d_sum = typed_row(&args->d_sum, dtype, row);
+        row_view d_in = optional_row(&args->d_in, dtype, row);
         const float *stats = sw_matrix_rows(args->stats, row, 1).data;
         float mean = stats[0], scale = stats[1];
         vec shifts = {0}, tilts = {0};
         for (int64_t col = 0; col < sum.count; col += LANES) {
-            vec d_unit = load(d_out, col) * load(weight, col);
+            vec d_unit = stream(d_out, col) * load(weight, col);
             shifts += d_unit;
-            tilts = fmadd(d_unit, (load(sum, col) - mean) * scale, tilts);
+            tilts = fmadd(d_unit, (stream(sum, col) - mean) * scale, tilts);
         }
-        float shift = sum_of(shifts) / (float)sum.count, tilt = sum_of(tilts) / (float)sum.count;
-        sw_dropout_line line = sw_dropout_line_at(&args->dropout, row, 0, 1);
+        float shift = args->rms ? 0 : sum_of(shifts) / (float)sum.count;
+        float tilt = sum_of(tilts) / (float)sum.count;
+        sw_dropout_seek(&line, &args->dropout, row, 0, 1);
         for (int64_t col = 0; col < sum.count; col += LANES) {
             vec unit = (load(sum, col) - mean) * scale;
-            vec d_sum = (load(d_out, col) * load(weight, col) - shift - unit * tilt) * scale;
-            if (d_residual.data) store(d_residual, col, d_sum);
-            store(d_in, col, drop(d_sum, &line, col, &group));
+            vec gradient = (load(d_out, col) * load(weight, col) - shift - unit * tilt) * scale;
+            if (accumulate) gradient += stream(d_sum, col);
+            store(d_sum, col, gradient);
+            if (d_in.data) store(d_in, col, drop(gradient, &line, col, &group));
         }
     }
 }
+
+TYPED_LOOP(norm_backward_rows, norm_backward_as, sw_norm_backward_args, sum)
+
+INLINE row_view piece_of(row_view row, int64_t first, int64_t count)
+{
+    return (row_view){row.data + first * sw_element_bytes(row.dtype), row.dtype, count};
+}
+
+INLINE void rotate_as(sw_dtype dtype, const sw_rotate_args *args, int64_t first, int64_t end)
+{
+    int64_t half = args->table.cols / 2;
+    float sign = args->inverse ? -1 : 1;
+    for (int64_t row = first; row < end; row++) {
+        row_view values = typed_row(&args->values, dtype, row);
+        row_view table = typed_row(&args->table, SW_F32, row);
+        row_view cosines = piece_of(table, 0, half), sines = piece_of(table, half, half);
+        for (int64_t head = 0; head < values.count; head += 2 * half) {
+            row_view xs = piece_of(values, head, half), ys = piece_of(values, head + half, half);
+            for (int64_t i = 0; i < half; i += LANES) {
+                vec cosine = load(cosines, i), sine = load(sines, i) * sign;
+                vec x = stream(xs, i), y = stream(ys, i);
+                store(xs, i, fmadd(x, cosine, -y * sine));
+                store(ys, i, fmadd(y, cosine, x * sine));
+            }
+        }
+    }
+}
+
+TYPED_LOOP(rotate_rows, rotate_as, sw_rotate_args, values)
 
 #endif

@@ -15,19 +15,30 @@ INLINE float largest_in(row_view row)
     return largest_of(largest);
 }
 
+INLINE void clear_hidden(const sw_score_row *row, float *values)
+{
+    int64_t count = row->key_count - row->visible_count;
+    if (count > 0) memset(values + row->visible_count, 0, (size_t)count * sizeof *values);
+}
+
+/* A tile's rows have room for whole vectors, which spares the loops a tail. */
 static float softmax_step(const sw_score_row *row, sw_running_softmax *softmax)
 {
-    row_view products = floats(row->products, row->key_count);
-    float largest = largest_in(products) * row->scale;
+    float *products = row->products, scale = row->scale;
+    int64_t count = row->visible_count;
+    vec top = splat(-INFINITY), sum = {0};
+    for (int64_t col = 0; col < count; col += LANES)
+        top = larger(top, pad(get(products + col), count - col, -INFINITY));
+    float largest = largest_of(top) * scale;
     if (softmax->largest > largest) largest = softmax->largest;
     dropout_group group;
-    vec sum = {0};
-    for (int64_t col = 0; col < products.count; col += LANES) {
-        vec score = load(products, col) * row->scale;
-        vec weight = exponential(pad(score - largest, products.count - col, -INFINITY));
+    for (int64_t col = 0; col < count; col += LANES) {
+        vec score = get(products + col) * scale;
+        vec weight = exponential(pad(score - largest, count - col, -INFINITY));
         sum += weight;
-        store(products, col, drop(weight, row->line, row->first_key + col, &group));
+        put(products + col, drop(weight, row->line, row->first_key + col, &group));
     }
+    clear_hidden(row, products);
     float correction = exponential(splat(softmax->largest - largest))[0];
     *softmax = (sw_running_softmax){largest, softmax->sum * correction + sum_of(sum)};
     return correction;
@@ -36,15 +47,18 @@ static float softmax_step(const sw_score_row *row, sw_running_softmax *softmax)
 static void softmax_backward(const sw_score_row *row, float log_sum, float out_dot,
                              float *gradients)
 {
-    row_view products = floats(row->products, row->key_count);
-    row_view gradient = floats(gradients, row->key_count);
+    float *products = row->products, scale = row->scale;
+    int64_t count = row->visible_count;
     dropout_group group;
-    for (int64_t col = 0; col < products.count; col += LANES) {
-        vec weight = exponential(load(products, col) * row->scale - log_sum);
+    for (int64_t col = 0; col < count; col += LANES) {
+        vec weight =
+            exponential(pad(get(products + col) * scale - log_sum, count - col, -INFINITY));
         vec kept = drop(weight, row->line, row->first_key + col, &group);
-        store(products, col, kept);
-        store(gradient, col, (kept * load(gradient, col) - weight * out_dot) * row->scale);
+        put(products + col, kept);
+        put(gradients + col, (kept * get(gradients + col) - weight * out_dot) * scale);
     }
+    clear_hidden(row, products);
+    clear_hidden(row, gradients);
 }
 
 static bool is_first_largest(const float *values, int64_t index, float largest)
@@ -55,28 +69,41 @@ static bool is_first_largest(const float *values, int64_t index, float largest)
     return true;
 }
 
+INLINE void store_errors(sw_dtype dtype, const sw_cross_entropy_args *args, int64_t row,
+                         float inverse_sum)
+{
+    row_view powers = typed_row(&args->logits, SW_F32, row);
+    row_view d_logits = typed_row(&args->d_logits, dtype, row);
+    int64_t label = args->labels[row];
+    float factor = args->factor;
+    for (int64_t col = 0; col < powers.count; col += LANES) {
+        vec error = load(powers, col) * inverse_sum;
+        if (label >= col && label < col + LANES)
+            error -= pad(splat(1), label - col + 1, 0) - pad(splat(1), label - col, 0);
+        store(d_logits, col, error * factor);
+    }
+}
+
 static void cross_entropy_rows(const void *arguments, int64_t first, int64_t end)
 {
     const sw_cross_entropy_args *args = arguments;
     for (int64_t row = first; row < end; row++) {
-        float *values = sw_matrix_rows(args->logits, row, 1).data;
-        row_view logits = floats(values, args->logits.cols);
-        int64_t label = args->labels[row];
-        float largest = largest_in(logits);
-        vec sums = {0};
-        for (int64_t col = 0; col < logits.count; col += LANES)
-            sums += exponential(pad(load(logits, col) - largest, logits.count - col, -INFINITY));
-        float sum = sum_of(sums), inverse = 1 / sum;
+        row_view logits = typed_row(&args->logits, SW_F32, row);
+        const float *values = (const float *)logits.data;
         float *score = sw_matrix_rows(args->scores, row, 1).data;
-        score[0] = logf(sum) + (largest - values[label]);
-        score[1] = is_first_largest(values, label, largest) ? 1 : 0;
-
-        row_view d_logits = row_of(&args->d_logits, row);
-        for (int64_t col = 0; d_logits.data && col < logits.count; col += LANES) {
-            vec error = exponential(load(logits, col) - largest) * inverse;
-            if (label >= col && label < col + LANES) error[label - col] -= 1;
-            store(d_logits, col, error * args->factor);
+        float largest = largest_in(logits), shortfall = largest - values[args->labels[row]];
+        score[1] = is_first_largest(values, args->labels[row], largest) ? 1 : 0;
+        vec sums = {0};
+        for (int64_t col = 0; col < logits.count; col += LANES) {
+            if (row + 1 < end) __builtin_prefetch(values + args->logits.stride + col, 0, 2);
+            vec power =
+                exponential(pad(load(logits, col) - largest, logits.count - col, -INFINITY));
+            sums += power;
+            store(logits, col, power);
         }
+        float sum = sum_of(sums);
+        score[0] = logf(sum) + shortfall;
+        if (args->d_logits.data) WITH_TYPE(args->d_logits.dtype, store_errors, args, row, 1 / sum);
     }
 }
 

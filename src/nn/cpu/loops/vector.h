@@ -16,6 +16,14 @@
 #define VECTOR_BYTES 16
 #endif
 
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define VECTOR_REGISTERS 32
+#else
+#define VECTOR_REGISTERS 16
+#endif
+
+#define CACHE_LINE_BYTES 64
+
 enum {
     LANES = VECTOR_BYTES / 4
 };
@@ -38,6 +46,17 @@ INLINE wide_vec multiply_low(wide_vec a, uint32_t b)
 {
     return (wide_vec)_mm512_mul_epu32((__m512i)a, _mm512_set1_epi64(b));
 }
+INLINE void interleave(vec a, vec b, vec *low, vec *high)
+{
+    ivec order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    *low = _mm512_permutex2var_ps(a, (__m512i)order, b);
+    *high = _mm512_permutex2var_ps(a, (__m512i)(order + 8), b);
+}
+INLINE void put_halves(float *low, float *high, vec x)
+{
+    _mm256_storeu_ps(low, _mm512_castps512_ps256(x));
+    _mm256_storeu_ps(high, _mm512_extractf32x8_ps(x, 1));
+}
 #elif VECTOR_BYTES == 32
 #include <immintrin.h>
 INLINE vec fmadd(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
@@ -53,6 +72,13 @@ INLINE wide_vec multiply_low(wide_vec a, uint32_t b)
 {
     return (wide_vec)_mm256_mul_epu32((__m256i)a, _mm256_set1_epi64x(b));
 }
+INLINE void interleave(vec a, vec b, vec *low, vec *high)
+{
+    vec evens = _mm256_unpacklo_ps(a, b), odds = _mm256_unpackhi_ps(a, b);
+    *low = _mm256_permute2f128_ps(evens, odds, 0x20);
+    *high = _mm256_permute2f128_ps(evens, odds, 0x31);
+}
+INLINE void put_halves(float *low, float *high, vec x) { _mm256_storeu2_m128(high, low, x); }
 #else
 #ifdef __aarch64__
 #include <arm_neon.h>
@@ -75,8 +101,68 @@ static inline half_vec to_f16(vec x)
                       sw_f32_to_f16(x[2]), sw_f32_to_f16(x[3])};
 }
 INLINE wide_vec multiply_low(wide_vec a, uint32_t b) { return (a & UINT32_MAX) * b; }
+INLINE void interleave(vec a, vec b, vec *low, vec *high)
+{
+    *low = (vec){a[0], b[0], a[1], b[1]};
+    *high = (vec){a[2], b[2], a[3], b[3]};
+}
+INLINE void put_halves(float *low, float *high, vec x)
+{
+    low[0] = x[0], low[1] = x[1], high[0] = x[2], high[1] = x[3];
+}
 #endif
 /* clang-format on */
+
+/* sum + the dot product of the two bf16 values in each lane of `a` and `b`. The tests define
+ * SW_EMULATE_BF16_PRODUCTS to run the code around the instruction on any processor. */
+#if defined(__AVX512BF16__) || defined(SW_EMULATE_BF16_PRODUCTS)
+#define HAS_BF16_PRODUCTS true
+#else
+#define HAS_BF16_PRODUCTS false
+#endif
+INLINE vec add_pair_products(vec a, vec b, vec sum)
+{
+#ifdef __AVX512BF16__
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+    sum = fmadd((vec)((uvec)a & 0xffff0000U), (vec)((uvec)b & 0xffff0000U), sum);
+    return fmadd((vec)((uvec)a << 16), (vec)((uvec)b << 16), sum);
+#endif
+}
+
+INLINE vec get(const float *words)
+{
+    vec x;
+    memcpy(&x, words, sizeof x);
+    return x;
+}
+
+INLINE void put(float *words, vec x)
+{
+    memcpy(words, &x, sizeof x);
+}
+
+/* As integers, because a word may be a pair of bf16 values that arithmetic would change. */
+INLINE vec broadcast(const float *word)
+{
+    uint32_t bits;
+    memcpy(&bits, word, sizeof bits);
+    return (vec)((uvec){0} + bits);
+}
+
+/* Each round of interleaving the two halves moves one bit from the row number to the lane's. */
+INLINE void transpose(vec square[LANES])
+{
+#pragma GCC unroll 4
+    for (int round = 1; round < LANES; round *= 2) {
+        vec next[LANES];
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES / 2; i++)
+            interleave(square[i], square[i + LANES / 2], &next[2 * i], &next[2 * i + 1]);
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) square[i] = next[i];
+    }
+}
 
 INLINE vec splat(float value)
 {
@@ -125,6 +211,18 @@ INLINE float largest_of(vec x)
     return lanes[0];
 }
 
+/* Calls function(type, ...) with the type as a constant, so that its loops are compiled for each.
+ */
+#define WITH_TYPE(dtype, function, ...)                                                            \
+    do {                                                                                           \
+        if ((dtype) == SW_F32)                                                                     \
+            function(SW_F32, __VA_ARGS__);                                                         \
+        else if ((dtype) == SW_BF16)                                                               \
+            function(SW_BF16, __VA_ARGS__);                                                        \
+        else                                                                                       \
+            function(SW_F16, __VA_ARGS__);                                                         \
+    } while (0)
+
 /* One row of a matrix. */
 typedef struct row_view {
     char *data;
@@ -135,6 +233,18 @@ typedef struct row_view {
 INLINE row_view row_of(const sw_matrix *matrix, int64_t row)
 {
     return (row_view){sw_matrix_rows(*matrix, row, 1).data, matrix->dtype, matrix->cols};
+}
+
+/* The same where the compiler knows the type. */
+INLINE row_view typed_row(const sw_matrix *matrix, sw_dtype dtype, int64_t row)
+{
+    char *data = (char *)matrix->data + row * matrix->stride * sw_element_bytes(dtype);
+    return (row_view){data, dtype, matrix->cols};
+}
+
+INLINE row_view optional_row(const sw_matrix *matrix, sw_dtype dtype, int64_t row)
+{
+    return matrix->data ? typed_row(matrix, dtype, row) : (row_view){NULL, dtype, 0};
 }
 
 INLINE row_view floats(float *values, int64_t count)

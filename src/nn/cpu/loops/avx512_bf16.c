@@ -1,0 +1,7 @@
+#include "nn/cpu/loops.h"
+
+#ifdef __x86_64__
+#include "nn/cpu/loops/table.h"
+
+const sw_loops sw_loops_avx512_bf16 = SW_LOOPS_INIT;
+#endif
