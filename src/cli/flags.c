@@ -98,6 +98,8 @@ const cli_flag cli_flags[] = {
              "it would send more between hosts than fast."},
     {"--precision", NULL, COMPUTING, CLI_CHOICE, SETTING(precision), .choices = sw_precision_names,
      .help = "Master weights stay fp32. Default: bf16 where the processor has it, else fp32."},
+    {"--recompute", NULL, PLANNED, CLI_SWITCH, SETTING(recompute),
+     .help = "Compute each block's activations again in backward: less memory, the same bits."},
     {"--timeout", "SECONDS", READING, CLI_POSITIVE, OPTION(timeout_s),
      .help = "How long a slow rank is waited for. Default 1800."},
 
@@ -144,7 +146,9 @@ const cli_flag cli_flags[] = {
     {"--eval-at-start", NULL, TRAIN, CLI_SWITCH, SETTING(eval_at_start),
      .help = "Also evaluate before the first step."},
     {"--top", "N", CLI_PREDICT, CLI_INTEGER, OPTION(top_count), .min = 1, .max = 1000,
-     .help = "Also list the N likeliest tokens for each mask."},
+     .help = "Also list the N likeliest tokens for each mask or new token."},
+    {"--max-new-tokens", "N", CLI_PREDICT, CLI_INTEGER, OPTION(max_new_tokens), .min = 1,
+     .max = MAX_COUNT, .help = "The longest continuation of a text. Default 50."},
     {"--json", NULL, CLI_PLAN, CLI_SWITCH, OPTION(json), .help = "Print JSON, with sizes in bytes."},
 
     HEADING("General"),

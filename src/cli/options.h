@@ -31,6 +31,7 @@ typedef struct cli_options {
     int device; /* cli_device */
     double timeout_s;
     int64_t top_count;
+    int64_t max_new_tokens; /* 0 if not given */
     bool json, help;
     sw_paths operands; /* followed by NULL */
     char **argv;       /* the whole command line */

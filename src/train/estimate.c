@@ -71,7 +71,7 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     if (settings->algorithm == SW_MUON)
         SW_TRY(add_second_moments(source->arch, &model, &config, &out->engine));
     sw_batch_shape shape = microbatch_shape(source, settings);
-    SW_TRY(sw_arch_activation_bytes(source->arch, &shape, model.compute_dtype, false,
+    SW_TRY(sw_arch_activation_bytes(source->arch, &shape, model.compute_dtype, settings->recompute,
                                     cluster->thread_count, &out->activation_bytes));
 
     const sw_plan *plan = &out->engine;
@@ -90,8 +90,12 @@ static bool economize(sw_settings *settings, const sw_cluster *cluster)
         return true;
     }
     int64_t samples = sw_min(settings->microbatch_size, settings->batch_size);
-    if (samples > 1) settings->microbatch_size = samples / 2;
-    return samples > 1;
+    if (samples == 1 && settings->recompute) return false;
+    if (samples > 1)
+        settings->microbatch_size = samples / 2;
+    else
+        settings->recompute = true;
+    return true;
 }
 
 sw_status sw_estimate_advise(const sw_source *source, const sw_settings *settings,
@@ -106,7 +110,8 @@ sw_status sw_estimate_advise(const sw_source *source, const sw_settings *setting
     sw_text needed = sw_format_bytes(estimate.peak_bytes * cluster->ranks_per_host);
     if (estimate.peak_bytes > limit_bytes) {
         snprintf(out->text, sizeof out->text,
-                 "even in micro-batches of 1 under fsdp it needs %s: use more hosts (see "
+                 "even in micro-batches of 1 with --recompute under fsdp it needs %s: use more "
+                 "hosts (see "
                  "'shardwright plan'), --freeze, a shorter --seq-len or --optimizer sgd",
                  needed.text);
         return SW_OK;
@@ -115,8 +120,9 @@ sw_status sw_estimate_advise(const sw_source *source, const sw_settings *setting
     if (leaner.microbatch_size != settings->microbatch_size)
         snprintf(microbatch, sizeof microbatch, " --micro-batch-size %" PRId64,
                  leaner.microbatch_size);
-    snprintf(out->text, sizeof out->text, "it would fit in %s with%s%s", needed.text,
-             leaner.strategy != settings->strategy ? " --strategy fsdp" : "", microbatch);
+    snprintf(out->text, sizeof out->text, "it would fit in %s with%s%s%s", needed.text,
+             leaner.strategy != settings->strategy ? " --strategy fsdp" : "", microbatch,
+             leaner.recompute != settings->recompute ? " --recompute" : "");
     return SW_OK;
 }
 

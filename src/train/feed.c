@@ -23,9 +23,9 @@ struct sw_feed {
 static int32_t end_token(const sw_source *source)
 {
     int32_t id = source->tokenizer ? sw_tokenizer_get_info(source->tokenizer)->eos_id : SW_NO_TOKEN;
-    const json_t *named = json_object_get(sw_arch_config(source->arch), "eos_token_id");
-    if (json_is_array(named)) named = json_array_get(named, 0);
-    return id == SW_NO_TOKEN && json_is_integer(named) ? (int32_t)json_integer_value(named) : id;
+    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
+    bool is_named = facts->end_id_count > 0 && facts->end_ids[0] < facts->vocab_size;
+    return id == SW_NO_TOKEN && is_named ? facts->end_ids[0] : id;
 }
 
 static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_data_source *files,

@@ -90,8 +90,10 @@ sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observe
     sw_comm *comm = job->comm;
     SW_TRY(sw_weights_create_model(comm, &job->source, settings, observer, &job->model,
                                    &job->has_trained_weights));
-    return sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,
-                                                sw_comm_thread_count(comm), &job->runner));
+    SW_TRY(sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,
+                                                sw_comm_thread_count(comm), &job->runner)));
+    sw_runner_set_recompute(job->runner, settings->recompute);
+    return SW_OK;
 }
 
 sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *settings,

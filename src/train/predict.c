@@ -6,6 +6,16 @@
 #include "base/numbers.h"
 
 #define CONTINUATION "##"
+#define UNFINISHED_CHARACTER "\xef\xbf\xbd"
+
+static sw_status encode(const sw_source *source, const char *text, sw_ids *ids)
+{
+    SW_TRY(sw_tokenizer_encode(source->tokenizer, text, strlen(text), true, ids));
+    int64_t positions = sw_arch_get_facts(source->arch)->max_positions;
+    if ((int64_t)ids->count <= positions) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT, "the text has %zu tokens, but the model has %" PRId64 " positions",
+                   ids->count, positions);
+}
 
 static sw_status find_masks(const sw_source *source, const char *text, sw_ids *ids, sw_ids *rows)
 {
@@ -13,13 +23,7 @@ static sw_status find_masks(const sw_source *source, const char *text, sw_ids *i
     int32_t mask_id = tokenizer ? sw_tokenizer_get_info(tokenizer)->mask_id : SW_NO_TOKEN;
     if (mask_id == SW_NO_TOKEN)
         return SW_FAIL(SW_ERR_INPUT, "--model has no tokenizer with a mask token");
-    SW_TRY(sw_tokenizer_encode(tokenizer, text, strlen(text), true, ids));
-
-    int64_t positions = sw_arch_get_facts(source->arch)->max_positions;
-    if ((int64_t)ids->count > positions)
-        return SW_FAIL(SW_ERR_INPUT,
-                       "the text has %zu tokens, but the model has %" PRId64 " positions",
-                       ids->count, positions);
+    SW_TRY(encode(source, text, ids));
     for (size_t row = 0; row < ids->count; row++)
         if (ids->items[row] == mask_id) SW_TRY(sw_ids_push(rows, (int32_t)row));
     if (rows->count == 0)
@@ -42,18 +46,17 @@ static sw_status pick_candidates(const sw_tokenizer *tokenizer, float *logits, i
         for (int32_t id = 1; id < class_count; id++)
             if (logits[id] > logits[best]) best = id;
         const char *token = sw_tokenizer_token(tokenizer, best);
-        candidates[i] = (sw_candidate){token ? token : "", exp(logits[best] - largest) / sum};
+        candidates[i] = (sw_candidate){best, token ? token : "", exp(logits[best] - largest) / sum};
         logits[best] = -INFINITY;
     }
     return SW_OK;
 }
 
 static sw_status rank_candidates(sw_job *job, const sw_ids *ids, const sw_ids *rows,
-                                 int64_t candidate_count, sw_prediction *out)
+                                 sw_prediction *out)
 {
     int64_t class_count = sw_arch_get_facts(job->source.arch)->class_count;
-    out->mask_count = (int64_t)rows->count;
-    out->candidate_count = sw_min(sw_max(candidate_count, 1), class_count);
+    out->place_count = (int64_t)rows->count;
     out->candidates = sw_calloc(rows->count * (size_t)out->candidate_count, sizeof(sw_candidate));
     float *logits = sw_calloc(rows->count * (size_t)class_count, sizeof *logits);
 
@@ -61,8 +64,8 @@ static sw_status rank_candidates(sw_job *job, const sw_ids *ids, const sw_ids *r
     sw_batch batch = {.sample_count = 1, .offsets = offsets, .token_ids = ids->items};
     sw_status status = logits && out->candidates ? SW_OK : SW_ERR_MEMORY;
     if (status == SW_OK)
-        status = sw_runner_predict(job->runner, &batch, rows->items, out->mask_count, logits);
-    for (int64_t mask = 0; status == SW_OK && mask < out->mask_count; mask++)
+        status = sw_runner_predict(job->runner, &batch, rows->items, out->place_count, logits);
+    for (int64_t mask = 0; status == SW_OK && mask < out->place_count; mask++)
         status =
             pick_candidates(job->source.tokenizer, logits + mask * class_count, class_count,
                             out->candidates + mask * out->candidate_count, out->candidate_count);
@@ -75,7 +78,7 @@ static sw_status fill_masks(const sw_tokenizer *tokenizer, const char *text, sw_
 {
     const char *mask = sw_tokenizer_token(tokenizer, sw_tokenizer_get_info(tokenizer)->mask_id);
     const char *found;
-    for (int64_t i = 0; i < out->mask_count && (found = strstr(text, mask)); i++) {
+    for (int64_t i = 0; i < out->place_count && (found = strstr(text, mask)); i++) {
         const char *token = out->candidates[i * out->candidate_count].token, *end = found;
         if (strncmp(token, CONTINUATION, strlen(CONTINUATION)) == 0) {
             token += strlen(CONTINUATION);
@@ -88,15 +91,117 @@ static sw_status fill_masks(const sw_tokenizer *tokenizer, const char *text, sw_
     return sw_buffer_append_text(&out->text, text);
 }
 
-sw_status sw_predict(sw_job *job, const char *text, int64_t candidate_count, sw_prediction *out)
+static sw_status complete_masks(sw_job *job, const char *text, const sw_predict_options *options,
+                                sw_ids *ids, sw_prediction *out)
 {
-    sw_ids ids = {0}, rows = {0};
-    *out = (sw_prediction){0};
-    sw_status status = find_masks(&job->source, text, &ids, &rows);
-    if (status == SW_OK) status = rank_candidates(job, &ids, &rows, candidate_count, out);
+    sw_ids rows = {0};
+    sw_status status = find_masks(&job->source, text, ids, &rows);
+    if (status == SW_OK) status = rank_candidates(job, ids, &rows, out);
     if (status == SW_OK) status = fill_masks(job->source.tokenizer, text, out);
-    sw_ids_free(&ids);
+    if (status == SW_OK && options->show) options->show(out->text.data);
     sw_ids_free(&rows);
+    return status;
+}
+
+typedef struct continuation {
+    const sw_tokenizer *tokenizer;
+    const sw_predict_options *options;
+    sw_ids *ids;
+    sw_prediction *out;
+    /* Tokens before `shown` are in the text. A token's spacing may depend on the one before, so
+     * decoding starts from those that were shown last, at `context`. */
+    size_t context, shown;
+    sw_buffer decoded;
+} continuation;
+
+static sw_status append(continuation *state, const char *piece)
+{
+    if (state->options->show) state->options->show(piece);
+    return sw_buffer_append_text(&state->out->text, piece);
+}
+
+static sw_status decode_up_to(continuation *state, size_t end)
+{
+    SW_TRY(sw_buffer_resize(&state->decoded, 0));
+    return sw_tokenizer_decode(state->tokenizer, state->ids->items + state->context,
+                               end - state->context, false, &state->decoded);
+}
+
+/* Until the end, tokens that stop within a character wait for the rest of it. */
+static sw_status append_new_tokens(continuation *state, bool is_end)
+{
+    SW_TRY(decode_up_to(state, state->shown));
+    size_t old_size = state->decoded.size, mark_size = strlen(UNFINISHED_CHARACTER);
+    SW_TRY(decode_up_to(state, state->ids->count));
+    const char *text = state->decoded.data;
+    size_t size = state->decoded.size;
+    if (size <= old_size) return SW_OK;
+    if (!is_end && size >= mark_size && strcmp(text + size - mark_size, UNFINISHED_CHARACTER) == 0)
+        return SW_OK;
+    state->context = state->shown;
+    state->shown = state->ids->count;
+    return append(state, text + old_size);
+}
+
+static bool ends_text(const sw_source *source, int32_t id)
+{
+    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
+    for (int i = 0; i < facts->end_id_count; i++)
+        if (id == facts->end_ids[i]) return true;
+    return id == sw_tokenizer_get_info(source->tokenizer)->eos_id;
+}
+
+static sw_status generate(sw_job *job, continuation *state, int64_t token_count, float *logits)
+{
+    int64_t class_count = sw_arch_get_facts(job->source.arch)->class_count;
+    sw_ids *ids = state->ids;
+    sw_prediction *out = state->out;
+    SW_TRY(sw_runner_begin_text(job->runner, (int64_t)ids->count + token_count - 1));
+    for (size_t known = 0; out->place_count < token_count;) {
+        SW_TRY(sw_runner_extend_text(job->runner, ids->items + known, (int64_t)(ids->count - known),
+                                     logits));
+        known = ids->count;
+        sw_candidate *best = out->candidates + out->place_count++ * out->candidate_count;
+        SW_TRY(pick_candidates(state->tokenizer, logits, class_count, best, out->candidate_count));
+        if (ends_text(&job->source, best->id)) break;
+        SW_TRY(sw_ids_push(ids, best->id));
+        SW_TRY(append_new_tokens(state, false));
+    }
+    return append_new_tokens(state, true);
+}
+
+static sw_status continue_text(sw_job *job, const char *text, const sw_predict_options *options,
+                               sw_ids *ids, sw_prediction *out)
+{
+    const sw_arch_facts *facts = sw_arch_get_facts(job->source.arch);
+    if (!job->source.tokenizer) return SW_FAIL(SW_ERR_INPUT, "--model has no tokenizer");
+    SW_TRY(encode(&job->source, text, ids));
+    if (ids->count == 0)
+        return SW_FAIL(SW_ERR_INPUT, "the text is empty, so there is nothing to continue");
+    /* The last new token needs no position. */
+    int64_t token_count =
+        sw_min(options->max_new_tokens, facts->max_positions + 1 - (int64_t)ids->count);
+    continuation state = {job->source.tokenizer, options, ids, out, .shown = ids->count};
+    out->candidates = sw_calloc((size_t)(token_count * out->candidate_count), sizeof(sw_candidate));
+    float *logits = sw_calloc((size_t)facts->class_count, sizeof *logits);
+    sw_status status = logits && out->candidates ? append(&state, text) : SW_ERR_MEMORY;
+    if (status == SW_OK) status = generate(job, &state, token_count, logits);
+    sw_buffer_free(&state.decoded);
+    sw_free(logits);
+    return status;
+}
+
+sw_status sw_predict(sw_job *job, const char *text, const sw_predict_options *options,
+                     sw_prediction *out)
+{
+    const sw_arch_facts *facts = sw_arch_get_facts(job->source.arch);
+    sw_ids ids = {0};
+    *out = (sw_prediction){.candidate_count =
+                               sw_min(sw_max(options->candidate_count, 1), facts->class_count)};
+    sw_status status = facts->objective == SW_CAUSAL_LM
+                           ? continue_text(job, text, options, &ids, out)
+                           : complete_masks(job, text, options, &ids, out);
+    sw_ids_free(&ids);
     return status;
 }
 

@@ -34,6 +34,7 @@ typedef struct sw_settings {
     int64_t mesh[2]; /* replicas and shards, or zeros */
     int reduce;      /* sw_reduce */
     int precision;   /* sw_dtype or SW_AUTO */
+    bool recompute;
 
     int64_t steps; /* or SW_AUTO for `epochs` passes */
     int64_t epochs;
