@@ -12,7 +12,9 @@ show_and_run() {
     "$@"
 }
 
+# With short samples and Muon, the model learns to use a word's neighbours within a minute.
 show_and_run "$shardwright" train -n 2 --model bert-tiny --data "$folder/train.txt" \
+    --optimizer muon --seq-len 16 --batch-size 128 --micro-batch-size 64 --dropout 0 \
     --eval-data "$folder/held-out.txt" --eval-at-start --out "$folder/run" --overwrite "$@"
 
 losses=$(sed -n 's/^{"event":"eval","step":[0-9]*,"loss":\([0-9.]*\).*/\1/p' \

@@ -28,7 +28,7 @@ typedef struct recipe {
 
 static const recipe fine_tuning = {NULL, {1e-2, 5e-5, 1e-3, 1e-4}, 1, 32, 4, 0.0};
 static const recipe preset_recipes[] = {
-    {"bert-tiny", {0.3, 2e-3, 1e-2, 3e-3}, 3, 64, 16, 0.05},
+    {"bert-tiny", {0.3, 2e-3, 1e-2, 5e-3}, 3, 64, 16, 0.05},
     {"mlp", {0.3, 3e-3, 1e-2, 3e-3}, 8, 128, 32, 0.0},
 };
 
