@@ -175,7 +175,9 @@ static sw_status take_header(table *in)
     in->column_count = row->count;
     in->named_width = row->width;
     if (row->count == 1) in->dialect.delimiter = SW_NO_DELIMITER;
-    in->dialect.skips_spaces = row->width > 1 && row->fields[1][0] == ' ';
+    /* A header typed as "id, text, score" says that the rows are too. */
+    in->dialect.skips_spaces = row->width > 1;
+    for (size_t i = 1; i < row->width; i++) in->dialect.skips_spaces &= row->fields[i][0] == ' ';
     if (!in->columns.is_by_name)
         sw_observer_noticef(&source->observer,
                             "%s: took line %" PRId64 " for the header, and the column \"%.40s\"",

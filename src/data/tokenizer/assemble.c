@@ -121,6 +121,9 @@ static sw_status read_stages(sw_tokenizer *tokenizer, const json_t *spec)
     if (is_bpe != tokenizer->pre_tokenizer.is_byte_level)
         return SW_FAIL(SW_ERR_INPUT, "the model %s is not supported %s a ByteLevel pre-tokenizer",
                        type, is_bpe ? "without" : "with");
+    const json_t *decoder = sw_json_member(spec, "decoder");
+    if (decoder && !sw_part_is(decoder, is_bpe ? "ByteLevel" : "WordPiece"))
+        return sw_part_refuse(decoder, "decoder");
     return is_bpe ? sw_bpe_read(&tokenizer->bpe, model)
                   : sw_wordpiece_read(&tokenizer->wordpiece, model);
 }
