@@ -115,10 +115,23 @@ static void reap(job *self)
     }
 }
 
+static bool are_all_stopped(const job *self)
+{
+    for (int rank = 0; rank < self->config.rank_count; rank++) {
+        siginfo_t info = {0};
+        if (self->pids[rank] == 0) continue;
+        waitid(P_PID, (id_t)self->pids[rank], &info, WSTOPPED | WNOHANG | WNOWAIT);
+        if (info.si_pid == 0) return false;
+    }
+    return true;
+}
+
 static void supervise(job *self)
 {
     for (reap(self); self->running_count > 0; reap(self)) {
-        if (self->kill_at_s > 0 && sw_now_s() >= self->kill_at_s) signal_all(self, SIGKILL);
+        /* A stopped rank has nothing to say, however long it is given. */
+        if (self->kill_at_s > 0 && (sw_now_s() >= self->kill_at_s || are_all_stopped(self)))
+            signal_all(self, SIGKILL);
         struct timespec limit = sw_timespec(POLL_S);
         siginfo_t info;
         int number = sigtimedwait(&self->watched_signals, &info, &limit);

@@ -30,6 +30,11 @@ typedef struct sw_transfer_queue {
     sw_transfer *first, *last;
 } sw_transfer_queue;
 
+typedef struct sw_transfer_batch {
+    struct sw_transfer_batch *next;
+    sw_transfer transfers[];
+} sw_transfer_batch;
+
 typedef struct sw_exchange_part {
     char call[SW_CALL_CAPACITY];
     int subject;
@@ -79,6 +84,7 @@ struct sw_comm {
     size_t unsent_bytes;
     int transfer_count;
     sw_transfer *spare_transfers;
+    sw_transfer_batch *transfer_batches;
     int64_t exchange_count;
     sw_endpoint *endpoints;
     int endpoint_count;

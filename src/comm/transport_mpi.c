@@ -25,17 +25,19 @@ sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out)
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a request is kept in sw_transfer");
 
-typedef struct control_send {
-    MPI_Request request;
-    char bytes[SW_CONTROL_CHUNK_BYTES];
-} control_send;
+/* One control message at a time is on its way in each direction. */
+typedef struct control_link {
+    MPI_Request send;
+    char outgoing[SW_CONTROL_CHUNK_BYTES], incoming[SW_CONTROL_CHUNK_BYTES];
+} control_link;
 
 typedef struct mpi_transport {
     sw_transport base;
     sw_doorbell doorbell;
     MPI_Comm world;
-    control_send *sends; /* one in flight to each peer */
-    int farewell_count;  /* an empty control message is a peer's last */
+    control_link *links;
+    MPI_Request *receives;
+    int farewell_count; /* an empty control message is a peer's last */
 } mpi_transport;
 
 /* MPI can be started only once in a process, so it is ended at exit and not with a communicator.
@@ -66,14 +68,14 @@ static sw_status check(int code, const char *call)
 static sw_status try_send_control(mpi_transport *self, int peer, const void *data,
                                   size_t size_bytes, bool *sent)
 {
-    control_send *send = &self->sends[peer];
+    control_link *link = &self->links[peer];
     int idle;
-    MPI_TRY(MPI_Test, &send->request, &idle, MPI_STATUS_IGNORE);
+    MPI_TRY(MPI_Test, &link->send, &idle, MPI_STATUS_IGNORE);
     *sent = idle;
     if (!idle) return SW_OK;
-    memcpy(send->bytes, data, size_bytes);
-    MPI_TRY(MPI_Isend, send->bytes, (int)size_bytes, MPI_BYTE, peer, CONTROL_TAG, self->world,
-            &send->request);
+    memcpy(link->outgoing, data, size_bytes);
+    MPI_TRY(MPI_Isend, link->outgoing, (int)size_bytes, MPI_BYTE, peer, CONTROL_TAG, self->world,
+            &link->send);
     return SW_OK;
 }
 
@@ -87,23 +89,31 @@ static sw_status mpi_write_control(sw_transport *base, int peer, const void *dat
     return SW_OK;
 }
 
+static sw_status listen_to(mpi_transport *self, int peer)
+{
+    MPI_TRY(MPI_Irecv, self->links[peer].incoming, SW_CONTROL_CHUNK_BYTES, MPI_BYTE, peer,
+            CONTROL_TAG, self->world, &self->receives[peer]);
+    return SW_OK;
+}
+
+/* Each peer has a receive of its own. A probe and a blocking receive would hang on a sender that
+ * has stopped in the middle of a message. */
 static sw_status mpi_read_control(sw_transport *base, int *peer, void *chunk, size_t *size_bytes)
 {
     mpi_transport *self = (mpi_transport *)base;
     int found = 0, count;
-    MPI_Message message;
     MPI_Status status;
     *size_bytes = 0;
-    /* Open MPI looks at the network only after a probe has missed. */
+    /* Open MPI looks at the network only after a test has missed. */
     for (int attempt = 0; attempt < 2 && !found; attempt++)
-        MPI_TRY(MPI_Improbe, MPI_ANY_SOURCE, CONTROL_TAG, self->world, &found, &message, &status);
-    if (!found) return SW_OK;
+        MPI_TRY(MPI_Testany, base->size, self->receives, peer, &found, &status);
+    if (!found || *peer == MPI_UNDEFINED) return SW_OK;
     MPI_TRY(MPI_Get_count, &status, MPI_BYTE, &count);
-    *peer = status.MPI_SOURCE;
-    *size_bytes = (size_t)count;
     self->farewell_count += count == 0;
-    MPI_TRY(MPI_Mrecv, chunk, SW_CONTROL_CHUNK_BYTES, MPI_BYTE, &message, MPI_STATUS_IGNORE);
-    return SW_OK;
+    if (count == 0) return SW_OK;
+    *size_bytes = (size_t)count;
+    memcpy(chunk, self->links[*peer].incoming, *size_bytes);
+    return listen_to(self, *peer);
 }
 
 static sw_status mpi_start(sw_transport *base, sw_transfer *transfer)
@@ -144,7 +154,7 @@ static sw_status say_farewell(mpi_transport *self)
         if (told < size)
             SW_TRY(try_send_control(self, told, "", 0, &sent));
         else if (flushed < size)
-            MPI_TRY(MPI_Test, &self->sends[flushed].request, &idle, MPI_STATUS_IGNORE);
+            MPI_TRY(MPI_Test, &self->links[flushed].send, &idle, MPI_STATUS_IGNORE);
         else if (self->farewell_count == size)
             return SW_OK;
         told += sent;
@@ -161,12 +171,13 @@ static sw_status say_farewell(mpi_transport *self)
 static void mpi_destroy(sw_transport *base, bool clean)
 {
     mpi_transport *self = (mpi_transport *)base;
-    /* Otherwise MPI may still read the buffers of unfinished sends, so they stay. */
+    /* Otherwise MPI may still use the buffers of unfinished messages, so they stay. */
     if (clean && say_farewell(self) == SW_OK) {
         MPI_Comm_free(&self->world);
-        sw_free(self->sends);
+        sw_free(self->links);
         unclosed_count--;
     }
+    sw_free(self->receives);
     sw_free(self);
 }
 
@@ -219,9 +230,13 @@ static sw_status join(mpi_transport *self, const MPI_Comm *adopted)
     MPI_TRY(MPI_Comm_rank, self->world, &self->base.rank);
     MPI_TRY(MPI_Comm_size, self->world, &self->base.size);
     SW_TRY(find_hosts(self));
-    self->sends = sw_calloc((size_t)self->base.size, sizeof *self->sends);
-    if (!self->sends) return SW_ERR_MEMORY;
-    for (int peer = 0; peer < self->base.size; peer++) self->sends[peer].request = MPI_REQUEST_NULL;
+    self->receives = sw_calloc((size_t)self->base.size, sizeof(MPI_Request));
+    if (self->receives) self->links = sw_calloc((size_t)self->base.size, sizeof *self->links);
+    if (!self->links) return SW_ERR_MEMORY;
+    for (int peer = 0; peer < self->base.size; peer++) {
+        self->links[peer].send = MPI_REQUEST_NULL;
+        SW_TRY(listen_to(self, peer));
+    }
     return SW_OK;
 }
 
@@ -235,7 +250,7 @@ sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out)
     if (status == SW_OK)
         *out = &self->base;
     else
-        sw_free(self);
+        mpi_destroy(&self->base, false);
     return status;
 }
 

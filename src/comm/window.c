@@ -5,6 +5,8 @@
 #include "comm/state.h"
 
 #define PAGE_BYTES 4096
+/* More than a step has under way, whatever its timing, so that a steady one allocates nothing. */
+#define TRANSFERS_A_PEER 64
 
 typedef struct read_request {
     uint64_t offset_bytes, size_bytes;
@@ -70,14 +72,23 @@ char *sw_window_memory(const sw_comm *comm, const sw_window *window, int rank)
     return rank == comm->rank ? window->memory : NULL;
 }
 
+static sw_status add_spare_transfers(sw_comm *comm)
+{
+    size_t count = TRANSFERS_A_PEER * (size_t)comm->size;
+    sw_transfer_batch *batch = sw_calloc(1, sizeof *batch + count * sizeof(sw_transfer));
+    if (!batch) return SW_ERR_MEMORY;
+    batch->next = comm->transfer_batches;
+    comm->transfer_batches = batch;
+    for (size_t i = 0; i + 1 < count; i++) batch->transfers[i].next = &batch->transfers[i + 1];
+    comm->spare_transfers = batch->transfers;
+    return SW_OK;
+}
+
 static sw_status start_transfer(sw_comm *comm, sw_transfer wanted)
 {
+    if (!comm->spare_transfers) SW_TRY(add_spare_transfers(comm));
     sw_transfer *transfer = comm->spare_transfers;
-    if (transfer)
-        comm->spare_transfers = transfer->next;
-    else
-        transfer = sw_calloc(1, sizeof *transfer);
-    if (!transfer) return SW_ERR_MEMORY;
+    comm->spare_transfers = transfer->next;
     *transfer = wanted;
 
     sw_transfer_queue *queue = &comm->peers[wanted.peer].transfers[wanted.is_send];
@@ -153,21 +164,13 @@ sw_status sw_transfers_advance(sw_comm *comm, bool *moved)
     return SW_OK;
 }
 
-static void free_chain(sw_transfer *transfer)
-{
-    while (transfer) {
-        sw_transfer *next = transfer->next;
-        sw_free(transfer);
-        transfer = next;
-    }
-}
-
 void sw_transfers_free(sw_comm *comm)
 {
-    for (int rank = 0; comm->peers && rank < comm->size; rank++)
-        for (int is_send = 0; is_send < 2; is_send++)
-            free_chain(comm->peers[rank].transfers[is_send].first);
-    free_chain(comm->spare_transfers);
+    while (comm->transfer_batches) {
+        sw_transfer_batch *batch = comm->transfer_batches;
+        comm->transfer_batches = batch->next;
+        sw_free(batch);
+    }
 }
 
 static bool has_arrived(void *pending)

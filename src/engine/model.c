@@ -34,11 +34,26 @@ static sw_group group_around(int rank, int count)
     return (sw_group){rank / count * count, count};
 }
 
+/* A shard group is a run of ranks, so it stays on one host only if each host has such a run. */
+static sw_status check_hosts(const sw_comm *comm, const sw_model_config *config)
+{
+    int rank = sw_comm_rank(comm), local_size = sw_comm_local_size(comm);
+    if (config->strategy != SW_HSDP || config->replicate_count != 0 || config->shard_count != 0)
+        return SW_OK;
+    if (local_size * sw_comm_host_count(comm) == sw_comm_size(comm) &&
+        sw_comm_local_rank(comm) == rank % local_size)
+        return SW_OK;
+    return SW_FAIL(SW_ERR_ARGUMENT,
+                   "hsdp shards within a host, so each host needs equally many consecutive ranks; "
+                   "place them so (mpirun --map-by ppr:N:node, srun -m block), or give a mesh");
+}
+
 static sw_status find_place(sw_model *model, const sw_model_config *config)
 {
     sw_mesh *mesh = &model->mesh;
     SW_TRY(
         sw_mesh_choose(config, sw_comm_size(model->comm), sw_comm_host_count(model->comm), mesh));
+    SW_TRY(check_hosts(model->comm, config));
     model->rank = sw_comm_rank(model->comm);
     mesh->replica_index = model->rank / mesh->shard_count;
     mesh->shard_index = model->rank % mesh->shard_count;
