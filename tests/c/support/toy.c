@@ -31,7 +31,14 @@ float toy_value(uint64_t key, int64_t element)
     return (float)(int32_t)(bits >> 32) * 0x1p-31F / (float)(1 << (bits & 7));
 }
 
-static void add_param(toy_spec *self, int unit, int ndim, const int64_t *shape)
+toy_spec toy_empty(void)
+{
+    toy_spec self = {.unit_count = 1};
+    assert_ok(sw_layout_create(&self.layout));
+    return self;
+}
+
+void toy_add_param(toy_spec *self, int unit, int ndim, const int64_t *shape)
 {
     char name[16];
     int param;
@@ -43,7 +50,7 @@ static void add_param(toy_spec *self, int unit, int ndim, const int64_t *shape)
         self->weights[param][i] = toy_value(toy_key(0, 0, (uint64_t)param), i);
 }
 
-static int add_unit(toy_spec *self, int parent)
+int toy_add_unit(toy_spec *self, int parent)
 {
     char name[16];
     int unit;
@@ -59,7 +66,7 @@ static void draw_param(toy_spec *self, draws *dice)
     if (kind == 1) shape[roll(dice, 2)] = 0;
     if (kind == 2) shape[0] = 1 + roll(dice, 3);
     if (kind == 3) shape[0] = SW_BLOCK_ELEMS * (1 + roll(dice, 8)) + roll(dice, 3) - 1;
-    add_param(self, unit, kind == 0 ? 0 : kind == 2 || kind == 3 ? 1 : 2, shape);
+    toy_add_param(self, unit, kind == 0 ? 0 : kind == 2 || kind == 3 ? 1 : 2, shape);
 
     int param = self->param_count - 1, other = roll(dice, self->unit_count);
     if (roll(dice, 5) == 0) assert_ok(sw_layout_set_frozen(self->layout, param, true));
@@ -70,20 +77,18 @@ static void draw_param(toy_spec *self, draws *dice)
 
 toy_spec toy_draw(draws *dice)
 {
-    toy_spec self = {.unit_count = 1};
-    assert_ok(sw_layout_create(&self.layout));
+    toy_spec self = toy_empty();
     for (int count = roll(dice, TOY_MAX_UNITS); count > 0; count--)
-        add_unit(&self, roll(dice, self.unit_count));
+        toy_add_unit(&self, roll(dice, self.unit_count));
     for (int count = roll(dice, TOY_MAX_PARAMS + 1); count > 0; count--) draw_param(&self, dice);
     return self;
 }
 
 toy_spec toy_chain(int unit_count, int64_t elem_count)
 {
-    toy_spec self = {.unit_count = 1};
-    assert_ok(sw_layout_create(&self.layout));
+    toy_spec self = toy_empty();
     for (int i = 0; i < unit_count; i++)
-        add_param(&self, add_unit(&self, SW_ROOT_UNIT), 1, &elem_count);
+        toy_add_param(&self, toy_add_unit(&self, SW_ROOT_UNIT), 1, &elem_count);
     return self;
 }
 

@@ -25,6 +25,9 @@ typedef struct toy_spec {
     float *weights[TOY_MAX_PARAMS]; /* whole, and up to the test to keep current */
 } toy_spec;
 
+toy_spec toy_empty(void);
+int toy_add_unit(toy_spec *self, int parent);
+void toy_add_param(toy_spec *self, int unit, int ndim, const int64_t *shape);
 /* Has tensors that are scalar, empty, tied, frozen and smaller than the world, and empty units. */
 toy_spec toy_draw(draws *dice);
 /* Units 1 to `unit_count`, each with one tensor of `elem_count`: parameter p is in unit p + 1. */
