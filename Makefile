@@ -17,7 +17,8 @@ configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) \
 compile = cmake --build $(1) -j $(JOBS)
 ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
-.PHONY: all install test test-c test-python sanitize tsan lint format bench bench-plan demo clean help
+.PHONY: all install test test-c test-python sanitize tsan lint format demo clean help
+.PHONY: bench bench-details bench-plan bench-publish
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -69,17 +70,25 @@ format: packages-lint python-env ## rewrite the C and Python files in the projec
 	"$(PYTHON)" -m ruff check --select I --fix --quiet
 	"$(PYTHON)" -m ruff format
 
+bench_flags = --shardwright $(BUILD)/shardwright --out $(BUILD)/bench $(BENCH_FLAGS)
+
 bench: packages-bench python-env bench-tools ## speed and memory beside PyTorch; see BENCH_FLAGS=--help
-	"$(PYTHON)" -m bench.training --shardwright $(BUILD)/shardwright $(BENCH_FLAGS)
+	"$(PYTHON)" -m bench.training $(bench_flags)
+
+bench-details: packages-bench python-env all ## waiting, scaling, start-up, attention and a 1 B Llama
+	"$(PYTHON)" -m bench.details $(bench_flags)
 
 bench-plan: packages-bench python-env all ## the memory that `plan` predicts beside the measured one
-	"$(PYTHON)" -m bench.plan_memory --shardwright $(BUILD)/shardwright $(BENCH_FLAGS)
+	"$(PYTHON)" -m bench.plan_memory $(bench_flags)
+
+bench-publish: python-env ## write the figures of those three into docs/
+	"$(PYTHON)" -m bench.publish --out $(BUILD)/bench
 
 clean: ## remove the build folders
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
 
 packages-%:
 	@scripts/install-packages.sh $*

@@ -1,16 +1,17 @@
-"""Who runs in the benchmark, and with what command."""
+"""Who runs in the benchmarks, and with what command."""
 
 import ctypes.util
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.measure import Process
+from bench.measure import Contender, Process
 from bench.workloads import Job
 
+OURS = "shardwright"
 LEARNING_RATE = "5e-5"
+ENDLESS = str(10**9)  # steps: a run is killed once it is measured, and so never saves
 WRAPPERS = ["ddp", "fsdp1", "fsdp2"]
-EXTRAS = ["tcmalloc", "compile"]
 ALL_PEERS = [
     wrapper + extras
     for wrapper in WRAPPERS
@@ -25,7 +26,6 @@ class Setting:
     command: Path
     precision: str
     ranks: int
-    steps: int
 
 
 def run_flags(job: Job, setting: Setting) -> list[str]:
@@ -38,19 +38,17 @@ def run_flags(job: Job, setting: Setting) -> list[str]:
     ]
 
 
-def native(job: Job, setting: Setting, out: Path, *flags: str) -> Process:
-    """Later flags win. One step more than needed, so that the run never gets to saving."""
-    return Process(
-        [
-            *(str(setting.command), "train", *run_flags(job, setting)),
-            *("--data", str(job.data), "--no-shuffle", "--out", str(out)),
-            *("--lr", LEARNING_RATE, "--schedule", "constant", "--max-grad-norm", "0"),
-            *("--steps", str(setting.steps + 1), *flags),
-        ]
-    )
+def native(job: Job, setting: Setting, *flags: str, env: dict[str, str] | None = None) -> Contender:
+    """Later flags win."""
+    argv = [
+        *(str(setting.command), "train", *run_flags(job, setting)),
+        *("--data", str(job.data), "--no-shuffle", "--steps", ENDLESS),
+        *("--lr", LEARNING_RATE, "--schedule", "constant", "--max-grad-norm", "0", *flags),
+    ]
+    return lambda out: [Process([*argv, "--out", str(out)], env or {})]
 
 
-def peer(name: str, job: Job, setting: Setting, out: Path) -> list[Process]:
+def peer(name: str, job: Job, setting: Setting) -> Contender:
     """The ranks are started directly, so that torchrun's memory does not count against them."""
     wrapper, *extras = name.split("+")
     env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
@@ -58,12 +56,14 @@ def peer(name: str, job: Job, setting: Setting, out: Path) -> list[Process]:
         env["LD_PRELOAD"] = find_tcmalloc()
     argv = [
         *(sys.executable, str(Path(__file__).with_name("peer.py")), "--wrapper", wrapper),
-        *("--model", str(job.folder), "--data", str(job.data), "--out", str(out)),
+        *("--model", str(job.folder), "--data", str(job.data), "--ranks", str(setting.ranks)),
         *("--precision", setting.precision, "--samples", str(job.samples), "--lr", LEARNING_RATE),
-        *("--steps", str(setting.steps + 1), "--ranks", str(setting.ranks)),
         *(["--compile"] if "compile" in extras else []),
     ]
-    return [Process([*argv, "--rank", str(rank)], env) for rank in range(setting.ranks)]
+    return lambda out: [
+        Process([*argv, "--out", str(out), "--rank", str(rank)], env)
+        for rank in range(setting.ranks)
+    ]
 
 
 def find_tcmalloc() -> str:

@@ -1,4 +1,8 @@
-"""Times a training run and measures its memory, both from outside."""
+"""Times training runs and measures their memory, from outside.
+
+Runs that are compared take turns, a step each, and are stopped in between. So a machine's moods hit
+all alike, and each pays for its start and its warm-up once.
+"""
 
 import contextlib
 import json
@@ -6,13 +10,17 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-SAMPLE_INTERVAL_S = 0.02
-IDLE_INTERVAL_S = 0.25
+POLL_INTERVAL_S = 0.01
+# The optimizer's state appears at the end of the first step, so the second sets the peak.
+WARMUP_STEPS = 2
+# Reading the proportional size walks the page tables, so it waits for this much resident growth.
+GROWTH = 1.005
 
 
 class RunFailed(Exception):
@@ -25,21 +33,35 @@ class Process:
     env: dict[str, str] = field(default_factory=dict)
 
 
+# Gives the processes of a run that writes metrics.jsonl in a folder.
+Contender = Callable[[Path], list[Process]]
+
+
 @dataclass(frozen=True)
 class Measurement:
     step_seconds: list[float]  # after the warm-up
     peak_bytes: int
     start_seconds: float  # from the command to the beginning of the first step
     first_loss: float
+    wait_share: float  # known for shardwright when it runs alone, and otherwise 0
+
+    @property
+    def seconds(self) -> float:
+        return median(self.step_seconds)
 
 
 def family(pid: int) -> list[int]:
     members = [pid]
     with contextlib.suppress(OSError):
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in listing.read_text().split():
-                members += family(int(child))
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            members += family(int(child))
     return members
+
+
+def resident_pages(pid: int) -> int:
+    with contextlib.suppress(OSError):
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return 0
 
 
 def proportional_bytes(pid: int) -> int:
@@ -50,46 +72,109 @@ def proportional_bytes(pid: int) -> int:
     return 0
 
 
-def read_steps(metrics: Path) -> list[dict[str, Any]]:
-    whole_lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
-    return [entry for entry in map(json.loads, whole_lines) if entry["event"] == "step"]
+class Run:
+    """Starts at once, and after that runs only within advance()."""
 
-
-def measure(processes: Sequence[Process], out: Path, warmup: int, steps: int) -> Measurement:
-    """Runs the processes until out/metrics.jsonl has `warmup + steps` steps, then kills them.
-    Reading a process's memory slows it down, so that is done until the warm-up ends and no more."""
-    out.mkdir()
-    log = out / "log"
-    running: list[subprocess.Popen[bytes]] = []
-    peak_bytes, started = 0, time.time()
-    try:
-        with log.open("w") as file:
-            for process in processes:
-                env = {**os.environ, **process.env}
-                running.append(
-                    subprocess.Popen(
-                        process.argv, env=env, stdout=file, stderr=file, start_new_session=True
-                    )
+    def __init__(self, contender: Contender, out: Path) -> None:
+        out.mkdir()
+        self.out = out
+        self.steps: list[dict[str, Any]] = []
+        self.pauses: list[tuple[float, float]] = []
+        self.paused_at = self.started_at = time.time()
+        self.peak_bytes = self.peak_pages = self.read_size = 0
+        with (out / "log").open("w") as log:
+            self.processes = [
+                subprocess.Popen(
+                    process.argv,
+                    env={**os.environ, **process.env},
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
                 )
+                for process in contender(out)
+            ]
+
+    def send(self, number: signal.Signals) -> None:
+        for process in self.processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+
+    def close(self) -> None:
+        self.send(signal.SIGKILL)
+        for process in self.processes:
+            process.wait()
+
+    def read_steps(self) -> None:
+        with (
+            contextlib.suppress(FileNotFoundError),
+            (self.out / "metrics.jsonl").open("rb") as file,
+        ):
+            file.seek(self.read_size)
+            for line in file:
+                if line.endswith(b"\n"):
+                    self.read_size += len(line)
+                    self.steps.append(json.loads(line))
+
+    def sample_memory(self) -> None:
+        pids = [pid for process in self.processes for pid in family(process.pid)]
+        if sum(map(resident_pages, pids)) > GROWTH * self.peak_pages:
+            self.peak_bytes = max(self.peak_bytes, sum(map(proportional_bytes, pids)))
+            # Afterwards, so that a peak which had passed by then is read again when it recurs.
+            self.peak_pages = max(self.peak_pages, sum(map(resident_pages, pids)))
+
+    def advance(self, step_count: int) -> None:
+        """Until it has taken `step_count` steps in all."""
+        if self.steps:
+            self.pauses.append((self.paused_at, time.time()))
+            self.send(signal.SIGCONT)
         while True:
-            has_ended = any(each.poll() is not None for each in running)
-            done = read_steps(out / "metrics.jsonl")
-            if len(done) >= warmup + steps:
+            has_ended = any(process.poll() is not None for process in self.processes)
+            self.sample_memory()
+            self.read_steps()
+            if len(self.steps) >= step_count:
                 break
             if has_ended:
-                raise RunFailed("\n".join(log.read_text().splitlines()[-15:]))
-            if len(done) < warmup:
-                pids = [pid for each in running for pid in family(each.pid)]
-                peak_bytes = max(peak_bytes, sum(map(proportional_bytes, pids)))
-            time.sleep(SAMPLE_INTERVAL_S if len(done) < warmup else IDLE_INTERVAL_S)
-    finally:
-        for each in running:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(each.pid, signal.SIGKILL)
-            each.wait()
-    return Measurement(
-        step_seconds=[step["seconds"] for step in done[warmup : warmup + steps]],
-        peak_bytes=peak_bytes,
-        start_seconds=done[0]["time"] - done[0]["seconds"] - started,
-        first_loss=done[0]["loss"],
-    )
+                raise RunFailed("\n".join((self.out / "log").read_text().splitlines()[-15:]))
+            time.sleep(POLL_INTERVAL_S)
+        self.send(signal.SIGSTOP)
+        self.paused_at = time.time()
+
+    def paused_within(self, step: dict[str, Any]) -> float:
+        begin, end = step["time"] - step["seconds"], step["time"]
+        return float(sum(max(0, min(end, b) - max(begin, a)) for a, b in self.pauses))
+
+    def result(self, timed_steps: int) -> Measurement:
+        first, timed = self.steps[0], self.steps[WARMUP_STEPS : WARMUP_STEPS + timed_steps]
+        unbroken = [step for step in timed if not self.paused_within(step)]
+        shares = [step.get("wait_seconds", 0) / step["seconds"] for step in unbroken]
+        return Measurement(
+            step_seconds=[step["seconds"] - self.paused_within(step) for step in timed],
+            peak_bytes=self.peak_bytes,
+            start_seconds=first["time"] - first["seconds"] - self.started_at,
+            first_loss=first["loss"],
+            wait_share=median(shares or [0]),
+        )
+
+
+def measure_in_turns(
+    contenders: Mapping[str, Contender],
+    scratch: Path,
+    timed_steps: int,
+    each_round: Callable[[], None] = lambda: None,
+) -> dict[str, Measurement]:
+    """All contenders are in memory together."""
+    runs: dict[str, Run] = {}
+    with contextlib.ExitStack() as stack:
+        for name, contender in contenders.items():
+            runs[name] = Run(contender, scratch / f"run-{time.monotonic_ns()}")
+            stack.callback(runs[name].close)
+            runs[name].advance(WARMUP_STEPS + (timed_steps if len(contenders) == 1 else 0))
+        for step in range(1, timed_steps + 1):
+            each_round()
+            for run in runs.values():
+                run.advance(WARMUP_STEPS + step)
+    return {name: run.result(timed_steps) for name, run in runs.items()}
+
+
+def measure(contender: Contender, scratch: Path, timed_steps: int = 0) -> Measurement:
+    return measure_in_turns({"": contender}, scratch, timed_steps)[""]

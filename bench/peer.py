@@ -1,6 +1,7 @@
-"""One rank of a PyTorch peer. Rank 0 writes metrics.jsonl as `shardwright train` does."""
+"""One rank of a PyTorch peer, which trains until it is killed. Rank 0 writes metrics.jsonl."""
 
 import argparse
+import itertools
 import json
 import time
 from pathlib import Path
@@ -48,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ["--model", "--data", "--out"]:
         parser.add_argument(name, type=Path, required=True)
-    for name in ["--rank", "--ranks", "--samples", "--steps"]:
+    for name in ["--rank", "--ranks", "--samples"]:
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--wrapper", choices=["ddp", "fsdp1", "fsdp2"], required=True)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
@@ -68,9 +69,9 @@ def main() -> None:
     autocasts = low_precision is not None and args.wrapper == "ddp"
     records = [json.loads(line) for line in args.data.read_text().splitlines()]
 
-    for step in range(args.steps):
+    for step in itertools.count():
         started = time.perf_counter()
-        first = (step * args.ranks + args.rank) * args.samples
+        first = (step * args.ranks + args.rank) * args.samples % len(records)
         mine = records[first : first + args.samples]
         batch = {key: torch.tensor([record[key] for record in mine]) for key in mine[0]}
         with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
@@ -85,7 +86,6 @@ def main() -> None:
             entry = {"event": "step", "loss": mean.item(), "seconds": seconds, "time": time.time()}
             with (args.out / "metrics.jsonl").open("a") as file:
                 file.write(json.dumps(entry) + "\n")
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -1,62 +1,55 @@
 """Holds the peak that `shardwright plan` predicts against the measured one, under each strategy,
 with memory mapped as on one host and with messages as between hosts. Fails past 15%."""
 
-import argparse
 import json
-import shutil
 import subprocess
 import sys
-import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-from bench import contenders, workloads
+from bench import contenders, harness, tables, workloads
+from bench.contenders import Setting
 from bench.measure import measure
 
 TOLERANCE = 0.15
-STEPS = 2  # the optimizer's state is in use from the end of the first
 STRATEGIES = ["ddp", "zero1", "zero2", "fsdp"]
+TITLES = ["work", "strategy", "memory", "planned GB", "measured GB", "error"]
 
 
-def error_of(job: workloads.Job, setting: contenders.Setting, strategy: str, mapped: bool) -> float:
-    flags = [*contenders.run_flags(job, setting), "--strategy", strategy]
-    flags += [] if mapped else ["--ranks-per-host", "1"]
-    plan = json.loads(subprocess.check_output([setting.command, "plan", "--json", *flags]))
-    planned = setting.ranks * int(plan["strategies"][strategy]["peak_bytes"])
-
-    out = job.data.with_name("run")
-    process = contenders.native(job, setting, out, "--strategy", strategy)
-    process = replace(process, env={"SHARDWRIGHT_MAPPING": str(int(mapped))})
-    measured = measure([process], out, warmup=STEPS, steps=0).peak_bytes
-    shutil.rmtree(out)
-    error = planned / measured - 1
-    print(
-        f"{strategy:6} {'mapped' if mapped else 'messages':9}"
-        f"{planned / 1e9:8.3f} {measured / 1e9:9.3f} {error:+7.1%}",
-        flush=True,
-    )
-    return error
+def planned_and_measured(
+    job: workloads.Job, setting: Setting, flags: list[str], mapped: bool, scratch: Path
+) -> tuple[int, int]:
+    argv = [str(setting.command), "plan", "--json", *contenders.run_flags(job, setting), *flags]
+    plan = json.loads(subprocess.check_output(argv + ([] if mapped else ["--ranks-per-host", "1"])))
+    (figures,) = plan["strategies"].values()
+    run = contenders.native(job, setting, *flags, env={"SHARDWRIGHT_MAPPING": str(int(mapped))})
+    return setting.ranks * figures["peak_bytes"], measure(run, scratch).peak_bytes
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shardwright", type=Path, default=Path("build/shardwright"))
-    parser.add_argument("--model", choices=list(workloads.WORKLOADS), default="bert")
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
-    parser.add_argument("--strategies", nargs="+", choices=STRATEGIES, default=STRATEGIES)
-    parser.add_argument("--ranks", type=int, default=2)
+    parser = harness.make_parser(__doc__)
+    add = parser.add_argument
+    add("--model", choices=list(workloads.WORKLOADS), default="bert")
+    add("--precision", choices=["bf16", "fp32"], default=harness.precisions()[0])
+    add("--strategies", nargs="+", choices=STRATEGIES, default=STRATEGIES)
+    add("flags", nargs="*", help="after --, more flags for both plan and train")
     args = parser.parse_args()
 
-    setting = contenders.Setting(args.shardwright, args.precision, args.ranks, STEPS)
-    sample_count = (STEPS + 1) * args.ranks * workloads.WORKLOADS[args.model].samples
-    print(f"{'GB, all ranks':16}{'planned':>8} {'measured':>9} {'error':>7}")
-    with tempfile.TemporaryDirectory(prefix="shardwright-bench-") as scratch:
-        job = workloads.prepare(args.model, False, Path(scratch), sample_count)
-        errors = [
-            error_of(job, setting, strategy, mapped)
-            for strategy in args.strategies
-            for mapped in [True, False]
-        ]
+    setting = Setting(args.shardwright, args.precision, args.ranks)
+    workload = workloads.WORKLOADS[args.model]
+    work = " ".join([f"{workload.title}, {args.precision}", *args.flags])
+    rows, errors = [], []
+    with harness.scratch_folder() as scratch:
+        job = workloads.prepare(workload, args.tiny, scratch)
+        for memory in ["mapped", "messages"]:
+            for strategy in args.strategies:
+                harness.say(f"{strategy}, {memory}")
+                flags = ["--strategy", strategy, *args.flags]
+                peaks = planned_and_measured(job, setting, flags, memory == "mapped", scratch)
+                errors.append(peaks[0] / peaks[1] - 1)
+                sizes = [f"{peak / 1e9:.2f}" for peak in peaks]
+                rows.append([work, strategy, memory, *sizes, f"{errors[-1]:+.1%}"])
+    harness.save(args, "plan", work, rows)
+    print(tables.table(TITLES, rows))
     sys.exit(max(map(abs, errors)) > TOLERANCE)
 
 

@@ -10,37 +10,28 @@ from huggingface_hub import snapshot_download
 
 NO_LABEL = -100
 MASKED_SHARE = 0.15
+MICRO_BATCH_COUNT = 192  # which most rank counts divide, so that no batch is short
 
 
 @dataclass(frozen=True)
 class Workload:
-    hub_name: str
+    title: str
+    hub_name: str | None  # None for random weights
     samples: int  # a rank and step, in one forward pass
     length: int
-    tiny_config: dict[str, Any]  # a stand-in without weights, for checking the scripts
+    config: dict[str, Any]  # for random weights, and the start of a stand-in's
 
 
-TINY = {"vocab_size": 512, "num_hidden_layers": 2, "num_attention_heads": 2, "hidden_size": 32}
 WORKLOADS = {
-    "bert": Workload(
-        "google-bert/bert-base-uncased",
-        8,
-        128,
-        {"model_type": "bert", "intermediate_size": 64, "max_position_embeddings": 128, **TINY},
-    ),
-    "gpt2": Workload(
-        "openai-community/gpt2",
-        4,
-        256,
-        {"model_type": "gpt2", "vocab_size": 512, "n_layer": 2, "n_head": 2, "n_embd": 32},
-    ),
+    "bert": Workload("BERT-base", "google-bert/bert-base-uncased", 8, 128, {"model_type": "bert"}),
+    "gpt2": Workload("GPT-2", "openai-community/gpt2", 4, 256, {"model_type": "gpt2"}),
     "smollm2": Workload(
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        4,
-        256,
-        {"model_type": "llama", "intermediate_size": 64, "max_position_embeddings": 256, **TINY},
+        "SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct", 4, 256, {"model_type": "llama"}
     ),
 }
+TINY_GPT2 = {"vocab_size": 512, "n_layer": 2, "n_head": 2, "n_embd": 32}
+TINY = {"vocab_size": 512, "num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 64}
+TINY |= {"num_attention_heads": 2, "num_key_value_heads": 2}
 
 
 @dataclass(frozen=True)
@@ -62,35 +53,41 @@ class Job:
         return round(MASKED_SHARE * self.length) if self.is_masked else self.length - 1
 
 
-def prepare(name: str, tiny: bool, scratch: Path, sample_count: int) -> Job:
-    workload = WORKLOADS[name]
-    if tiny:
-        folder = scratch / name
-        folder.mkdir()
-        (folder / "config.json").write_text(json.dumps(workload.tiny_config))
-    else:
+def prepare(workload: Workload, tiny: bool, scratch: Path) -> Job:
+    if workload.hub_name and not tiny:
         files = ["config.json", "model.safetensors"]
         folder = Path(snapshot_download(workload.hub_name, allow_patterns=files))
+    else:
+        folder = scratch / "model"
+        folder.mkdir(exist_ok=True)
+        sizes = TINY_GPT2 if workload.config["model_type"] == "gpt2" else TINY
+        (folder / "config.json").write_text(json.dumps(workload.config | (sizes if tiny else {})))
     config = json.loads((folder / "config.json").read_text())
-    job = Job(folder, config, workload.samples, workload.length, scratch / f"{name}.jsonl")
-    write_samples(job, sample_count, job.labels_per_sample if job.is_masked else job.length)
-    return job
+    job = Job(folder, config, workload.samples, workload.length, scratch / "usual.jsonl")
+    return with_samples(job, "usual", [job.length], MASKED_SHARE if job.is_masked else 1)
 
 
-def with_all_labels(job: Job, sample_count: int) -> Job:
-    labelled = replace(job, data=job.data.with_suffix(".labelled.jsonl"))
-    write_samples(labelled, sample_count, job.length)
-    return labelled
+def with_all_labels(job: Job) -> Job:
+    return with_samples(job, "labelled", [job.length], 1)
 
 
-def write_samples(job: Job, sample_count: int, label_count: int) -> None:
+def with_unequal_lengths(job: Job) -> Job:
+    """Padded to the longest, every eight samples would be half padding."""
+    lengths = [job.length * sixteenths // 16 for sixteenths in [16, 2, 12, 4, 10, 6, 9, 5]]
+    return with_samples(job, "unequal", lengths, MASKED_SHARE)
+
+
+def with_samples(job: Job, name: str, lengths: list[int], labelled_share: float) -> Job:
     rng = random.Random(0)
-    with job.data.open("w") as file:
-        for _ in range(sample_count):
-            ids = [rng.randrange(5, job.config["vocab_size"]) for _ in range(job.length)]
-            picked = set(rng.sample(range(job.length), label_count))
+    path = job.data.with_stem(name)
+    with path.open("w") as file:
+        for index in range(MICRO_BATCH_COUNT * job.samples):
+            length = lengths[index % len(lengths)]
+            ids = [rng.randrange(5, job.config["vocab_size"]) for _ in range(length)]
+            picked = set(rng.sample(range(length), round(labelled_share * length)))
             labels = [token if i in picked else NO_LABEL for i, token in enumerate(ids)]
             print(json.dumps({"input_ids": ids, "labels": labels}), file=file)
+    return replace(job, data=path)
 
 
 def product_flops(job: Job) -> float:

@@ -21,7 +21,7 @@ json_t *sw_metrics_of_step(const sw_step_report *report)
     const sw_step_result *result = &report->result;
     const char *skipped = result->applied ? NULL : result->overflow ? "overflow" : "no labels";
     /* clang-format off */
-    return json_pack("{ss sI so so so sI so sI sI sI so* ss*}",
+    return json_pack("{ss sI so so so sI so so sI sI sI so* ss*}",
         "event", "step",
         "step", (json_int_t)result->step,
         "loss", number(result->label_count ? result->loss : NAN),
@@ -29,6 +29,7 @@ json_t *sw_metrics_of_step(const sw_step_report *report)
         "grad_norm", number(result->grad_norm),
         "tokens", (json_int_t)report->token_count,
         "seconds", number(report->seconds),
+        "wait_seconds", number(report->wait_seconds),
         "labels", (json_int_t)result->label_count,
         "samples", (json_int_t)report->sample_count,
         "epoch", (json_int_t)report->epoch,

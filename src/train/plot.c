@@ -1,7 +1,6 @@
 #include "train/plot.h"
 
 #include <math.h>
-#include <stdbool.h>
 
 #include "train/format.h"
 
@@ -47,9 +46,10 @@ static double round_tick(double span)
     return power * (ratio <= 1 ? 1 : ratio <= 2 ? 2 : ratio <= 5 ? 5 : 10);
 }
 
-static axes fit_axes(const sw_curve *const *curves, int curve_count, double scale, double last_step)
+static axes fit_axes(const sw_curve *const *curves, int curve_count, double scale, double last_step,
+                     bool from_zero)
 {
-    double low = INFINITY, high = -INFINITY;
+    double low = from_zero ? 0 : INFINITY, high = -INFINITY;
     for (int c = 0; c < curve_count; c++) {
         for (int i = 0; i < curves[c]->point_count; i++) {
             double value = scale * curves[c]->points[i].value / curves[c]->points[i].count;
@@ -103,9 +103,9 @@ static void draw_curve(FILE *page, const axes *frame, const sw_curve *curve, int
 }
 
 void sw_plot_draw(FILE *page, const sw_curve *const *curves, int curve_count, double scale,
-                  int64_t last_step)
+                  int64_t last_step, bool from_zero)
 {
-    axes frame = fit_axes(curves, curve_count, scale, fmax((double)last_step, 1));
+    axes frame = fit_axes(curves, curve_count, scale, fmax((double)last_step, 1), from_zero);
     fprintf(page, "<svg viewBox='0 0 %d %d'>", WIDTH, HEIGHT);
     draw_axes(page, &frame);
     for (int c = 0; c < curve_count; c++)

@@ -2,6 +2,7 @@
 #ifndef SW_TRAIN_PLOT_H
 #define SW_TRAIN_PLOT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -24,6 +25,6 @@ void sw_curve_add(sw_curve *curve, int64_t step, double value);
 /* Draws the curves, times `scale`, over steps 0 to `last_step`. Curve i has the class "c<i>". At
  * least one must have a point. */
 void sw_plot_draw(FILE *page, const sw_curve *const *curves, int curve_count, double scale,
-                  int64_t last_step);
+                  int64_t last_step, bool from_zero);
 
 #endif

@@ -28,7 +28,7 @@ static const panel panels[] = {
     {"Learning rate", 1, {{"", SW_SCALAR_LR}}},
     {"Gradient norm", 1, {{"before clipping", SW_SCALAR_GRAD_NORM}}},
     {"Speed", 1, {{"", SW_SCALAR_SPEED}}},
-    {"Memory, MB", 1e-6, {{"rank 0", SW_SCALAR_MEMORY}}},
+    {"Memory of rank 0, MB", 1e-6, {{"", SW_SCALAR_MEMORY}}},
     {"Loss scale", 1, {{"", SW_SCALAR_LOSS_SCALE}}},
 };
 /* clang-format on */
@@ -103,7 +103,8 @@ static void put_panel(FILE *page, const sw_report *report, const panel *shown)
     if (point_count == 0) return;
 
     fprintf(page, "<figure><figcaption><b>%s", shown->title);
-    if (shown->curves[0].scalar == SW_SCALAR_SPEED) fprintf(page, ", %s/s", report->summary->unit);
+    sw_scalar first = shown->curves[0].scalar;
+    if (first == SW_SCALAR_SPEED) fprintf(page, ", %s/s", report->summary->unit);
     fputs("</b>", page);
     for (int c = 0; c < curve_count; c++) {
         double last = shown->scale * curves[c]->last_value;
@@ -114,7 +115,8 @@ static void put_panel(FILE *page, const sw_report *report, const panel *shown)
                     c, shown->curves[c].label, last);
     }
     fputs("</figcaption>", page);
-    sw_plot_draw(page, curves, curve_count, shown->scale, report->step);
+    bool from_zero = first == SW_SCALAR_SPEED || first == SW_SCALAR_MEMORY;
+    sw_plot_draw(page, curves, curve_count, shown->scale, report->step, from_zero);
     fputs("</figure>\n", page);
 }
 

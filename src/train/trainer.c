@@ -127,9 +127,17 @@ static sw_status check_finite(const sw_step_report *report)
                    report->scales_loss ? " or --precision bf16" : "");
 }
 
+static double waited_s(sw_comm *comm)
+{
+    sw_comm_stats stats = SW_COMM_STATS_INIT;
+    sw_comm_get_stats(comm, &stats);
+    return stats.wait_s;
+}
+
 static sw_status take_step(trainer *run)
 {
-    double started_s = sw_now_s();
+    sw_comm *comm = run->job.comm;
+    double started_s = sw_now_s(), waited_before_s = waited_s(comm);
     sw_stretch batch = next_batch(run);
     sw_tally tally = sw_feed_tally(run->job.data, batch);
     sw_step_report report = {.result = SW_STEP_RESULT_INIT,
@@ -142,6 +150,8 @@ static sw_status take_step(trainer *run)
     if (status != SW_OK) return sw_comm_abort(run->job.comm, status);
     SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
     run->steps_taken++;
+    report.wait_seconds = (waited_s(comm) - waited_before_s) / sw_comm_size(comm);
+    SW_TRY(sw_comm_sum(comm, &report.wait_seconds, 1));
     report.seconds = sw_now_s() - started_s;
 
     if (run->journal) SW_TRY(record(run, sw_metrics_of_step(&report)));

@@ -10,6 +10,7 @@ typedef struct sw_step_report {
     int64_t epoch; /* from 1 */
     int64_t sample_count, token_count;
     double seconds;
+    double wait_seconds; /* for other ranks or transfers; the mean over ranks */
     bool scales_loss;
 } sw_step_report;
 

@@ -1,0 +1,70 @@
+"""Writes the benchmarks' saved figures into the docs, between <!-- NAME --> and <!-- end -->."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from bench import details, plan_memory, tables
+from bench.chart import chart
+from bench.results import comparisons_in
+
+CHART = "benchmarks.svg"
+
+
+def conditions_of(record: dict[str, Any], target: str) -> str:
+    template = "From `make {target}` on {cores} cores of {processor}, with {ranks} ranks."
+    if target == "bench":
+        template += " PyTorch {torch}, transformers {transformers}."
+    return template.format(target=target, **record["conditions"])
+
+
+def rows_of(record: dict[str, Any]) -> list[list[str]]:
+    return [row for rows in record["figures"].values() for row in rows]
+
+
+def replace_section(page: Path, name: str, *paragraphs: str) -> None:
+    body = "\n\n".join(paragraph.strip() for paragraph in paragraphs)
+    pattern = re.compile(f"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    text, count = pattern.subn(lambda found: f"{found[1]}{body}\n{found[2]}", page.read_text())
+    if count != 1:
+        sys.exit(f"{page} must have one <!-- {name} -->")
+    page.write_text(text)
+
+
+def publish(name: str, record: dict[str, Any], docs: Path) -> None:
+    page = docs / "benchmarks.md"
+    if name == "training":
+        comparisons = comparisons_in(record)
+        (docs / CHART).write_text(chart(comparisons))
+        image = f"![Time and memory of a step, beside PyTorch]({CHART})"
+        summary = [conditions_of(record, "bench"), tables.ratios(comparisons), image]
+        replace_section(page, name, *summary, tables.runs(comparisons))
+    elif name == "details":
+        table = tables.table(details.TITLES, rows_of(record))
+        replace_section(page, name, conditions_of(record, "bench-details"), table)
+    else:
+        table = tables.table(plan_memory.TITLES, rows_of(record))
+        replace_section(docs / "planning.md", name, conditions_of(record, "bench-plan"), table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="the saved figures")
+    parser.add_argument("--docs", type=Path, default=Path("docs"))
+    parser.add_argument("--tiny", action="store_true", help="also take figures of stand-in models")
+    args = parser.parse_args()
+    for name in ["training", "details", "plan"]:
+        path = args.out / f"{name}.json"
+        record = json.loads(path.read_text()) if path.exists() else None
+        if record and (args.tiny or not record["conditions"]["tiny"]):
+            publish(name, record, args.docs)
+            print(f"Published {path}")
+        else:
+            print(f"Left as it was: there are no figures of real models in {path}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""The benchmarks work, on stand-in models. Their figures are not judged here."""
+
+import json
+import shutil
+import subprocess
+import sys
+from statistics import median
+from xml.etree import ElementTree
+
+import pytest
+
+from support.command import ROOT
+
+
+def bench(module, *words):
+    argv = [sys.executable, "-m", f"bench.{module}", "--tiny", *map(str, words)]
+    return subprocess.run(argv, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def test_figures_are_measured_and_published(shardwright, tmp_path):
+    files = ["--shardwright", shardwright.path, "--out", tmp_path]
+    only = ["--precisions", "fp32", "--steps", 2]
+    bench("training", *files, *only, "--models", "bert", "--peers", "fsdp2")
+    bench("training", *files, *only, "--models", "gpt2", "--peers")
+    bench("details", *files, "--steps", 1)
+    docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    bench("publish", "--out", tmp_path, "--docs", docs)
+
+    figures = json.loads((tmp_path / "training.json").read_text())["figures"]
+    assert list(figures) == ["fp32 bert", "fp32 gpt2"]
+    ours, _, peer = figures["fp32 bert"]["timed"].values()
+    assert len(ours["step_seconds"]) == len(peer["step_seconds"]) == 2
+    assert ours["first_loss"] == pytest.approx(peer["first_loss"], abs=0.1)
+    page = (docs / "benchmarks.md").read_text()
+    assert f"{median(peer['step_seconds']) / median(ours['step_seconds']):.2f}× fsdp2" in page
+    assert "1 × 2,560 tokens" in page
+    assert "fsdp2" in "".join(ElementTree.parse(docs / "benchmarks.svg").getroot().itertext())
+
+
+def test_time_spent_stopped_does_not_count(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT)
+    from bench.measure import Process, Run
+
+    run = Run(lambda out: [Process([sys.executable, "-c", "pass"])], tmp_path / "run")
+    run.close()
+    run.steps = [{"time": end, "seconds": 10, "loss": 1} for end in [10, 20, 30, 40]]
+    run.pauses = [(21, 27), (29.5, 32)]
+    assert run.result(2).step_seconds == [3.5, 8]
