@@ -16,12 +16,7 @@ include(cmake/Layers.cmake)
 
 # Lowest first: a layer links only with those before it.
 foreach(layer base safetensors device comm engine optim checkpoint hub data nn models train cli)
-  if(layer STREQUAL train AND NOT (TARGET sw_models AND TARGET sw_hub AND TARGET sw_optim))
-    break()
-  endif()
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+  add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Library.cmake)
 add_subdirectory(bench)

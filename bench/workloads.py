@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 NO_LABEL = -100
 MASKED_SHARE = 0.15
@@ -55,8 +55,8 @@ class Job:
 
 def prepare(workload: Workload, tiny: bool, scratch: Path) -> Job:
     if workload.hub_name and not tiny:
-        files = ["config.json", "model.safetensors"]
-        folder = Path(snapshot_download(workload.hub_name, allow_patterns=files))
+        hf_hub_download(workload.hub_name, "model.safetensors")
+        folder = Path(hf_hub_download(workload.hub_name, "config.json")).parent
     else:
         folder = scratch / "model"
         folder.mkdir(exist_ok=True)

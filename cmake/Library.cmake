@@ -4,10 +4,8 @@ include(CMakePackageConfigHelpers)
 
 add_library(shardwright SHARED)
 foreach(layer base safetensors device comm engine optim checkpoint)
-  if(TARGET sw_${layer})
-    target_sources(shardwright PRIVATE $<TARGET_OBJECTS:sw_${layer}>)
-    target_link_libraries(shardwright PRIVATE sw_${layer}) # for the libraries that it needs
-  endif()
+  target_sources(shardwright PRIVATE $<TARGET_OBJECTS:sw_${layer}>)
+  target_link_libraries(shardwright PRIVATE sw_${layer}) # for the libraries that it needs
 endforeach()
 target_link_options(shardwright PRIVATE LINKER:--as-needed)
 if(NOT SW_SANITIZE)

@@ -34,15 +34,13 @@ static void disarm(char *line)
         if ((unsigned char)*line < ' ' || *line == '\x7f') *line = '?';
 }
 
-/* Erases whatever bar is there, also one that another rank drew. */
+/* Erases whatever bar is there, also one that another rank drew, and draws its own again. */
 static void print_line(cli_console *console, const char *prefix, const char *text)
 {
     char line[LINE_CAPACITY];
     snprintf(line, sizeof line, "%s%s", prefix, text);
     disarm(line);
-    fprintf(stderr, "%s%s\n", console->is_terminal ? ERASE_LINE : "", line);
-    if (console->shows_bar) console->shown_s = 0;
-    console->shows_bar = false;
+    fprintf(stderr, "%s%s\n%s", console->is_terminal ? ERASE_LINE : "", line, console->bar);
 }
 
 void cli_say(cli_console *console, const char *format, ...)
@@ -70,6 +68,8 @@ int cli_exit_status(sw_status status)
 
 int cli_finish(cli_console *console, sw_status status)
 {
+    if (console->bar[0]) fputs(ERASE_LINE, stderr);
+    console->bar[0] = '\0';
     if (status != SW_OK) print_line(console, "shardwright: error: ", sw_last_error());
     return cli_exit_status(status);
 }
@@ -99,8 +99,9 @@ static void draw_bar(cli_console *console, const char *label, double fraction, c
     }
     snprintf(line, sizeof line, "%s%s %3d%%  %s", label, bar, (int)(100 * fraction), details);
     disarm(line);
-    console->shows_bar = fraction < 1;
-    fprintf(stderr, "\r%.*s\033[K%s", columns, line, console->shows_bar ? "" : "\n");
+    snprintf(console->bar, sizeof console->bar, "%.*s", columns, line);
+    fprintf(stderr, "\r%s\033[K%s", console->bar, fraction < 1 ? "" : "\n");
+    if (fraction >= 1) console->bar[0] = '\0';
 }
 
 void cli_show_progress(cli_console *console, const char *label, double fraction,

@@ -13,7 +13,7 @@ enum {
 typedef struct cli_console {
     bool is_terminal;
     bool is_quiet;  /* on all ranks but the first */
-    bool shows_bar; /* the cursor is at the end of one */
+    char bar[256];  /* the unfinished one on the screen, if any */
     double shown_s; /* when progress was last shown */
     double task_started_s;
     bool in_task, task_shown; /* of the observer's current file */

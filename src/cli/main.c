@@ -30,7 +30,7 @@ static const cli_command commands[] = {
      .run = cli_tokenize},
     {"plan", CLI_PLAN, "--model M -n RANKS [FLAGS]",
      "Works out memory and traffic under each strategy, without training.",
-     "--model google-bert/bert-base-uncased -n 16 --ranks-per-host 4", .run = cli_plan},
+     "--model google-bert/bert-base-uncased -n 8 --ranks-per-host 4", .run = cli_plan},
     {"run", CLI_RUN, "-n RANKS -- PROGRAM [ARGUMENT...]",
      "Starts your own program as ranks on this host.", "-n 4 -- ./my-trainer data.bin",
      .operand = "the program", .max_operands = SIZE_MAX, .run = run_program},

@@ -118,6 +118,12 @@ static sw_status work_out(const cli_options *options, const sw_observer *observe
     SW_TRY(sw_source_open(&plan->source, settings, observer));
     plan->dtype = sw_settings_model_config(settings).compute_dtype;
 
+    int64_t microbatches = sw_ceil_div(settings->batch_size, settings->microbatch_size);
+    if (microbatches < plan->cluster.rank_count)
+        sw_observer_noticef(
+            observer, "warning: some ranks would get no micro-batch; try --batch-size %" PRId64,
+            plan->cluster.rank_count * settings->microbatch_size);
+
     bool compares = settings->strategy == SW_AUTO;
     for (int strategy = 0; strategy < STRATEGY_COUNT; strategy++) {
         if (!compares && strategy != settings->strategy) continue;

@@ -53,6 +53,7 @@ static void show_summary(void *context, const sw_summary *summary)
         cli_say(view->console, "%-7s %s", summary->lines[i].title, summary->lines[i].text);
     if (summary->memory_warning[0]) cli_say(view->console, "warning: %s", summary->memory_warning);
     warn_of_unused_flags(view, summary);
+    if (view->console->is_terminal) cli_show_progress(view->console, "starting", 0, "");
 }
 
 static void show_step(void *context, const sw_step_report *report)

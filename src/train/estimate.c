@@ -111,8 +111,7 @@ sw_status sw_estimate_advise(const sw_source *source, const sw_settings *setting
     if (estimate.peak_bytes > limit_bytes) {
         snprintf(out->text, sizeof out->text,
                  "even in micro-batches of 1 with --recompute under fsdp it needs %s: use more "
-                 "hosts (see "
-                 "'shardwright plan'), --freeze, a shorter --seq-len or --optimizer sgd",
+                 "hosts (see 'shardwright plan'), --freeze, a shorter --seq-len or --optimizer sgd",
                  needed.text);
         return SW_OK;
     }

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import reference
+from support.command import ROOT
 
 
 @pytest.fixture
@@ -40,6 +41,39 @@ def test_seventy_billion_on_1024_ranks(plan_for):
     assert plan["parameters"] == pytest.approx(70e9, rel=0.01)
     for name, shards in [("ddp", 1), ("hsdp", 8), ("fsdp", 1024)]:
         assert state_bytes(plan["strategies"][name]) == pytest.approx(whole / shards, rel=0.002)
+
+
+def test_the_zero_papers_example_as_the_docs_explain_it(shardwright, tmp_path):
+    config = {"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008}
+    config |= {"num_hidden_layers": 36, "num_attention_heads": 32, "vocab_size": 26000}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    cluster = {"ranks": 64, "ranks_per_host": 8, "batch_size": 256, "precision": "bf16"}
+    plan = shardwright.json("plan", "--json", model=tmp_path, **cluster)
+    docs = (ROOT / "docs/planning.md").read_text()
+    # Bytes a parameter that each rank holds whole, and that are sharded.
+    for name, whole, sharded in [
+        ("ddp", 18, 0),
+        ("zero1", 6, 18),
+        ("zero2", 2, 18),
+        ("fsdp", 0, 18),
+    ]:
+        size = state_bytes(plan["strategies"][name])
+        assert size == pytest.approx(plan["parameters"] * (whole + sharded / 64), rel=0.002)
+        assert f"| {size / 1e9:.1f} GB |" in docs
+
+
+def test_muon_and_frozen_parameters_need_less_state(shardwright, small_bert):
+    sizes = {name: p.shape for name, p in reference.load_model(small_bert).named_parameters()}
+    trained = {name: shape for name, shape in sizes.items() if ".layer.0." not in name}
+    hidden = [shape for name, shape in trained.items() if ".layer." in name and len(shape) == 2]
+    settings = {"optimizer": "muon", "freeze": "*.layer.0", "precision": "fp32"}
+    plan = shardwright.json("plan", "--json", model=small_bert, **settings)["strategies"]["fsdp"]
+    whole, gradient, muon = (
+        4 * sum(shape.numel() for shape in shapes)
+        for shapes in [sizes.values(), trained.values(), hidden]
+    )
+    assert (plan["weight_bytes"], plan["gradient_bytes"]) == (whole, gradient)
+    assert plan["optimizer_bytes"] == 2 * gradient - muon
 
 
 @pytest.mark.parametrize(
