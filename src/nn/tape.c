@@ -316,7 +316,8 @@ static sw_tensor forget_block(sw_tape *tape, const block_call *call)
     tape->recording = false;
     sw_tensor out = run_block(tape, call);
     tape->recording = true;
-    sw_tape_record(tape, &(sw_node){recompute_block, call, sizeof *call, out, {call->in.id}});
+    if (out.id != call->in.id)
+        sw_tape_record(tape, &(sw_node){recompute_block, call, sizeof *call, out, {call->in.id}});
     return out;
 }
 

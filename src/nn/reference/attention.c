@@ -54,9 +54,13 @@ static void store(sw_matrix to, int64_t row, const double *values)
     for (int64_t col = 0; col < to.cols; col++) sw_set(to, row, col, values[col]);
 }
 
+static bool sees(const head_view *view, int64_t query, int64_t key)
+{
+    return !view->args->causal || key <= query + view->args->past_count;
+}
+
 static double score(const head_view *view, int64_t query, int64_t key)
 {
-    if (view->args->causal && key > query + view->args->past_count) return -INFINITY;
     return dot(view->q, query, view->k, key) * view->args->scale;
 }
 
@@ -69,12 +73,13 @@ static sw_dropout_line line_of(const head_view *view, int64_t query)
 static void attend(const head_view *view, int64_t query)
 {
     double largest = -INFINITY, sum = 0, out[SW_MAX_HEAD_WIDTH] = {0};
-    for (int64_t key = 0; key < view->k.rows; key++)
+    for (int64_t key = 0; key < view->k.rows && sees(view, query, key); key++)
         largest = fmax(largest, score(view, query, key));
-    for (int64_t key = 0; key < view->k.rows; key++) sum += exp(score(view, query, key) - largest);
+    for (int64_t key = 0; key < view->k.rows && sees(view, query, key); key++)
+        sum += exp(score(view, query, key) - largest);
     double log_sum = largest + log(sum);
     sw_dropout_line line = line_of(view, query);
-    for (int64_t key = 0; key < view->k.rows; key++) {
+    for (int64_t key = 0; key < view->k.rows && sees(view, query, key); key++) {
         double weight = exp(score(view, query, key) - log_sum);
         add_scaled(out, weight * sw_dropout_factor(&line, key), view->v, key);
     }
@@ -120,8 +125,10 @@ static void differentiate(const sw_attention_backward_args *args, int64_t sample
         sw_matrix d_out = query_side(&view, args->d_out);
         double d_q[SW_MAX_HEAD_WIDTH] = {0};
         for (int64_t other = 0; other < view.q.rows; other++) {
+            if (sees(&view, token, other))
+                add_scaled(d_q, pair_at(&view, d_out, token, other).d_product, view.k, other);
+            if (!sees(&view, other, token)) continue;
             pair_terms as_key = pair_at(&view, d_out, other, token);
-            add_scaled(d_q, pair_at(&view, d_out, token, other).d_product, view.k, other);
             add_scaled(d_k, as_key.d_product, view.q, other);
             add_scaled(d_v, as_key.kept_weight, d_out, other);
         }

@@ -1,0 +1,354 @@
+/* How each kernel is called, and at which sizes. They straddle vectors, tiles and blocks. */
+#include <math.h>
+
+#include "base/numbers.h"
+#include "nn/harness.h"
+
+#define MAX_ROWS 1024
+#define NONE ((sw_matrix){0})
+
+static sw_matrix input(rig *test, const char *name, int64_t rows, int64_t cols)
+{
+    return rig_matrix(test, name, RIG_INPUT, test->dtype, rows, cols);
+}
+
+static sw_matrix output(rig *test, const char *name, int64_t rows, int64_t cols)
+{
+    return rig_matrix(test, name, RIG_OUTPUT, test->dtype, rows, cols);
+}
+
+/* An output that follows the options ACCUMULATE and FP32_OUT. */
+static sw_matrix result(rig *test, const char *name, int64_t rows, int64_t cols, unsigned options)
+{
+    return rig_matrix(test, name, options & ACCUMULATE ? RIG_BOTH : RIG_OUTPUT,
+                      options & FP32_OUT ? SW_F32 : test->dtype, rows, cols);
+}
+
+/* Below `limit`, with repeats. */
+static const int32_t *numbers(rig *test, const char *name, int64_t count, int64_t limit)
+{
+    int32_t values[MAX_ROWS];
+    for (int64_t i = 0; i < count; i++) values[i] = (int32_t)((i * i * 7919 + limit - 1) % limit);
+    return rig_array(test, name, values, count * (int64_t)sizeof *values);
+}
+
+static sw_dropout dropout_of(rig *test, int64_t rows, unsigned options)
+{
+    if (!(options & DROPOUT)) return (sw_dropout){0};
+    sw_origin origins[MAX_ROWS];
+    for (int64_t row = 0; row < rows; row++)
+        origins[row] = (sw_origin){(INT64_C(1) << 33) + row / 11, row % 11 * 3};
+    return (sw_dropout){.threshold = SW_DROPOUT_LEVELS / 4,
+                        .seed = 0x123456789,
+                        .site = 5,
+                        .step = 7,
+                        .origins =
+                            rig_array(test, "origins", origins, rows * (int64_t)sizeof *origins)};
+}
+
+static void zero(rig *test, const kernel_case *sizes, unsigned options)
+{
+    sw_matrix matrix = result(test, "matrix", sizes->rows, sizes->cols, options);
+    RIG_LAUNCH(test, zero, &matrix);
+}
+
+static void copy(rig *test, const kernel_case *sizes, unsigned options)
+{
+    sw_copy_args args = {.accumulate = options & ACCUMULATE};
+    sw_dtype in_type = options & BACKWARD ? SW_F32 : test->dtype;
+    args.in = rig_matrix(test, "in", RIG_INPUT, in_type, sizes->rows, sizes->cols);
+    if (options & BIAS) args.bias = input(test, "bias", 1, sizes->cols);
+    args.out = result(test, "out", sizes->rows, sizes->cols, options);
+    RIG_LAUNCH(test, copy, &args);
+}
+
+static void matmul(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int64_t rows = sizes->rows, cols = sizes->cols, depth = sizes->depth;
+    sw_matmul_args args = {.transpose_a = options & TRANSPOSE_A,
+                           .transpose_b = options & TRANSPOSE_B,
+                           .accumulate = options & ACCUMULATE};
+    args.a = args.transpose_a ? input(test, "a", depth, rows) : input(test, "a", rows, depth);
+    args.b = args.transpose_b ? input(test, "b", cols, depth) : input(test, "b", depth, cols);
+    if (options & BIAS && !args.accumulate) args.bias = input(test, "bias", 1, cols);
+    args.out = result(test, "out", rows, cols, options);
+    RIG_LAUNCH(test, matmul, &args);
+}
+
+static sw_matrix some_stats(rig *test, int64_t rows)
+{
+    int64_t padding = test->padding;
+    test->padding = 0;
+    sw_matrix stats = rig_spread(test, "stats", RIG_INPUT, SW_F32, rows, 2, 1, 0.2F);
+    test->padding = padding;
+    return stats;
+}
+
+static void column_sum(rig *test, const kernel_case *sizes, unsigned options)
+{
+    sw_column_sum_args args = {.accumulate = options & ACCUMULATE};
+    args.in = input(test, "in", sizes->rows, sizes->cols);
+    if (options & GATED) {
+        args.norm_input = input(test, "norm_input", sizes->rows, sizes->cols);
+        args.stats = some_stats(test, sizes->rows);
+    }
+    args.out = result(test, "out", 1, sizes->cols, options | FP32_OUT);
+    RIG_LAUNCH(test, column_sum, &args);
+}
+
+static void gather(rig *test, const kernel_case *sizes, unsigned options)
+{
+    sw_lookup_args args = {.accumulate = options & ACCUMULATE};
+    args.table = input(test, "table", sizes->depth, sizes->cols);
+    args.rows = result(test, "rows", sizes->rows, sizes->cols, options);
+    if (!(options & NO_IDS)) args.ids = numbers(test, "ids", sizes->rows, sizes->depth);
+    RIG_LAUNCH(test, gather, &args);
+}
+
+static void scatter_add(rig *test, const kernel_case *sizes, unsigned options)
+{
+    sw_lookup_args args = {.skipped_id = sizes->depth - 1};
+    args.rows = input(test, "rows", sizes->rows, sizes->cols);
+    args.table = result(test, "table", sizes->depth, sizes->cols, options | ACCUMULATE);
+    if (!(options & NO_IDS)) args.ids = numbers(test, "ids", sizes->rows, sizes->depth);
+    RIG_LAUNCH(test, scatter_add, &args);
+}
+
+/* `depth` is the function. */
+static void activation(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int64_t rows = sizes->rows, cols = sizes->cols;
+    sw_activation_args args = {.function = (sw_activation)sizes->depth};
+    args.in = rig_spread(test, "in", RIG_INPUT, test->dtype, rows, cols, 0,
+                         options & LARGE_VALUES ? 200 : 2);
+    if (options & GATED) args.factor = input(test, "factor", rows, cols);
+    if (options & BACKWARD) args.gradient = result(test, "gradient", rows, cols, ACCUMULATE);
+    if (options & BACKWARD && options & GATED) args.d_factor = output(test, "d_factor", rows, cols);
+    if (!(options & BACKWARD && options & IN_PLACE)) args.out = output(test, "out", rows, cols);
+    RIG_LAUNCH(test, activation, &args);
+}
+
+static void dropout(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int64_t rows = sizes->rows, cols = sizes->cols;
+    sw_dropout_args args = {0};
+    args.in =
+        rig_matrix(test, "in", options & IN_PLACE ? RIG_BOTH : RIG_INPUT, test->dtype, rows, cols);
+    args.out = options & IN_PLACE ? args.in : output(test, "out", rows, cols);
+    if (options & RESIDUAL) args.residual = input(test, "residual", rows, cols);
+    args.dropout = dropout_of(test, rows, options);
+    RIG_LAUNCH(test, dropout, &args);
+}
+
+static void norm(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int64_t rows = sizes->rows, cols = sizes->cols;
+    sw_norm_args args = {.epsilon = 1e-2F, .rms = options & RMS};
+    /* A mean far from 0 shows up a variance that is taken in one pass. */
+    args.in = rig_spread(test, "in", RIG_INPUT, test->dtype, rows, cols,
+                         options & LARGE_VALUES ? 16 : 1, 1);
+    args.weight = input(test, "weight", 1, cols);
+    if (options & BIAS) args.bias = input(test, "bias", 1, cols);
+    if (options & RESIDUAL) {
+        args.residual = input(test, "residual", rows, cols);
+        args.sum = output(test, "sum", rows, cols);
+        args.dropout = dropout_of(test, rows, options);
+    }
+    args.out = output(test, "out", rows, cols);
+    test->padding = 0;
+    args.stats = result(test, "stats", rows, 2, FP32_OUT);
+    RIG_LAUNCH(test, norm, &args);
+}
+
+static void norm_backward(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int64_t rows = sizes->rows, cols = sizes->cols;
+    bool in_place = options & IN_PLACE;
+    sw_norm_backward_args args = {.rms = options & RMS,
+                                  .accumulate = options & ACCUMULATE && !in_place};
+    args.d_out =
+        rig_matrix(test, "d_out", in_place ? RIG_BOTH : RIG_INPUT, test->dtype, rows, cols);
+    args.sum = input(test, "sum", rows, cols);
+    args.stats = some_stats(test, rows);
+    args.weight = input(test, "weight", 1, cols);
+    args.d_sum = in_place ? args.d_out : result(test, "d_sum", rows, cols, options);
+    if (options & RESIDUAL) {
+        args.d_in = output(test, "d_in", rows, cols);
+        args.dropout = dropout_of(test, rows, options);
+    }
+    RIG_LAUNCH(test, norm_backward, &args);
+}
+
+static void rotary_table(rig *test, const kernel_case *sizes, unsigned options)
+{
+    float frequencies[SW_MAX_HEAD_WIDTH / 2];
+    int64_t half = sizes->cols / 2;
+    for (int64_t i = 0; i < half; i++) frequencies[i] = powf(1e4F, -(float)i / (float)half);
+    sw_rotary_table_args args = {0};
+    args.positions = numbers(test, "positions", sizes->rows, 100000);
+    args.frequencies = rig_array(test, "frequencies", frequencies, half * (int64_t)sizeof(float));
+    args.table = result(test, "table", sizes->rows, sizes->cols, options | FP32_OUT);
+    RIG_LAUNCH(test, rotary_table, &args);
+}
+
+/* `depth` is the width of a head. */
+static void rotate(rig *test, const kernel_case *sizes, unsigned options)
+{
+    sw_rotate_args args = {.inverse = options & BACKWARD};
+    args.values = result(test, "values", sizes->rows, sizes->cols, ACCUMULATE);
+    args.table = rig_matrix(test, "table", RIG_INPUT, SW_F32, sizes->rows, sizes->depth);
+    RIG_LAUNCH(test, rotate, &args);
+}
+
+#define HEAD_COUNT 4
+
+static sw_attention_args attention_operands(rig *test, int64_t rows, int64_t past_count,
+                                            int64_t width, unsigned options)
+{
+    int64_t key_cols = (options & GROUPED ? HEAD_COUNT / 2 : HEAD_COUNT) * width;
+    sw_attention_args args = {.head_count = HEAD_COUNT,
+                              .scale = (options & LARGE_VALUES ? 4.0F : 1.0F) / sqrtf((float)width),
+                              .causal = options & CAUSAL,
+                              .past_count = past_count};
+    args.q = input(test, "q", rows, HEAD_COUNT * width);
+    args.k = input(test, "k", past_count + rows, key_cols);
+    args.v = input(test, "v", past_count + rows, key_cols);
+    args.out = output(test, "out", rows, HEAD_COUNT * width);
+    args.log_sums = result(test, "log_sums", rows, HEAD_COUNT, FP32_OUT);
+    args.dropout = dropout_of(test, rows, options);
+    return args;
+}
+
+/* Samples of 1, 0, `rows` and 6 tokens, in heads that are `cols` wide; forward, then backward. */
+static void attention(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int32_t length = (int32_t)sizes->rows, offsets[] = {0, 1, 1, 1 + length, 7 + length};
+    sw_attention_args args = attention_operands(test, 7 + length, 0, sizes->cols, options);
+    args.sample_count = SW_COUNT_OF(offsets) - 1;
+    args.max_length = sw_max(length, 6);
+    args.offsets = rig_array(test, "offsets", offsets, sizeof offsets);
+    RIG_LAUNCH(test, attention, &args);
+
+    int64_t rows = args.q.rows;
+    sw_attention_backward_args back = {.forward = args};
+    back.d_out = input(test, "d_out", rows, args.q.cols);
+    back.d_q = output(test, "d_q", rows, args.q.cols);
+    back.d_k = output(test, "d_k", rows, args.k.cols);
+    back.d_v = output(test, "d_v", rows, args.v.cols);
+    back.workspace = test->dtype == SW_F32 && options & PADDED
+                         ? back.d_q
+                         : rig_matrix(test, "workspace", RIG_SCRATCH, SW_F32, rows, args.q.cols);
+    RIG_LAUNCH(test, attention_backward, &back);
+}
+
+/* `rows` new tokens after `depth` earlier ones. */
+static void attention_with_cache(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int32_t offsets[] = {0, (int32_t)sizes->rows};
+    sw_attention_args args =
+        attention_operands(test, sizes->rows, sizes->depth, sizes->cols, options | CAUSAL);
+    args.sample_count = 1;
+    args.max_length = sizes->rows;
+    args.offsets = rig_array(test, "offsets", offsets, sizeof offsets);
+    RIG_LAUNCH(test, attention, &args);
+}
+
+static void cross_entropy(rig *test, const kernel_case *sizes, unsigned options)
+{
+    int64_t rows = sizes->rows, cols = sizes->cols;
+    sw_cross_entropy_args args = {.factor = 3};
+    args.logits = rig_spread(test, "logits", RIG_CONSUMED, SW_F32, rows, cols, 0,
+                             options & LARGE_VALUES ? 100 : 2);
+    args.labels = numbers(test, "labels", rows, cols);
+    sw_copy_args result_of = {.out =
+                                  options & BACKWARD ? output(test, "d_logits", rows, cols) : NONE};
+    args.d_logits = result_of.out;
+    if (options & BACKWARD && options & IN_PLACE) {
+        args.d_logits.data = args.logits.data;
+        args.d_logits.stride = args.logits.stride * 4 / sw_element_bytes(test->dtype);
+        result_of.in = args.d_logits;
+    }
+    test->padding = 0;
+    args.scores = result(test, "scores", rows, 2, FP32_OUT);
+    RIG_LAUNCH(test, cross_entropy, &args);
+    if (result_of.in.data) RIG_LAUNCH(test, copy, &result_of);
+}
+
+#define TRANSPOSES (TRANSPOSE_A | TRANSPOSE_B)
+#define PRODUCTS (TRANSPOSES | ACCUMULATE | FP32_OUT)
+#define ACTIVATIONS (BACKWARD | GATED | IN_PLACE | LARGE_VALUES)
+#define NORMS (RMS | RESIDUAL | DROPOUT)
+
+const kernel_case kernel_cases[] = {
+    {"zero", zero, 5, 37, .varied = PADDED | FP32_OUT},
+    {"copy", copy, 9, 37, .varied = PADDED | POISONED | ACCUMULATE | BIAS | FP32_OUT | BACKWARD},
+    {"copy, many rows", copy, 300, 257, .always = ACCUMULATE},
+
+    {"matmul, one element", matmul, 1, 1, 1, .varied = PRODUCTS, .always = BIAS},
+    {"matmul, no depth", matmul, 5, 7, 0, .varied = ACCUMULATE | BIAS, .always = TRANSPOSE_A},
+    {"matmul, small and odd", matmul, 13, 53, 19, .varied = PRODUCTS | PADDED | BIAS},
+    {"matmul, NaN", matmul, 13, 53, 19, .varied = TRANSPOSES, .always = POISONED},
+    {"matmul, whole patches", matmul, 64, 192, 64, .varied = PRODUCTS, .always = BIAS},
+    {"matmul, one row", matmul, 1, 421, 803, .varied = TRANSPOSE_B | PADDED | FP32_OUT,
+     .always = BIAS},
+    {"matmul, few rows", matmul, 3, 70, 130, .varied = PRODUCTS, .always = BIAS},
+    {"matmul, deep", matmul, 35, 50, 1603, .varied = PRODUCTS, .always = BIAS | PADDED},
+    {"matmul, very deep", matmul, 64, 64, 8192, .always = TRANSPOSE_A | FP32_OUT},
+    {"matmul, wide", matmul, 41, 850, 150, .varied = TRANSPOSES, .always = BIAS},
+    {"matmul, tall", matmul, 1100, 67, 70, .varied = TRANSPOSES, .always = ACCUMULATE},
+    {"matmul, tall and deep", matmul, 1064, 20, 810, .varied = TRANSPOSE_A, .always = TRANSPOSE_B},
+
+    {"column sum", column_sum, 23, 37, .varied = PADDED | POISONED | ACCUMULATE | GATED},
+    {"column sum, large", column_sum, 300, 600, .varied = GATED},
+    {"gather", gather, 23, 37, 11, .varied = PADDED | ACCUMULATE | NO_IDS},
+    {"gather, large", gather, 200, 400, 50, .varied = PADDED},
+    {"scatter", scatter_add, 23, 37, 11, .varied = PADDED | POISONED | NO_IDS, .always = FP32_OUT},
+    {"scatter, 16 bits", scatter_add, 5, 37, 101, .varied = PADDED},
+    {"scatter, large", scatter_add, 200, 600, 50, .always = FP32_OUT},
+
+    {"relu", activation, 7, 53, SW_RELU, .varied = ACTIVATIONS, .always = PADDED},
+    {"gelu", activation, 7, 53, SW_GELU, .varied = ACTIVATIONS | POISONED, .always = PADDED},
+    {"gelu with tanh", activation, 7, 53, SW_GELU_TANH, .varied = ACTIVATIONS | POISONED,
+     .always = PADDED},
+    {"silu", activation, 7, 53, SW_SILU, .varied = ACTIVATIONS | POISONED, .always = PADDED},
+    {"activation, large", activation, 130, 512, SW_GELU, .varied = GATED, .always = BACKWARD},
+    {"dropout", dropout, 23, 299, .varied = PADDED | DROPOUT | RESIDUAL | IN_PLACE},
+    {"dropout, large", dropout, 100, 768, .always = DROPOUT | RESIDUAL},
+
+    {"norm", norm, 13, 149, .varied = NORMS | BIAS | POISONED, .always = PADDED,
+     .rounds_twice = true},
+    {"norm, far from 0", norm, 13, 149, .always = LARGE_VALUES},
+    {"norm, narrow", norm, 3, 1, .varied = RMS},
+    {"norm, large", norm, 100, 768, .always = RESIDUAL | DROPOUT | BIAS, .rounds_twice = true},
+    {"norm backward", norm_backward, 13, 149, .varied = NORMS | ACCUMULATE | IN_PLACE,
+     .always = PADDED},
+    {"norm backward, NaN", norm_backward, 13, 149, .varied = RMS, .always = POISONED},
+    {"norm backward, large", norm_backward, 100, 768, .always = RESIDUAL | DROPOUT},
+
+    {"rotary table", rotary_table, 50, 14, .varied = PADDED},
+    {"rotate", rotate, 9, 42, 14, .varied = PADDED | BACKWARD | POISONED},
+    {"rotate, large", rotate, 100, 768, 64, .varied = BACKWARD},
+
+    {"attention, short", attention, 19, 7,
+     .varied = CAUSAL | GROUPED | DROPOUT | PADDED | LARGE_VALUES, .rounds_twice = true},
+    {"attention, NaN", attention, 19, 7, .varied = CAUSAL, .always = POISONED},
+    {"attention, a whole tile", attention, 128, 16, .varied = CAUSAL, .always = DROPOUT,
+     .rounds_twice = true},
+    {"attention, several tiles", attention, 261, 6, .varied = CAUSAL,
+     .always = GROUPED | DROPOUT | PADDED, .rounds_twice = true},
+    {"attention, usual heads", attention, 40, 64, .varied = CAUSAL, .always = GROUPED,
+     .rounds_twice = true},
+    {"attention, widest heads", attention, 10, SW_MAX_HEAD_WIDTH, .varied = CAUSAL,
+     .rounds_twice = true},
+    {"attention, one more token", attention_with_cache, 1, 24, 300, .varied = GROUPED | PADDED,
+     .rounds_twice = true},
+    {"attention, many more tokens", attention_with_cache, 140, 10, 77, .varied = GROUPED,
+     .rounds_twice = true},
+
+    {"cross-entropy", cross_entropy, 21, 53,
+     .varied = PADDED | BACKWARD | IN_PLACE | LARGE_VALUES | POISONED},
+    {"cross-entropy, two classes", cross_entropy, 21, 2, .always = BACKWARD},
+    {"cross-entropy, a vocabulary", cross_entropy, 17, 10007, .always = BACKWARD | IN_PLACE},
+};
+
+const int kernel_case_count = SW_COUNT_OF(kernel_cases);
