@@ -34,4 +34,9 @@ typedef struct sw_host_transport {
 SW_API sw_status sw_comm_create_from_host(const sw_host_transport *transport,
                                           const sw_comm_config *config, sw_comm **out);
 
+/** For a process that is about to exit while other code may still touch its shards: serves the
+ *  other ranks until they get here too, as sw_comm_destroy() does, but frees nothing. Afterwards
+ *  only destructors work. Collective. */
+SW_API sw_status sw_comm_leave(sw_comm *comm);
+
 #endif

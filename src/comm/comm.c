@@ -106,6 +106,21 @@ sw_status sw_comm_destroy(sw_comm *comm)
     return had_failed && earlier[0] ? sw_set_error(status, earlier) : status;
 }
 
+sw_status sw_comm_leave(sw_comm *comm)
+{
+    if (!comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: comm is NULL", __func__);
+    sw_status status = sw_rendezvous(comm, (sw_call){__func__, 0});
+    sw_service_stop(comm);
+    sw_comm_lock(comm);
+    if (status == SW_OK) {
+        sw_messages_drain(comm, LAST_FLUSH_LIMIT_S);
+        sw_failure_receive(comm, SW_ERR_STATE, (sw_bytes){.data = "the ranks have left"});
+    }
+    if (comm->transport->ops->leave) comm->transport->ops->leave(comm->transport, status == SW_OK);
+    sw_comm_unlock(comm);
+    return status;
+}
+
 void sw_comm_defer(sw_comm *comm, void (*finish)(void *context), void *context)
 {
     comm->deferred = finish;

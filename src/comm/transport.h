@@ -41,6 +41,8 @@ typedef struct sw_transport_ops {
     /* `clean` says that every rank is leaving, and has read all that it needs. */
     void (*destroy)(sw_transport *self, bool clean);
 
+    /* Optional: the part of `destroy` that tells the peers, for a process that exits without. */
+    void (*leave)(sw_transport *self, bool clean);
     /* Optional: whether a peer's process has ended without leaving, and how. */
     bool (*has_died)(sw_transport *self, int peer, char *how, size_t capacity);
     /* Optional: true for one rank alone, the first that asks. */

@@ -253,7 +253,7 @@ static bool host_has_died(sw_transport *base, int peer, char *how, size_t capaci
     return is_broken;
 }
 
-static void host_destroy(sw_transport *base, bool clean)
+static void host_leave(sw_transport *base, bool clean)
 {
     host_transport *self = (host_transport *)base;
     double end_s = sw_now_s() + (clean ? CLEAN_FAREWELL_S : HASTY_FAREWELL_S);
@@ -268,6 +268,14 @@ static void host_destroy(sw_transport *base, bool clean)
         sw_sleep_s(1e-3);
         pthread_mutex_lock(&self->lock);
     }
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void host_destroy(sw_transport *base, bool clean)
+{
+    host_transport *self = (host_transport *)base;
+    host_leave(base, clean);
+    pthread_mutex_lock(&self->lock);
     let_go(self);
 }
 
@@ -278,6 +286,7 @@ static const sw_transport_ops host_ops = {
     .start = host_start,
     .advance = host_advance,
     .destroy = host_destroy,
+    .leave = host_leave,
     .has_died = host_has_died,
 };
 

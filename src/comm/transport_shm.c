@@ -166,14 +166,16 @@ static void shm_unmap(sw_transport *base, void *memory, size_t size_bytes, bool 
     sw_segment_unmap(memory, size_bytes, discard);
 }
 
+static void shm_leave(sw_transport *base, bool clean)
+{
+    if (clean) ((shm_transport *)base)->world->left[base->rank] = true;
+}
+
 static void shm_destroy(sw_transport *base, bool clean)
 {
     shm_transport *self = (shm_transport *)base;
-    bool last = false;
-    if (clean) {
-        self->world->left[base->rank] = true;
-        last = ++self->world->left_count == base->size;
-    }
+    shm_leave(base, clean);
+    bool last = clean && ++self->world->left_count == base->size;
     sw_segment_unmap(self->world, self->world_bytes, last);
     sw_segment_close(self->segment);
     if (self->owns_fd) close(self->fd);
@@ -186,6 +188,7 @@ static const sw_transport_ops shm_ops = {
     .read_control = shm_read_control,
     .advance = shm_advance,
     .destroy = shm_destroy,
+    .leave = shm_leave,
     .has_died = shm_has_died,
     .claim_report = shm_claim_report,
     .map = shm_map,
