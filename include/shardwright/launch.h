@@ -22,9 +22,11 @@ typedef struct sw_launch_result {
     int failed_rank; /* that rank, or -1 */
     int signal;      /* the signal that ended it, or 0 */
     bool reported;   /* a rank took on showing the error, through sw_comm_should_report() */
+    int killed_count;  /* ranks that a signal ended, those that had to be killed included */
+    int passed_signal; /* the last SIGINT, SIGTERM or SIGUSR1 that the launcher got, or 0 */
 } sw_launch_result;
 /* clang-format off */
-#define SW_LAUNCH_RESULT_INIT {sizeof(sw_launch_result), 0, -1, 0, false}
+#define SW_LAUNCH_RESULT_INIT {sizeof(sw_launch_result), 0, -1, 0, false, 0, 0}
 /* clang-format on */
 
 /** Runs the ranks and returns when all have ended. SIGINT, SIGTERM and SIGUSR1 are passed on to

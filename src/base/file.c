@@ -67,7 +67,7 @@ static sw_status open_nameless(sw_file *file)
     return SW_OK;
 }
 
-static sw_status find_size(sw_file *file)
+sw_status sw_file_refresh_size(sw_file *file)
 {
     struct stat info;
     if (fstat(file->fd, &info) != 0)
@@ -86,7 +86,7 @@ static sw_status open_with(sw_status (*opener)(sw_file *), const char *path, sw_
     file->fd = -1;
     file->path = sw_strdup(path);
     sw_status status = file->path ? opener(file) : SW_ERR_MEMORY;
-    if (status == SW_OK) status = find_size(file);
+    if (status == SW_OK) status = sw_file_refresh_size(file);
     if (status == SW_OK)
         *out = file;
     else

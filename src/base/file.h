@@ -61,6 +61,7 @@ void sw_file_close(sw_file *file);
 const char *sw_file_path(const sw_file *file);
 /* The size at opening, kept current by writes through this handle. */
 int64_t sw_file_size(const sw_file *file);
+sw_status sw_file_refresh_size(sw_file *file);
 /* All of the bytes, or a failure. Several threads may read at once. */
 sw_status sw_file_read_at(const sw_file *file, int64_t offset, void *bytes, size_t size);
 sw_status sw_file_write_at(sw_file *file, int64_t offset, const void *bytes, size_t size);

@@ -27,13 +27,18 @@ bool sw_series_includes(const char *path)
     return suffix && !*suffix;
 }
 
+static bool is_damaged(const char *suffix)
+{
+    return suffix && strncmp(suffix, SW_DAMAGED_SUFFIX, strlen(SW_DAMAGED_SUFFIX)) == 0;
+}
+
 static sw_status add_member(void *context, const char *name)
 {
     sw_series *self = context;
     sw_series_member member = {0};
     const char *suffix = read_step(name, &member.step);
     if (!suffix) return SW_OK;
-    self->has_damaged |= strncmp(suffix, SW_DAMAGED_SUFFIX, strlen(SW_DAMAGED_SUFFIX)) == 0;
+    self->has_damaged |= is_damaged(suffix);
     if (*suffix && strcmp(suffix, SW_REPLACED_SUFFIX) != 0) return SW_OK;
     snprintf(member.name, sizeof member.name, "%s", name);
     SW_TRY(sw_reserve(&self->members, &self->capacity, self->count + 1, sizeof member));
@@ -66,14 +71,18 @@ void sw_series_free(sw_series *series)
     *series = (sw_series){0};
 }
 
+static sw_status remove_entry(const char *folder, const char *name)
+{
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/%s", folder, name));
+    return sw_path_remove(path.text);
+}
+
 static sw_status remove_if_partial(void *folder, const char *name)
 {
     int64_t step;
     const char *suffix = read_step(name, &step);
-    if (!suffix || strcmp(suffix, SW_PARTIAL_SUFFIX) != 0) return SW_OK;
-    sw_path path;
-    SW_TRY(sw_path_format(&path, "%s/%s", (const char *)folder, name));
-    return sw_path_remove(path.text);
+    return suffix && strcmp(suffix, SW_PARTIAL_SUFFIX) == 0 ? remove_entry(folder, name) : SW_OK;
 }
 
 /* Renamed first, so that a half-removed checkpoint is never taken for a damaged one. */
@@ -103,6 +112,25 @@ sw_status sw_series_prune(const char *path, int keep_count)
     for (size_t i = 0; status == SW_OK && i < series.count; i++)
         if (series.members[i].step < newest_step && ++kept_count > keep_count)
             status = remove_member(folder.text, &series.members[i]);
+    sw_series_free(&series);
+    return status;
+}
+
+static sw_status remove_if_damaged(void *folder, const char *name)
+{
+    int64_t step;
+    return is_damaged(read_step(name, &step)) ? remove_entry(folder, name) : SW_OK;
+}
+
+sw_status sw_series_clear(const char *folder)
+{
+    if (!sw_path_exists(folder)) return SW_OK;
+    SW_TRY(sw_dir_visit(folder, remove_if_partial, (void *)folder));
+    SW_TRY(sw_dir_visit(folder, remove_if_damaged, (void *)folder));
+    sw_series series;
+    sw_status status = sw_series_list(folder, &series);
+    for (size_t i = series.count; status == SW_OK && i-- > 0;)
+        status = remove_member(folder, &series.members[i]);
     sw_series_free(&series);
     return status;
 }

@@ -31,6 +31,9 @@ bool sw_series_includes(const char *path);
  * that many of the checkpoints up to `path`. Does nothing outside a series. */
 sw_status sw_series_prune(const char *path, int keep_count);
 
+/* Removes every member, also those set aside, and nothing else. */
+sw_status sw_series_clear(const char *folder);
+
 /* Renames a damaged member, and gives its new path. */
 sw_status sw_series_set_aside(const char *path, sw_path *aside);
 

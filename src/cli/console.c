@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/numbers.h"
+#include "cli/signals.h"
 #include "train/format.h"
 
 #define BAR_INTERVAL_S 0.1
@@ -61,6 +62,7 @@ void cli_warn(cli_console *console, const char *message)
 int cli_exit_status(sw_status status)
 {
     if (status == SW_OK) return 0;
+    if (status == SW_ERR_INTERRUPTED) return cli_signal_exit_status(cli_signals_pending());
     bool is_bad_input =
         status == SW_ERR_ARGUMENT || status == SW_ERR_INPUT || status == SW_ERR_UNSUPPORTED;
     return is_bad_input ? CLI_EXIT_BAD_INPUT : CLI_EXIT_FAILED;
@@ -70,7 +72,8 @@ int cli_finish(cli_console *console, sw_status status)
 {
     if (console->bar[0]) fputs(ERASE_LINE, stderr);
     console->bar[0] = '\0';
-    if (status != SW_OK) print_line(console, "shardwright: error: ", sw_last_error());
+    const char *prefix = status == SW_ERR_INTERRUPTED ? "" : "shardwright: error: ";
+    if (status != SW_OK) print_line(console, prefix, sw_last_error());
     return cli_exit_status(status);
 }
 

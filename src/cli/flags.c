@@ -136,7 +136,7 @@ const cli_flag cli_flags[] = {
 
     HEADING("Output"),
     {"--out", "DIR", TRAIN, CLI_TEXT, SETTING(out), .required = true,
-     .help = "The folder for model/, metrics.jsonl, report.html and tensorboard/."},
+     .help = "The folder for model/, checkpoints/, metrics.jsonl, report.html and tensorboard/."},
     {"--overwrite", NULL, TRAIN, CLI_SWITCH, SETTING(overwrite),
      .help = "Replace an earlier run in --out."},
     {"--eval-data", "FILE...", TRAIN, CLI_FILES, SETTING(eval_data),
@@ -149,13 +149,39 @@ const cli_flag cli_flags[] = {
      .help = "Also list the N likeliest tokens for each mask or new token."},
     {"--max-new-tokens", "N", CLI_PREDICT, CLI_INTEGER, OPTION(max_new_tokens), .min = 1,
      .max = MAX_COUNT, .help = "The longest continuation of a text. Default 50."},
-    {"--json", NULL, CLI_PLAN, CLI_SWITCH, OPTION(json), .help = "Print JSON, with sizes in bytes."},
+    {"--json", NULL, CLI_PLAN | CLI_INSPECT, CLI_SWITCH, OPTION(json), .help = "Print JSON, with sizes in bytes."},
+
+    {"--out", "DIR", CLI_EXPORT, CLI_TEXT, SETTING(out), .required = true,
+     .help = "The model folder to write."},
+    {"--overwrite", NULL, CLI_EXPORT, CLI_SWITCH, SETTING(overwrite),
+     .help = "Replace an earlier export in --out."},
+    {"--ema", NULL, CLI_EXPORT, CLI_SWITCH, OPTION(exports_ema),
+     .help = "Take the moving average of the weights."},
+
+    HEADING("Checkpoints"),
+    {"--save-every", "N", TRAIN, CLI_INTEGER, SETTING(save_every), .min = 0, .max = MAX_COUNT,
+     .help = "Save a checkpoint every N steps, besides at the end and on SIGINT, SIGTERM or SIGUSR1. "
+             "Default 500; 0 saves only then."},
+    {"--keep", "N", TRAIN, CLI_INTEGER, SETTING(keep_count), .min = 0, .max = MAX_COUNT,
+     .help = "How many of the newest checkpoints stay. Default 2; 0 keeps all."},
+    {"--no-checkpoints", NULL, TRAIN, CLI_SWITCH, SETTING(no_checkpoints),
+     .help = "Save only the final model."},
+    {"--stop-after", "N", TRAIN, CLI_INTEGER, SETTING(stop_after), .min = 1, .max = MAX_COUNT,
+     .help = "Save a checkpoint and stop after step N, with the schedule of the whole run."},
+    {"--resume", NULL, TRAIN, CLI_SWITCH, SETTING(resume),
+     .help = "Go on from the newest good checkpoint in --out, on any ranks, or start if there is "
+             "none."},
+    {"--allow-changes", NULL, TRAIN, CLI_SWITCH, SETTING(allow_changes),
+     .help = "Resume even with other data or hyperparameters."},
+    {"--max-restarts", "N", TRAIN, CLI_INTEGER, OPTION(max_restarts), .min = 0, .max = MAX_COUNT,
+     .help = "When a rank dies, start the ranks again from the last checkpoint, up to N times. "
+             "Default 0."},
 
     HEADING("General"),
     {"--config", "FILE", SIZED, CLI_TEXT, OPTION(config_path),
      .help = "Flags as a JSON object, such as {\"model\": \"bert-tiny\", \"batch_size\": 64}. Those on "
              "the command line win."},
-    {"--help", NULL, MODELLED | CLI_RUN, CLI_SWITCH, OPTION(help), .short_name = "-h",
+    {"--help", NULL, MODELLED | CLI_RUN | CLI_INSPECT | CLI_EXPORT, CLI_SWITCH, OPTION(help), .short_name = "-h",
      .help = "Show this help."},
 };
 /* clang-format on */
@@ -168,6 +194,14 @@ const cli_flag *cli_flag_find(const char *name)
     for (const cli_flag *flag = cli_flags; flag < cli_flags + cli_flag_count; flag++)
         if (!strcmp(name, flag->name) || (flag->short_name && !strcmp(name, flag->short_name)))
             return flag;
+    return NULL;
+}
+
+const cli_flag *cli_flag_of(const char *name, unsigned commands)
+{
+    const cli_flag *first = cli_flag_find(name);
+    for (const cli_flag *flag = first; flag && flag < cli_flags + cli_flag_count; flag++)
+        if ((flag->commands & commands) && !strcmp(flag->name, first->name)) return flag;
     return NULL;
 }
 

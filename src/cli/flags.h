@@ -36,6 +36,8 @@ extern const size_t cli_flag_count;
 
 /* The flag with this long or short name, or NULL. */
 const cli_flag *cli_flag_find(const char *name);
+/* The same among the flags of `commands`, since a name may mean something else to each. */
+const cli_flag *cli_flag_of(const char *name, unsigned commands);
 
 /* The flag of one of the `commands` that a mistyped name may have meant, or NULL. */
 const char *cli_flag_suggest(const char *name, unsigned commands);

@@ -9,8 +9,7 @@
 
 static int run_program(const cli_options *options)
 {
-    return cli_launch(cli_options_rank_count(options), NULL,
-                      (char *const *)options->operands.items);
+    return cli_launch(cli_options_rank_count(options), (char *const *)options->operands.items);
 }
 
 static const cli_command commands[] = {
@@ -31,6 +30,14 @@ static const cli_command commands[] = {
     {"plan", CLI_PLAN, "--model M -n RANKS [FLAGS]",
      "Works out memory and traffic under each strategy, without training.",
      "--model google-bert/bert-base-uncased -n 8 --ranks-per-host 4", .run = cli_plan},
+    {"inspect", CLI_INSPECT, "[--json] CHECKPOINT",
+     "Describes a checkpoint, or a run's newest, and verifies its checksums.",
+     "run/checkpoints/step-000500", .operand = "the checkpoint", .max_operands = 1,
+     .run = cli_inspect},
+    {"export", CLI_EXPORT, "CHECKPOINT --out DIR [--ema]",
+     "Writes a checkpoint's weights as a Hugging Face folder.",
+     "run/checkpoints/step-000500 --out model-500", .operand = "the checkpoint", .max_operands = 1,
+     .run = cli_export},
     {"run", CLI_RUN, "-n RANKS -- PROGRAM [ARGUMENT...]",
      "Starts your own program as ranks on this host.", "-n 4 -- ./my-trainer data.bin",
      .operand = "the program", .max_operands = SIZE_MAX, .run = run_program},

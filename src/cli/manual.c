@@ -20,6 +20,7 @@ typedef struct entry {
 static const entry closing[] = {
     {"FILES", "DIR/model/", "The trained model, as a folder that transformers loads."},
     {NULL, "DIR/model-ema/", "The same for the moving average, with --ema."},
+    {NULL, "DIR/checkpoints/", "What --resume, inspect and export read."},
     {NULL, "DIR/metrics.jsonl", "A line of JSON for each step and each evaluation."},
     {NULL, "DIR/report.html", "Loss, rate, speed and memory as plots, kept current."},
     {NULL, "DIR/tensorboard/", "The same figures as TensorBoard events."},
@@ -31,6 +32,7 @@ static const entry closing[] = {
     {"EXIT STATUS", "0", "Done."},
     {NULL, "1", "Failed."},
     {NULL, "2", "A wrong call or bad input."},
+    {NULL, "130, 143", "Stopped by SIGINT, or by SIGTERM or SIGUSR1, after saving."},
 };
 
 static void put_text(const char *text)

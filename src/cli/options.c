@@ -38,8 +38,8 @@ static sw_status read_flag(parser *state, const char *argument)
     char name[128];
     snprintf(name, sizeof name, "%.*s", (int)length, argument);
 
-    const cli_flag *flag = cli_flag_find(name);
-    if (!flag || !(flag->commands & state->command->bit)) return refuse_flag(state->command, name);
+    const cli_flag *flag = cli_flag_of(name, state->command->bit);
+    if (!flag) return refuse_flag(state->command, name);
     if (flag->kind == CLI_SWITCH)
         return value ? SW_FAIL(SW_ERR_ARGUMENT, "%s takes no value", name)
                      : cli_flag_store(flag, "", state->options);

@@ -12,7 +12,9 @@ typedef enum cli_command_bit {
     CLI_PREDICT = 4,
     CLI_TOKENIZE = 8,
     CLI_PLAN = 16,
-    CLI_RUN = 32
+    CLI_RUN = 32,
+    CLI_INSPECT = 64,
+    CLI_EXPORT = 128
 } cli_command_bit;
 
 typedef enum cli_device {
@@ -32,6 +34,8 @@ typedef struct cli_options {
     double timeout_s;
     int64_t top_count;
     int64_t max_new_tokens; /* 0 if not given */
+    int64_t max_restarts;
+    bool exports_ema;
     bool json, help;
     sw_paths operands; /* followed by NULL */
     char **argv;       /* the whole command line */

@@ -1,7 +1,6 @@
 #include "cli/ranks.h"
 
 #include <inttypes.h>
-#include <shardwright/launch.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,33 +16,45 @@ static sw_status describe_failure(const sw_launch_result *result)
                    result->signal, strsignal(result->signal));
 }
 
-int cli_launch(int64_t rank_count, const char *program, char *const *argv)
+static sw_status launch(int64_t rank_count, const char *program, char *const *argv,
+                        sw_launch_result *result)
 {
-    cli_console console = cli_console_open();
     if (rank_count > SW_MAX_LOCAL_RANKS)
-        return cli_finish(&console,
-                          SW_FAIL(SW_ERR_ARGUMENT, "-n %" PRId64 ": a host takes at most %d ranks",
-                                  rank_count, SW_MAX_LOCAL_RANKS));
-
+        return SW_FAIL(SW_ERR_ARGUMENT, "-n %" PRId64 ": a host takes at most %d ranks", rank_count,
+                       SW_MAX_LOCAL_RANKS);
     sw_launch_config config = SW_LAUNCH_CONFIG_INIT;
     config.rank_count = (int)rank_count;
     config.program = program;
     config.argv = argv;
-    sw_launch_result result = SW_LAUNCH_RESULT_INIT;
-    sw_status status = sw_launch(&config, &result);
-    if (status != SW_OK) return cli_finish(&console, status);
-    if (result.exit_status && !result.reported) cli_finish(&console, describe_failure(&result));
-    return result.exit_status;
+    return sw_launch(&config, result);
 }
 
-static int launch_self(const cli_options *options, int64_t rank_count)
+int cli_report_launch(cli_console *console, const sw_launch_result *result)
 {
-    sw_status status = sw_settings_check(&options->settings, rank_count);
-    if (status != SW_OK) return cli_fail_once(status);
+    if (result->exit_status && !result->reported) cli_finish(console, describe_failure(result));
+    return result->exit_status;
+}
+
+static int finish_launch(sw_status status, const sw_launch_result *result)
+{
+    cli_console console = cli_console_open();
+    return status == SW_OK ? cli_report_launch(&console, result) : cli_finish(&console, status);
+}
+
+int cli_launch(int64_t rank_count, char *const *argv)
+{
+    sw_launch_result result = SW_LAUNCH_RESULT_INIT;
+    return finish_launch(launch(rank_count, NULL, argv, &result), &result);
+}
+
+sw_status cli_launch_self(const cli_options *options, char *const *argv, sw_launch_result *result)
+{
+    int64_t rank_count = cli_options_rank_count(options);
+    SW_TRY(sw_settings_check(&options->settings, rank_count));
     /* The link's target, so that the ranks have this program's name in ps. */
     sw_path self = {""};
     bool is_known = readlink("/proc/self/exe", self.text, sizeof self.text - 1) > 0;
-    return cli_launch(rank_count, is_known ? self.text : NULL, options->argv);
+    return launch(rank_count, is_known ? self.text : NULL, argv, result);
 }
 
 /* Destroys `comm`. No rank gets past that before the error is shown, so none can make a launcher
@@ -83,8 +94,10 @@ static sw_status check_rank_count(const sw_comm *comm, const cli_options *option
 
 int cli_run_on_ranks(const cli_options *options, cli_rank_fn work)
 {
-    int64_t rank_count = cli_options_rank_count(options);
-    if (!sw_launcher_name() && rank_count > 1) return launch_self(options, rank_count);
+    if (!sw_launcher_name() && cli_options_rank_count(options) > 1) {
+        sw_launch_result result = SW_LAUNCH_RESULT_INIT;
+        return finish_launch(cli_launch_self(options, options->argv, &result), &result);
+    }
 
     cli_console console = cli_console_open();
     sw_comm_config config = SW_COMM_CONFIG_INIT;

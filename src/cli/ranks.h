@@ -2,6 +2,8 @@
 #ifndef SW_CLI_RANKS_H
 #define SW_CLI_RANKS_H
 
+#include <shardwright/launch.h>
+
 #include "cli/console.h"
 #include "cli/options.h"
 
@@ -15,7 +17,11 @@ int cli_run_on_ranks(const cli_options *options, cli_rank_fn work);
 /* Shows an error that came before there was a communicator: once, also under a launcher. */
 int cli_fail_once(sw_status status);
 
-/* Runs `program`, or with NULL argv[0], as ranks on this host. */
-int cli_launch(int64_t rank_count, const char *program, char *const *argv);
+/* Runs a program as ranks on this host. */
+int cli_launch(int64_t rank_count, char *const *argv);
+
+/* The two halves of running this program as ranks, with the command line `argv`. */
+sw_status cli_launch_self(const cli_options *options, char *const *argv, sw_launch_result *result);
+int cli_report_launch(cli_console *console, const sw_launch_result *result);
 
 #endif

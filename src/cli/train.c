@@ -1,11 +1,14 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/ranks.h"
+#include "cli/signals.h"
+#include "cli/supervise.h"
 #include "train/format.h"
 #include "train/trainer.h"
 
@@ -35,6 +38,9 @@ static void warn_of_unused_flags(const display *view, const sw_summary *summary)
         {"--eps", "--optimizer adamw, lamb or muon", settings->algorithm != SW_SGD},
         {"--power", "--schedule polynomial", settings->schedule == SW_SCHEDULE_POLYNOMIAL},
         {"--loss-scale", "--precision fp16", summary->dtype == SW_F16},
+        {"--allow-changes", "--resume", settings->resume},
+        {"--max-restarts", "shardwright's own launcher, -n",
+         !sw_launcher_name() || strcmp(sw_launcher_name(), "shardwright") == 0},
         {"--vocab-size", "a preset", sw_names_preset(settings->model)},
     };
     for (size_t i = 0; i < SW_COUNT_OF(rules); i++)
@@ -104,6 +110,24 @@ static void show_evaluation(void *context, const sw_eval_report *report)
     if (report->has_ema) show_figures(view->console, "eval of the EMA", report->step, &report->ema);
 }
 
+static void defer_signals(void *context)
+{
+    const display *view = context;
+    cli_signals_defer(view->console->is_quiet);
+}
+
+static int pending_signal(void *context)
+{
+    (void)context;
+    return cli_signals_pending();
+}
+
+static void adopt_signal(void *context, int signal)
+{
+    (void)context;
+    cli_signals_adopt(signal);
+}
+
 static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
 {
     display view = {.console = console, .options = options};
@@ -111,11 +135,17 @@ static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_co
                             .planned = show_summary,
                             .stepped = show_step,
                             .evaluated = show_evaluation,
+                            .became_stoppable = defer_signals,
+                            .stop_signal = pending_signal,
+                            .stopped = adopt_signal,
                             .context = &view};
     return sw_train(comm, &options->settings, &reporter);
 }
 
 int cli_train(const cli_options *options)
 {
+    cli_signals_catch();
+    if (!sw_launcher_name() && (cli_options_rank_count(options) > 1 || options->max_restarts > 0))
+        return cli_supervise(options);
     return cli_run_on_ranks(options, train_on_rank);
 }

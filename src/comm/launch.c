@@ -99,6 +99,7 @@ static void note_end(job *self, int rank, int wait_status)
     self->running_count--;
     self->segment->ranks[rank].wait_status = wait_status;
     self->segment->ranks[rank].reaped = true;
+    self->result.killed_count += WIFSIGNALED(wait_status);
     if (wait_status == 0 || self->result.failed_rank >= 0) return;
     self->result.failed_rank = rank;
     self->result.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
@@ -135,8 +136,10 @@ static void supervise(job *self)
         struct timespec limit = sw_timespec(POLL_S);
         siginfo_t info;
         int number = sigtimedwait(&self->watched_signals, &info, &limit);
+        if (number <= 0 || number == SIGCHLD) continue;
+        self->result.passed_signal = number;
         /* A terminal's Ctrl-C comes from the kernel, and has reached the ranks too. */
-        if (number > 0 && number != SIGCHLD && info.si_code != SI_KERNEL) signal_all(self, number);
+        if (info.si_code != SI_KERNEL) signal_all(self, number);
     }
     self->result.reported = self->segment->reporter != 0;
 }

@@ -35,6 +35,11 @@ void sw_tokenizer_destroy(sw_tokenizer *tokenizer);
 /* Writes files that transformers loads into an existing folder: for a loaded tokenizer, those that
  * it came with. */
 sw_status sw_tokenizer_save(const sw_tokenizer *tokenizer, const char *folder);
+/* Shows each of those files to `visit` instead. */
+typedef sw_status (*sw_tokenizer_file_fn)(void *context, const char *name,
+                                          const sw_buffer *contents);
+sw_status sw_tokenizer_visit_files(const sw_tokenizer *tokenizer, sw_tokenizer_file_fn visit,
+                                   void *context);
 
 const sw_tokenizer_info *sw_tokenizer_get_info(const sw_tokenizer *tokenizer);
 

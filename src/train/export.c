@@ -57,40 +57,38 @@ static sw_status write_weights(sw_model *model, const char *path)
     return status;
 }
 
-static sw_status write_folder(const sw_source *source, sw_model *model, const char *folder)
+typedef struct contents {
+    const sw_source *source;
+    sw_model *model;
+} contents;
+
+static sw_status write_folder(void *context, const char *folder)
 {
+    const sw_source *source = ((contents *)context)->source;
     sw_path config, weights;
     SW_TRY(sw_path_format(&config, "%s/config.json", folder));
     SW_TRY(sw_path_format(&weights, "%s/" SW_SAFETENSORS_FILE, folder));
-    SW_TRY(sw_path_remove(folder)); /* left by a run that was killed here */
-    SW_TRY(sw_dir_create(folder));
     SW_TRY(sw_json_write(config.text, sw_arch_config(source->arch)));
     if (source->tokenizer) SW_TRY(sw_tokenizer_save(source->tokenizer, folder));
-    return write_weights(model, weights.text);
+    return write_weights(((contents *)context)->model, weights.text);
 }
 
-static sw_status publish(const sw_source *source, sw_model *model, const char *folder)
+sw_status sw_publish_folder(const char *folder,
+                            sw_status (*fill)(void *context, const char *folder), void *context)
 {
-    sw_path partial, replaced;
+    sw_path partial;
     SW_TRY(sw_path_format(&partial, "%s.partial", folder));
-    SW_TRY(sw_path_format(&replaced, "%s.replaced", folder));
-
-    sw_status status = write_folder(source, model, partial.text);
-    if (status != SW_OK) {
-        (void)sw_path_remove(partial.text);
-        return status;
-    }
-    /* A rename can't replace a folder that has files in it. */
-    if (sw_path_exists(folder)) {
-        SW_TRY(sw_path_remove(replaced.text));
-        SW_TRY(sw_path_rename(folder, replaced.text));
-    }
-    SW_TRY(sw_path_rename(partial.text, folder));
-    return sw_path_remove(replaced.text);
+    SW_TRY(sw_path_remove(partial.text)); /* left by a run that was killed here */
+    sw_status status = sw_dir_create(partial.text);
+    if (status == SW_OK) status = fill(context, partial.text);
+    if (status == SW_OK) return sw_dir_replace(partial.text, folder);
+    (void)sw_path_remove(partial.text);
+    return status;
 }
 
 sw_status sw_export_model(const sw_source *source, sw_model *model, const char *folder)
 {
     sw_comm *comm = sw_model_comm(model);
-    return sw_comm_agree(comm, sw_comm_rank(comm) == 0 ? publish(source, model, folder) : SW_OK);
+    if (sw_comm_rank(comm) != 0) return sw_comm_agree(comm, SW_OK);
+    return sw_comm_agree(comm, sw_publish_folder(folder, write_folder, &(contents){source, model}));
 }

@@ -2,10 +2,22 @@
 #ifndef SW_TRAIN_EXPORT_H
 #define SW_TRAIN_EXPORT_H
 
+#include <shardwright/checkpoint.h>
+
 #include "train/source.h"
 
 /* Rank 0 writes a unit at a time, beside `folder`, and renames the result when it is complete and
  * durable. An older `folder` is replaced. The bytes don't depend on the mesh. Collective. */
 sw_status sw_export_model(const sw_source *source, sw_model *model, const char *folder);
+
+/* The same bytes from a part of a checkpoint. `folder` must be new or empty, or with `overwrite`
+ * hold only files that this writes too. Not collective. */
+sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, const char *folder,
+                               bool overwrite);
+
+/* Has `fill` write durable files into a new folder, which then replaces `folder`. Not collective.
+ */
+sw_status sw_publish_folder(const char *folder,
+                            sw_status (*fill)(void *context, const char *folder), void *context);
 
 #endif

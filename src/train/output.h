@@ -1,4 +1,6 @@
-/* The folder that a run writes to. Rank 0 alone uses it, and nothing here is collective. */
+/* The folder that a run writes to. Rank 0 holds its file of metrics, whose lock keeps other runs
+ * out and ends with the process; `*metrics` stays NULL on the other ranks. Release it with
+ * sw_file_close() whatever the outcome. */
 #ifndef SW_TRAIN_OUTPUT_H
 #define SW_TRAIN_OUTPUT_H
 
@@ -10,13 +12,17 @@
 #define SW_OUTPUT_EMA "model-ema"
 #define SW_OUTPUT_REPORT "report.html"
 #define SW_OUTPUT_TENSORBOARD "tensorboard"
+#define SW_OUTPUT_CHECKPOINTS "checkpoints"
 
-/* Refuses a folder that holds an earlier run, unless the settings allow that. Changes nothing. */
-sw_status sw_output_check(const sw_settings *settings);
+/* Locks a folder that has been used, and refuses its earlier run unless the settings allow it.
+ * Makes no folder. Collective. */
+sw_status sw_output_check(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
+                          sw_file **metrics);
 
-/* Makes the folder, and opens an empty file of metrics whose lock keeps other runs out. Earlier
- * models stay until they are replaced. Release `*metrics` with sw_file_close() whatever the
- * outcome. */
-sw_status sw_output_claim(const sw_settings *settings, sw_file **metrics);
+/* Makes and locks the folder if need be, and checks that all ranks see it. Then it forgets what
+ * came after the `step` that the run goes on from, or with 0 all of an earlier run but its models,
+ * which stay until they are replaced. Collective. */
+sw_status sw_output_claim(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
+                          int64_t step, sw_file **metrics);
 
 #endif

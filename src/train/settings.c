@@ -74,6 +74,8 @@ sw_settings sw_settings_default(const char *model, sw_algorithm algorithm)
         .max_grad_norm = 1.0,
         .loss_scale = 65536.0,
         .ema_decay = SW_AUTO,
+        .save_every = 500,
+        .keep_count = 2,
     };
 }
 
@@ -98,6 +100,8 @@ sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count)
         return SW_FAIL(SW_ERR_ARGUMENT,
                        "--lr %g must be above %g, where --schedule polynomial ends", settings->lr,
                        optimizer.end_lr);
+    if (settings->no_checkpoints && settings->stop_after)
+        return SW_FAIL(SW_ERR_ARGUMENT, "--stop-after contradicts --no-checkpoints");
     if ((settings->eval_every || settings->eval_at_start) && !settings->eval_data.count)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s needs --eval-data",
                        settings->eval_every ? "--eval-every" : "--eval-at-start");

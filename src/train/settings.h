@@ -18,6 +18,7 @@ typedef struct sw_paths {
 typedef struct sw_settings {
     const char *model; /* a folder, a hub name or a preset */
     bool from_scratch;
+    bool skips_weights; /* no flag: they stay zeros, for a checkpoint to fill */
     double dropout;     /* or SW_AUTO for the config's */
     int64_t vocab_size; /* the most that a preset learns from the text */
     sw_paths freeze;    /* patterns of parameter names */
@@ -51,6 +52,11 @@ typedef struct sw_settings {
     bool overwrite;
     int64_t eval_every; /* 0 for the end alone */
     bool eval_at_start;
+
+    int64_t save_every; /* 0 for the end alone */
+    int64_t keep_count; /* 0 for all */
+    int64_t stop_after; /* or 0 */
+    bool no_checkpoints, resume, allow_changes;
 } sw_settings;
 
 /* Spellings of the choices, in the order of their enums. Each list ends with NULL. */

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <shardwright/gradients.h>
+#include <signal.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -12,13 +14,14 @@
 #include "train/notice.h"
 #include "train/optimizer.h"
 #include "train/output.h"
+#include "train/resume.h"
 
 #define REPLICA_CHECK_INTERVAL 100
 /* If gradients overflow even so, a lower scale won't mend them. */
 #define MIN_LOSS_SCALE 0x1p-16
 
 typedef struct trainer {
-    const sw_settings *settings;
+    sw_settings *settings; /* a copy, which a resume adjusts */
     const sw_reporter *reporter;
     sw_job job;
     sw_optimizer *optimizer;
@@ -27,7 +30,9 @@ typedef struct trainer {
     sw_file *metrics; /* these two are NULL except on rank 0 */
     sw_journal *journal;
     int64_t steps_per_epoch, total_steps;
-    int64_t steps_taken; /* the position in the data follows from it alone */
+    sw_place place;
+    sw_checkpoint *resumed; /* during set-up, or NULL */
+    sw_saver saver;
 } trainer;
 
 static sw_status create_optimizer(trainer *run)
@@ -39,45 +44,64 @@ static sw_status create_optimizer(trainer *run)
 
 static sw_status open_output(trainer *run)
 {
-    SW_TRY(sw_output_claim(run->settings, &run->metrics));
-    return sw_journal_open(run->metrics, run->settings->out, &run->summary,
-                           &run->reporter->observer, &run->journal);
+    const sw_observer *observer = &run->reporter->observer;
+    SW_TRY(sw_saver_open(&run->saver, &run->job, run->settings, run->total_steps, run->optimizer,
+                         run->ema, observer));
+    if (!run->metrics) return SW_OK;
+    return sw_journal_open(run->metrics, run->settings->out, &run->summary, observer,
+                           &run->journal);
 }
 
 static sw_status set_up(trainer *run, sw_comm *comm)
 {
-    const sw_settings *settings = run->settings;
-    bool writes = sw_comm_rank(comm) == 0;
-    SW_TRY(sw_comm_agree(comm, writes ? sw_output_check(settings) : SW_OK));
-    SW_TRY(sw_job_open(&run->job, comm, settings, &run->reporter->observer));
+    sw_settings *settings = run->settings;
+    const sw_observer *observer = &run->reporter->observer;
+    SW_TRY(sw_output_check(comm, settings, observer, &run->metrics));
+    SW_TRY(sw_job_open(&run->job, comm, settings, observer));
 
     int64_t sample_count = sw_feed_info(run->job.data)->sample_count;
     run->steps_per_epoch = sw_ceil_div(sample_count, settings->batch_size);
     run->total_steps =
         settings->steps != SW_AUTO ? settings->steps : settings->epochs * run->steps_per_epoch;
+    if (settings->resume)
+        SW_TRY(sw_resume_open(&run->job, settings, run->total_steps, observer, &run->place,
+                              &run->resumed));
     SW_TRY(sw_comm_agree(comm, sw_summarize(&run->job, settings, run->total_steps, &run->summary)));
     run->reporter->planned(run->reporter->context, &run->summary);
 
-    SW_TRY(sw_job_load(&run->job, settings, &run->reporter->observer));
+    SW_TRY(sw_job_load(&run->job, settings, observer));
+    if (run->resumed) SW_TRY(sw_resume_weights(run->resumed, run->job.model));
     if (settings->ema_decay != SW_AUTO) SW_TRY(sw_model_clone(run->job.model, &run->ema));
     SW_TRY(sw_comm_agree(comm, create_optimizer(run)));
-    return sw_comm_agree(comm, writes ? open_output(run) : SW_OK);
+    if (run->resumed)
+        SW_TRY(sw_resume_optimizer(run->resumed, &run->job, settings, run->optimizer, run->ema));
+    SW_TRY(sw_output_claim(comm, settings, observer, run->place.step, &run->metrics));
+    if (!settings->no_checkpoints) run->reporter->became_stoppable(run->reporter->context);
+    return sw_comm_agree(comm, open_output(run));
 }
 
 /* An epoch's last batch may be short. */
 static sw_stretch next_batch(const trainer *run)
 {
-    int64_t size = run->settings->batch_size;
-    int64_t first = run->steps_taken % run->steps_per_epoch * size;
-    return (sw_stretch){.epoch = run->steps_taken / run->steps_per_epoch,
-                        .first = first,
-                        .count = sw_min(size, sw_feed_info(run->job.data)->sample_count - first)};
+    int64_t left = sw_feed_info(run->job.data)->sample_count - run->place.sample;
+    return (sw_stretch){run->place.epoch, run->place.sample,
+                        sw_min(run->settings->batch_size, left)};
+}
+
+static void move_past(trainer *run, sw_stretch batch)
+{
+    bool ends_epoch = batch.first + batch.count == sw_feed_info(run->job.data)->sample_count;
+    run->place = (sw_place){run->place.step + 1, batch.epoch + ends_epoch,
+                            ends_epoch ? 0 : batch.first + batch.count};
 }
 
 static void warn_of_waste(const trainer *run)
 {
     const sw_observer *observer = &run->reporter->observer;
-    int64_t microbatch_count = sw_feed_microbatch_count(run->job.data, next_batch(run));
+    int64_t batch_size =
+        sw_min(run->settings->batch_size, sw_feed_info(run->job.data)->sample_count);
+    int64_t microbatch_count =
+        sw_feed_microbatch_count(run->job.data, (sw_stretch){.count = batch_size});
     int rank_count = sw_comm_size(run->job.comm);
     if (microbatch_count < rank_count)
         sw_notice(observer,
@@ -99,7 +123,7 @@ static sw_status accumulate(trainer *run, sw_stretch batch, int64_t label_count)
     int64_t count = sw_feed_microbatch_count(job->data, batch);
     for (int64_t i = sw_comm_rank(job->comm); i < count; i += sw_comm_size(job->comm)) {
         sw_batch microbatch = sw_feed_microbatch(job->data, batch, i);
-        microbatch.step = (uint64_t)run->steps_taken;
+        microbatch.step = (uint64_t)run->place.step;
         sw_batch_result result;
         SW_TRY(sw_microbatch_begin(job->model));
         SW_TRY(sw_runner_train(job->runner, &microbatch, (float)factor, &result));
@@ -149,7 +173,7 @@ static sw_status take_step(trainer *run)
     sw_status status = accumulate(run, batch, tally.label_count);
     if (status != SW_OK) return sw_comm_abort(run->job.comm, status);
     SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
-    run->steps_taken++;
+    move_past(run, batch);
     report.wait_seconds = (waited_s(comm) - waited_before_s) / sw_comm_size(comm);
     SW_TRY(sw_comm_sum(comm, &report.wait_seconds, 1));
     report.seconds = sw_now_s() - started_s;
@@ -170,7 +194,7 @@ static sw_status evaluate_model(trainer *run, sw_model *model, sw_evaluation *ou
 
 static sw_status evaluate(trainer *run)
 {
-    sw_eval_report report = {.step = run->steps_taken, .has_ema = run->ema != NULL};
+    sw_eval_report report = {.step = run->place.step, .has_ema = run->ema != NULL};
     SW_TRY(evaluate_model(run, run->job.model, &report.model));
     if (run->ema) SW_TRY(evaluate_model(run, run->ema, &report.ema));
     if (run->journal) SW_TRY(record(run, sw_metrics_of_eval(&report)));
@@ -181,7 +205,44 @@ static sw_status evaluate(trainer *run)
 /* Every `interval` steps unless that is 0, and after the last step. */
 static bool is_due(const trainer *run, int64_t interval)
 {
-    return run->steps_taken == run->total_steps || (interval && run->steps_taken % interval == 0);
+    return run->place.step == run->total_steps || (interval && run->place.step % interval == 0);
+}
+
+static sw_status stop(const trainer *run, int signal)
+{
+    run->reporter->stopped(run->reporter->context, signal);
+    return SW_FAIL(SW_ERR_INTERRUPTED,
+                   "Stopped after step %" PRId64 " of %" PRId64 " (%s); --resume goes on",
+                   run->place.step, run->total_steps, signal ? strsignal(signal) : "--stop-after");
+}
+
+static bool is_past_stop(const trainer *run)
+{
+    int64_t stop_after = run->settings->stop_after;
+    return stop_after && run->place.step >= stop_after && run->place.step < run->total_steps;
+}
+
+/* Any rank may have got a signal, and all must stop after the same step. */
+static sw_status agree_on_signal(const trainer *run, int *signal)
+{
+    double counts[NSIG] = {0};
+    counts[run->reporter->stop_signal(run->reporter->context)] = 1;
+    SW_TRY(sw_comm_sum(run->job.comm, counts, NSIG));
+    for (int number = NSIG - 1; number > 0; number--)
+        if (counts[number] > 0) *signal = number;
+    return SW_OK;
+}
+
+static sw_status save_or_stop(trainer *run)
+{
+    if (run->settings->no_checkpoints) return SW_OK;
+    int signal = 0;
+    bool is_last = run->place.step == run->total_steps;
+    if (!is_last) SW_TRY(agree_on_signal(run, &signal));
+    bool stops = signal || is_past_stop(run);
+    if (!stops && !is_due(run, run->settings->save_every)) return sw_saver_poll(&run->saver);
+    SW_TRY(sw_saver_save(&run->saver, run->place, run->metrics, stops || is_last));
+    return stops ? stop(run, signal) : SW_OK;
 }
 
 static sw_status run_steps(trainer *run)
@@ -190,12 +251,14 @@ static sw_status run_steps(trainer *run)
     bool has_replicas = sw_model_mesh(job->model)->replicate_count > 1;
     warn_of_waste(run);
 
-    if (run->settings->eval_at_start) SW_TRY(evaluate(run));
-    while (run->steps_taken < run->total_steps) {
+    if (is_past_stop(run)) return stop(run, 0);
+    if (run->settings->eval_at_start && run->place.step == 0) SW_TRY(evaluate(run));
+    while (run->place.step < run->total_steps) {
         SW_TRY(take_step(run));
         if (has_replicas && is_due(run, REPLICA_CHECK_INTERVAL))
             SW_TRY(sw_model_check_replicas(job->model));
         if (job->eval_data && is_due(run, run->settings->eval_every)) SW_TRY(evaluate(run));
+        SW_TRY(save_or_stop(run));
     }
     return SW_OK;
 }
@@ -222,9 +285,12 @@ static void release_training_memory(trainer *run)
 
 sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter *reporter)
 {
-    trainer run = {.settings = settings, .reporter = reporter};
+    sw_settings copy = *settings;
+    trainer run = {.settings = &copy, .reporter = reporter};
     sw_status status = set_up(&run, comm);
+    sw_checkpoint_close(run.resumed);
     if (status == SW_OK) status = run_steps(&run);
+    status = sw_saver_close(&run.saver, status);
     /* Saving needs room for a whole unit, which must not add to the run's peak. */
     release_training_memory(&run);
     if (status == SW_OK) status = save_model(&run, run.job.model, SW_OUTPUT_MODEL);

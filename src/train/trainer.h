@@ -26,10 +26,16 @@ typedef struct sw_reporter {
     void (*planned)(void *context, const sw_summary *summary);
     void (*stepped)(void *context, const sw_step_report *report);
     void (*evaluated)(void *context, const sw_eval_report *report);
+    /* From here on the run asks `stop_signal` after each step, and unless all ranks give 0, it
+     * saves and stops. The number that one of them gave goes to `stopped`; 0 for --stop-after. */
+    void (*became_stoppable)(void *context);
+    int (*stop_signal)(void *context);
+    void (*stopped)(void *context, int signal);
     void *context;
 } sw_reporter;
 
-/* Bad input fails before anything is written. Collective. */
+/* Bad input fails before anything is written. A run that saved and stopped before its end is
+ * SW_ERR_INTERRUPTED. Collective. */
 sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter *reporter);
 
 #endif

@@ -130,11 +130,12 @@ sw_status sw_weights_create_model(sw_comm *comm, const sw_source *source,
 {
     loader state = {.arch = source->arch, .seed = (uint64_t)settings->seed};
     sw_model_config config = sw_settings_model_config(settings);
-    config.init = fill_shard;
+    config.init = settings->skips_weights ? NULL : fill_shard;
     config.init_user = &state;
     *out = NULL;
 
-    sw_status status = sw_comm_agree(comm, open_weights(&state, source, settings->from_scratch));
+    bool reads_nothing = settings->from_scratch || settings->skips_weights;
+    sw_status status = sw_comm_agree(comm, open_weights(&state, source, reads_nothing));
     *loaded = state.files != NULL;
     if (status == SW_OK)
         status = sw_comm_check_same(comm, "the model's weights", *loaded ? "present" : "absent");

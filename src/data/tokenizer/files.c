@@ -106,14 +106,23 @@ sw_status sw_tokenizer_from_vocab(const sw_buffer *vocab_txt, sw_tokenizer **out
     return finish(&made, made.tokenizer ? make_files(&made, vocab_txt) : SW_ERR_MEMORY, out);
 }
 
+sw_status sw_tokenizer_visit_files(const sw_tokenizer *tokenizer, sw_tokenizer_file_fn visit,
+                                   void *context)
+{
+    for (int file = 0; file < SW_TOKENIZER_FILE_COUNT; file++)
+        if (tokenizer->files[file].data)
+            SW_TRY(visit(context, file_names[file], &tokenizer->files[file]));
+    return SW_OK;
+}
+
+static sw_status save_file(void *folder, const char *name, const sw_buffer *contents)
+{
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/%s", (const char *)folder, name));
+    return sw_file_replace(path.text, contents->data, contents->size);
+}
+
 sw_status sw_tokenizer_save(const sw_tokenizer *tokenizer, const char *folder)
 {
-    for (int file = 0; file < SW_TOKENIZER_FILE_COUNT; file++) {
-        const sw_buffer *contents = &tokenizer->files[file];
-        if (!contents->data) continue;
-        sw_path path;
-        SW_TRY(sw_path_format(&path, "%s/%s", folder, file_names[file]));
-        SW_TRY(sw_file_replace(path.text, contents->data, contents->size));
-    }
-    return SW_OK;
+    return sw_tokenizer_visit_files(tokenizer, save_file, (void *)folder);
 }

@@ -1,0 +1,129 @@
+/* The commands that read checkpoints: inspect and export. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "checkpoint/reader.h"
+#include "checkpoint/series.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "train/description.h"
+#include "train/export.h"
+#include "train/format.h"
+#include "train/output.h"
+#include "train/saver.h"
+
+/* `path` is a checkpoint, a folder of them, or a run's --out, which means its newest. */
+static sw_status open_checkpoint(const char *path, sw_checkpoint **out)
+{
+    *out = NULL;
+    sw_path folder, newest;
+    bool is_run = sw_dir_has(path, SW_OUTPUT_CHECKPOINTS);
+    SW_TRY(sw_path_format(&folder, "%s%s", path, is_run ? "/" SW_OUTPUT_CHECKPOINTS : ""));
+    if (sw_path_exists(path) && !sw_path_is_dir(path))
+        return SW_FAIL(SW_ERR_INPUT, "%s is a file, and a checkpoint is a folder", path);
+    sw_series series = {0};
+    sw_status status =
+        sw_dir_has(path, SW_MANIFEST_FILE) ? SW_OK : sw_series_list(folder.text, &series);
+    if (status == SW_OK && series.count > 0)
+        status = sw_path_format(&newest, "%s/%s", folder.text, series.members[0].name);
+    else if (status == SW_OK && (is_run || sw_dir_has(path, SW_OUTPUT_METRICS)))
+        status = SW_FAIL(SW_ERR_INPUT, "%s has no checkpoint", path);
+    if (status == SW_OK) status = sw_checkpoint_open(series.count > 0 ? newest.text : path, out);
+    sw_series_free(&series);
+    return status;
+}
+
+static sw_status print_json(const json_t *description)
+{
+    sw_buffer text = {0};
+    sw_status status = sw_json_dump(description, JSON_INDENT(2) | JSON_REAL_PRECISION(15), &text);
+    if (status == SW_OK) puts(text.data);
+    sw_buffer_free(&text);
+    return status;
+}
+
+static int64_t count_of(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+/* A value from a file, as JSON, so that it can't steer the terminal. */
+static void print_item(const char *key, const json_t *value)
+{
+    printf("  %-22s ", key);
+    json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    putchar('\n');
+}
+
+static bool is_printable(const char *text)
+{
+    while (*text >= ' ' && *text < '\x7f') text++;
+    return !*text;
+}
+
+static void print_items(const char *title, const char *name, json_t *items)
+{
+    const char *key;
+    json_t *value;
+    if (json_object_size(items) > 0) printf("%s%s\n", title, name);
+    json_object_foreach (items, key, value)
+        if (is_printable(key) && !json_is_object(value)) print_item(key, value);
+}
+
+static void print_text(const sw_checkpoint *checkpoint, json_t *description)
+{
+    const char *name;
+    json_t *value, *state = json_object_get(description, "state");
+    int64_t rank_count = count_of(description, "ranks");
+    printf("%s: %s, saved by %" PRId64 " rank%s in format version %" PRId64 "\n",
+           sw_checkpoint_path(checkpoint), sw_format_bytes(count_of(description, "bytes")).text,
+           rank_count, sw_plural(rank_count), count_of(description, "format_version"));
+    puts("Parts");
+    json_object_foreach (json_object_get(description, "parts"), name, value)
+        printf(
+            "  %-26s %6s tensor%-1s %10s\n", name, sw_format_count(count_of(value, "tensors")).text,
+            sw_plural(count_of(value, "tensors")), sw_format_bytes(count_of(value, "bytes")).text);
+    json_object_foreach (json_object_get(description, "optimizers"), name, value)
+        print_items("Optimizer: ", name, value);
+    print_items("State", "", state);
+    print_items("Settings", "", json_object_get(state, "recipe"));
+    fputs("Files", stdout);
+    for (int i = 0; sw_checkpoint_file_name(checkpoint, i); i++)
+        printf("%s%s", i ? ", " : "\n  ", sw_checkpoint_file_name(checkpoint, i));
+    puts(sw_checkpoint_file_name(checkpoint, 0) ? "" : "\n  none");
+    puts("All checksums match.");
+}
+
+int cli_inspect(const cli_options *options)
+{
+    cli_console console = cli_console_open();
+    sw_checkpoint *checkpoint;
+    json_t *description = NULL;
+    sw_status status = open_checkpoint(options->operands.items[0], &checkpoint);
+    if (status == SW_OK) status = sw_checkpoint_verify(checkpoint, NULL);
+    if (status == SW_OK) status = sw_describe_checkpoint(checkpoint, &description);
+    if (status == SW_OK && options->json) status = print_json(description);
+    if (status == SW_OK && !options->json) print_text(checkpoint, description);
+    json_decref(description);
+    sw_checkpoint_close(checkpoint);
+    return cli_finish(&console, status);
+}
+
+int cli_export(const cli_options *options)
+{
+    cli_console console = cli_console_open();
+    const sw_settings *settings = &options->settings;
+    sw_checkpoint *checkpoint;
+    sw_status status = open_checkpoint(options->operands.items[0], &checkpoint);
+    if (status == SW_OK)
+        status =
+            sw_export_checkpoint(checkpoint, options->exports_ema ? SW_PART_EMA : SW_PART_MODEL,
+                                 settings->out, settings->overwrite);
+    if (status == SW_OK && !sw_dir_has(settings->out, SW_CONFIG_FILE))
+        cli_warn(&console, "the checkpoint has no config.json, which transformers needs");
+    if (status == SW_OK)
+        cli_say(&console, "Saved %s from %s", settings->out, sw_checkpoint_path(checkpoint));
+    sw_checkpoint_close(checkpoint);
+    return cli_finish(&console, status);
+}

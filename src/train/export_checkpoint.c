@@ -1,0 +1,120 @@
+/* From a checkpoint to a Hugging Face folder, in a few megabytes of memory. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "safetensors/safetensors.h"
+#include "train/export.h"
+#include "train/saver.h"
+
+#define CHUNK_BYTES (16 << 20)
+
+typedef struct source {
+    sw_checkpoint *checkpoint;
+    const char *part;
+} source;
+
+/* NULL if it is of another part. */
+static const sw_tensor_info *tensor_at(const source *self, int index)
+{
+    const sw_tensor_info *info = sw_checkpoint_tensor(self->checkpoint, index);
+    return strcmp(info->part, self->part) == 0 ? info : NULL;
+}
+
+static sw_status copy_tensors(const source *self, sw_safetensors_writer *writer, char *chunk)
+{
+    int count = sw_checkpoint_tensor_count(self->checkpoint);
+    for (int i = 0; i < count; i++) {
+        const sw_tensor_info *info = tensor_at(self, i);
+        if (!info) continue;
+        SW_TRY(sw_safetensors_writer_declare(writer, info->name, info->dtype, info->ndim,
+                                             info->shape));
+    }
+    for (int i = 0; i < count; i++) {
+        const sw_tensor_info *info = tensor_at(self, i);
+        for (int64_t at = 0; info && at < info->size_bytes; at += CHUNK_BYTES) {
+            int64_t size = sw_min(CHUNK_BYTES, info->size_bytes - at);
+            SW_TRY(sw_checkpoint_read(self->checkpoint, i, at, size, chunk));
+            SW_TRY(sw_safetensors_writer_append(writer, chunk, (size_t)size));
+        }
+    }
+    return sw_safetensors_writer_finish(writer);
+}
+
+static sw_status copy_files(const source *self, const char *folder)
+{
+    const char *name, *bytes;
+    for (int i = 0; (name = sw_checkpoint_file_name(self->checkpoint, i)); i++) {
+        if (strcmp(name, SW_STATE_FILE) == 0) continue;
+        size_t size;
+        sw_path path;
+        SW_TRY(sw_checkpoint_file(self->checkpoint, name, &bytes, &size));
+        SW_TRY(sw_path_format(&path, "%s/%s", folder, name));
+        SW_TRY(sw_file_replace(path.text, bytes, size));
+    }
+    return SW_OK;
+}
+
+static sw_status write_folder(void *context, const char *folder)
+{
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/" SW_SAFETENSORS_FILE, folder));
+    SW_TRY(copy_files(context, folder));
+    sw_safetensors_writer *writer = NULL;
+    char *chunk = sw_pages_alloc(CHUNK_BYTES);
+    sw_status status = chunk ? sw_safetensors_writer_create(path.text, &writer) : SW_ERR_MEMORY;
+    if (status == SW_OK) status = copy_tensors(context, writer, chunk);
+    sw_safetensors_writer_destroy(writer);
+    sw_pages_free(chunk, CHUNK_BYTES);
+    return status;
+}
+
+typedef struct target {
+    const source *source;
+    const char *folder;
+    bool overwrite;
+} target;
+
+/* Even --overwrite takes away nothing but what the export puts back. */
+static sw_status check_entry(void *context, const char *name)
+{
+    const target *self = context;
+    const char *bytes;
+    SW_TRY(sw_checkpoint_file(self->source->checkpoint, name, &bytes, NULL));
+    if (strcmp(name, SW_SAFETENSORS_FILE) != 0 && (!bytes || strcmp(name, SW_STATE_FILE) == 0))
+        return SW_FAIL(SW_ERR_INPUT,
+                       "--out %s holds %s, which would be lost; choose another folder",
+                       self->folder, name);
+    if (self->overwrite) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT,
+                   "--out %s is not empty; choose another folder, or pass --overwrite",
+                   self->folder);
+}
+
+static sw_status check_part(const source *self)
+{
+    for (int i = 0; i < sw_checkpoint_tensor_count(self->checkpoint); i++)
+        if (tensor_at(self, i)) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT, "%s has no part named \"%s\"%s",
+                   sw_checkpoint_path(self->checkpoint), self->part,
+                   strcmp(self->part, SW_PART_EMA) ? "" : ": its run had no --ema");
+}
+
+sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, const char *folder,
+                               bool overwrite)
+{
+    source self = {checkpoint, part};
+    SW_TRY(check_part(&self));
+    sw_path real;
+    if (realpath(folder, real.text)) {
+        if (!sw_path_is_dir(folder))
+            return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", folder);
+        SW_TRY(sw_dir_visit(folder, check_entry, &(target){&self, folder, overwrite}));
+    } else {
+        int length = (int)strnlen(folder, SW_PATH_CAPACITY);
+        while (length > 1 && folder[length - 1] == '/') length--;
+        SW_TRY(sw_path_format(&real, "%.*s", length, folder));
+    }
+    return sw_publish_folder(real.text, write_folder, &self);
+}
