@@ -76,6 +76,8 @@ const cli_flag cli_flags[] = {
      .help = "Between the columns of a table. Default: whichever of , ; | and tab fits."},
     {"--header-line", "N", PARSING, CLI_INTEGER, SETTING(reading.header_line), .min = 1,
      .max = MAX_COUNT, .help = "The line with a table's column names. Default: found by itself."},
+    {"--no-header", NULL, PARSING, CLI_SWITCH, SETTING(reading.has_no_header),
+     .help = "A table's first row is a record, and its columns go by number, from 1."},
     {"--cache-dir", "DIR", READING, CLI_TEXT, SETTING(cache_dir),
      .help = "Where tokenized data is kept. Default ~/.cache/shardwright/tokens."},
 

@@ -12,6 +12,7 @@
 typedef struct item {
     sw_raw_record raw; /* its text follows that of the item before, in the chunk's */
     sw_encoded_record encoded;
+    uint64_t implied_key;
     bool has_labels; /* they follow its ids */
 } item;
 
@@ -40,6 +41,7 @@ typedef struct batch {
     chunk *chunks;
     int chunk_count, filling;
     size_t held_bytes;
+    sw_key_watch watch;
 } batch;
 
 static sw_status encode_item(const batch *all, worker *self, item *next, sw_ids *ids)
@@ -47,6 +49,7 @@ static sw_status encode_item(const batch *all, worker *self, item *next, sw_ids 
     sw_record record;
     size_t start = ids->count;
     SW_TRY(sw_raw_record_parse(&self->store, all->source, &next->raw, &record));
+    next->implied_key = record.implied_key;
     if (!record.text) {
         next->encoded = (sw_encoded_record){.kind = SW_RECORD_TOKENS, .count = record.id_count};
         next->has_labels = record.labels != NULL;
@@ -82,7 +85,7 @@ static void encode_chunk(void *context, int64_t task, int worker_index)
     }
 }
 
-static sw_status deliver(const batch *all, chunk *part)
+static sw_status deliver(batch *all, chunk *part)
 {
     size_t start = 0;
     for (size_t i = 0; i < part->count; i++) {
@@ -93,7 +96,8 @@ static sw_status deliver(const batch *all, chunk *part)
         record->ids = record->count > 0 ? part->ids.items + start : NULL;
         record->labels = next->has_labels ? record->ids + record->count : NULL;
         start += record->count * (next->has_labels ? 2 : 1);
-        sw_status status = all->visit(all->context, record);
+        sw_status status = sw_key_watch_check(&all->watch, &next->raw, next->implied_key);
+        if (status == SW_OK) status = all->visit(all->context, record);
         if (status != SW_OK) return sw_raw_record_blame(&next->raw, status);
     }
     return SW_OK;

@@ -9,6 +9,7 @@ typedef struct visit_state {
     sw_record_visitor visit;
     void *context;
     sw_json_record_store store;
+    sw_key_watch watch;
 } visit_state;
 
 static sw_status visit_raw(void *context, const sw_raw_record *raw)
@@ -16,6 +17,7 @@ static sw_status visit_raw(void *context, const sw_raw_record *raw)
     visit_state *state = context;
     sw_record record;
     sw_status status = sw_raw_record_parse(&state->store, state->source, raw, &record);
+    if (status == SW_OK) status = sw_key_watch_check(&state->watch, raw, record.implied_key);
     if (status == SW_OK) status = state->visit(state->context, &record);
     return status == SW_OK ? SW_OK : sw_raw_record_blame(raw, status);
 }

@@ -29,6 +29,7 @@ typedef struct sw_data_source {
     const char *encoding;  /* as iconv names it, for files without a byte-order mark */
     const char *delimiter; /* one ASCII character, or "tab" */
     int64_t header_line;   /* from 1 */
+    bool has_no_header;    /* a table's columns are then called "1", "2"... */
     const char *text_column, *prompt_column, *completion_column;
     sw_observer observer; /* is also told of all that is left out */
 } sw_data_source;
@@ -39,6 +40,7 @@ typedef struct sw_record {
     size_t text_size;
     bool has_prompt; /* the text is a prompt of `prompt_size` bytes, and then its completion */
     size_t prompt_size;
+    uint64_t implied_key; /* a hash of the JSON key, if that was taken for being the only one */
     const int32_t *ids;
     const int32_t *labels; /* NULL, or as many as ids */
     size_t id_count;

@@ -10,7 +10,11 @@
 #include "base/numbers.h"
 #include "data/file_list.h"
 
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define CHUNK_BYTES 64 /* so that short inputs cross the chunks' edges */
+#else
 #define CHUNK_BYTES (256 << 10)
+#endif
 
 struct sw_stream {
     const char *name;

@@ -37,9 +37,9 @@ static uint64_t hash_text(uint64_t hash, const char *text)
 static uint64_t identity_of(const sw_data_source *source, const sw_token_rules *rules)
 {
     uint64_t tokenizer = rules->tokenizer ? sw_tokenizer_get_info(rules->tokenizer)->digest : 0;
-    const int64_t numbers[] = {SW_TOKEN_STORE_VERSION, rules->seq_len, rules->vocab_size,
-                               rules->is_causal,       rules->end_id,  source->format,
-                               source->header_line};
+    const int64_t numbers[] = {SW_TOKEN_STORE_VERSION, rules->seq_len,       rules->vocab_size,
+                               rules->is_causal,       rules->end_id,        source->format,
+                               source->header_line,    source->has_no_header};
     const char *const texts[] = {sw_version(),          source->encoding,
                                  source->delimiter,     source->text_column,
                                  source->prompt_column, source->completion_column};

@@ -148,6 +148,9 @@ AMBIGUOUS = [
     ("a.csv", "q,a\nx,y\n", 1, {"prompt_column": "q", "completion_column": "a"}, ["xy"]),
     ("a.csv", "text,prompt,completion\nx,y,z\n", 1, {"text_column": "text"}, ["x"]),
     ("a.tsv", 'id\ttext\n1\t"open\n2\tx\n', 2, {"data_format": "raw-tsv"}, ['"open', "x"]),
+    ("a.csv", "1;x, y\n2;z\n", 1, {"no_header": True, "text_column": 2}, ["x, y", "z"]),
+    ("a.csv", "completion\nx\n", 1, {"text_column": "completion"}, ["x"]),
+    ("a.jsonl", '{"id": "a", "text": "x"}\n{"id": "b"}', 2, {"text_column": "id"}, ["a", "b"]),
     ("a.json", "words\n", 1, {"data_format": "text"}, ["words"]),
 ]
 

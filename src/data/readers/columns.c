@@ -82,13 +82,19 @@ static sw_status settle(header in, search found, const char *flag, sw_columns *c
     return refuse_missing(in, found.wanted, advice);
 }
 
+/* Half of a pair, or ids, is no text to fall back on. */
+static bool has_other_role(const char *name)
+{
+    return is_alike(name, "input_ids") || is_alike(name, "prompt") || is_alike(name, "completion");
+}
+
 /* Columns without a name, such as a row index, don't count. */
 static size_t only_column(header in)
 {
     size_t only = SW_NO_COLUMN;
     for (size_t i = 0; i < in.count; i++) {
         if (is_alike(in.names[i], "")) continue;
-        if (only != SW_NO_COLUMN || is_alike(in.names[i], "input_ids")) return SW_NO_COLUMN;
+        if (only != SW_NO_COLUMN || has_other_role(in.names[i])) return SW_NO_COLUMN;
         only = i;
     }
     return only;

@@ -1,6 +1,8 @@
 #include "data/readers/json_record.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <xxhash.h>
 
 #include "data/readers/columns.h"
 
@@ -101,11 +103,13 @@ static sw_status read_text(sw_json_record_store *store, const sw_data_source *so
         return SW_FAIL(SW_ERR_INPUT, "there is no \"text\", and \"%s\" is not a string",
                        store->keys[columns.text]);
 
+    key = store->keys[columns.text];
+    if (!columns.is_by_name) out->implied_key = XXH3_64bits(key, strlen(key));
     store->joined.size = 0;
     out->has_prompt = columns.prompt != SW_NO_COLUMN;
     if (out->has_prompt) SW_TRY(append_text(store, store->keys[columns.prompt]));
     out->prompt_size = store->joined.size;
-    SW_TRY(append_text(store, store->keys[columns.text]));
+    SW_TRY(append_text(store, key));
     out->text = store->joined.data;
     out->text_size = store->joined.size;
     return SW_OK;
@@ -131,6 +135,16 @@ sw_status sw_raw_record_parse(sw_json_record_store *store, const sw_data_source 
     bool has_asked =
         asked && strcmp(asked, "input_ids") != 0 && json_object_get(store->object, asked);
     return ids && !has_asked ? read_tokens(store, ids, out) : read_text(store, source, out);
+}
+
+sw_status sw_key_watch_check(sw_key_watch *watch, const sw_raw_record *raw, uint64_t implied_key)
+{
+    if (watch->file != raw->file) *watch = (sw_key_watch){raw->file, raw->line, implied_key};
+    if (watch->implied_key == implied_key) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT,
+                   "the record has other keys than that on line %" PRId64
+                   ", and one of them has no \"text\"; see --text-column",
+                   watch->line);
 }
 
 void sw_json_record_store_free(sw_json_record_store *store)

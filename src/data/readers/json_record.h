@@ -19,4 +19,14 @@ sw_status sw_raw_record_parse(sw_json_record_store *store, const sw_data_source 
                               const sw_raw_record *raw, sw_record *out);
 void sw_json_record_store_free(sw_json_record_store *store);
 
+/* Sees a file's records in order, so that one that has lost its text doesn't pass off the only
+ * other field as that. Start from {0}. */
+typedef struct sw_key_watch {
+    const char *file;
+    int64_t line;
+    uint64_t implied_key;
+} sw_key_watch;
+
+sw_status sw_key_watch_check(sw_key_watch *watch, const sw_raw_record *raw, uint64_t implied_key);
+
 #endif

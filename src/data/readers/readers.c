@@ -73,6 +73,8 @@ static sw_status check_options(const sw_data_source *source)
     if (source->text_column && (source->prompt_column || source->completion_column))
         return SW_FAIL(SW_ERR_INPUT,
                        "give either --text-column, or --prompt-column and --completion-column");
+    if (source->header_line && source->has_no_header)
+        return SW_FAIL(SW_ERR_INPUT, "give either --header-line or --no-header");
     return SW_OK;
 }
 

@@ -63,7 +63,7 @@ static sw_status run_probe(table *in, char delimiter, probe *found)
         if (status == SW_ERR_MEMORY) return status;
         if (status != SW_OK || used == 0) break;
         if (row->filled_count > 0) {
-            if (found->named < 0 &&
+            if (found->named < 0 && !in->reading->source->has_no_header &&
                 sw_columns_are_mentioned(in->reading->source, row->fields, row->count))
                 found->named = found->row_count;
             found->rows[found->row_count++] = (struct probed_row){
@@ -103,13 +103,14 @@ static sw_status find_header(table *in, const char *delimiters)
         if (is_better(&other, &best)) best = other;
     }
     in->dialect.delimiter = best.delimiter;
-    if (best.row_count == 0 || in->reading->source->header_line) return SW_OK;
+    const sw_data_source *source = in->reading->source;
+    if (best.row_count == 0 || source->header_line || source->has_no_header) return SW_OK;
     int header = is_header_by_name(&best)           ? best.named
                  : 2 * best.shared > best.row_count ? best.usual
                                                     : 0;
     sw_text_file_advance(in->file, best.rows[header].offset);
     if (header > 0)
-        sw_observer_noticef(&in->reading->source->observer,
+        sw_observer_noticef(&source->observer,
                             "%s: the header is on line %" PRId64 "; left out %d row%s above it",
                             in->reading->name, in->file->line, header, sw_plural(header));
     return SW_OK;
@@ -170,8 +171,9 @@ static sw_status take_header(table *in)
     const sw_row *row = &in->row;
     sw_status status = sw_columns_choose(source, row->fields, row->count, &in->columns);
     if (status != SW_OK)
-        return SW_FAIL(status, "%s; if this is not the header, see --header-line and --delimiter",
-                       sw_last_error());
+        return SW_FAIL(
+            status, "%s; if this is not the header, see --header-line, --no-header and --delimiter",
+            sw_last_error());
     in->column_count = row->count;
     in->named_width = row->width;
     if (row->count == 1) in->dialect.delimiter = SW_NO_DELIMITER;
@@ -180,9 +182,35 @@ static sw_status take_header(table *in)
     for (size_t i = 1; i < row->width; i++) in->dialect.skips_spaces &= row->fields[i][0] == ' ';
     if (!in->columns.is_by_name)
         sw_observer_noticef(&source->observer,
-                            "%s: took line %" PRId64 " for the header, and the column \"%.40s\"",
+                            "%s: took line %" PRId64
+                            " for the header (see --no-header), and the column \"%.40s\"",
                             in->reading->name, in->file->line, row->fields[in->columns.text]);
     return SW_OK;
+}
+
+/* Makes up a header of numbers for the first row. */
+static sw_status number_columns(table *in)
+{
+    sw_buffer text = {0};
+    sw_row header = {0};
+    sw_status status = SW_OK;
+    for (size_t i = 1; i <= in->row.count && status == SW_OK; i++) {
+        char name[24];
+        snprintf(name, sizeof name, i > 1 ? ",%zu" : "%zu", i);
+        status = sw_buffer_append_text(&text, name);
+    }
+    size_t used;
+    if (status == SW_OK)
+        status = sw_row_parse(&header, (sw_dialect){.delimiter = ','}, text.data, text.size, true,
+                              &used);
+    if (status == SW_OK)
+        status = sw_columns_choose(in->reading->source, header.fields, header.count, &in->columns);
+    in->column_count = in->row.count;
+    in->named_width = in->row.width;
+    if (in->row.count == 1) in->dialect.delimiter = SW_NO_DELIMITER;
+    sw_row_free(&header);
+    sw_buffer_free(&text);
+    return status;
 }
 
 static sw_status take_record(table *in)
@@ -217,6 +245,7 @@ static sw_status read_rows(table *in, sw_data_format format)
     for (size_t used;; sw_text_file_advance(in->file, used)) {
         SW_TRY(next_row(in, &used));
         if (used == 0) break;
+        if (in->column_count == 0 && in->reading->source->has_no_header) SW_TRY(number_columns(in));
         SW_TRY(in->column_count == 0 ? take_header(in) : take_record(in));
     }
     if (in->short_count > 0)
