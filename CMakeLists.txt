@@ -4,6 +4,7 @@ project(shardwright VERSION 0.1.0 LANGUAGES C
 
 option(SW_WERROR "Treat warnings as errors" OFF)
 option(SW_BUILD_TESTS "Build the C tests" OFF)
+option(SW_BUILD_FUZZERS "Build the libFuzzer targets; needs Clang" OFF)
 set(SW_SANITIZE "" CACHE STRING "Value for -fsanitize, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,4 +25,8 @@ add_subdirectory(bench)
 if(SW_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+endif()
+if(SW_BUILD_FUZZERS)
+  enable_testing()
+  add_subdirectory(tests/fuzz)
 endif()

@@ -6,6 +6,7 @@ JOBS ?= $(shell nproc 2>/dev/null || echo 2)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+FUZZ_SECONDS ?= 8
 
 # Expanded late, so that they see what a set-up step has just installed.
 PYTHON = $(shell scripts/python-env.sh --path)
@@ -17,7 +18,7 @@ configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) \
 compile = cmake --build $(1) -j $(JOBS)
 ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
-.PHONY: all install test test-c test-python sanitize tsan lint format demo clean help
+.PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-details bench-plan bench-publish
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -56,6 +57,12 @@ tsan: packages-test ## the C tests of the threaded layers under ThreadSanitizer
 	@$(call compile,$(BUILD)-tsan) --target $(THREADED_LAYERS:%=%_tests)
 	$(call ctest,$(BUILD)-tsan) -L "^($$(echo $(THREADED_LAYERS) | tr ' ' '|'))$$"
 
+fuzz: packages-test ## each libFuzzer target for FUZZ_SECONDS
+	@$(call configure,$(BUILD)-fuzz,$(SANITIZED) '-DSW_SANITIZE=address,undefined' \
+		-DSW_BUILD_TESTS=OFF -DSW_BUILD_FUZZERS=ON -DCMAKE_C_COMPILER=clang)
+	@$(call compile,$(BUILD)-fuzz) --target fuzzers
+	FUZZ_SECONDS=$(FUZZ_SECONDS) && export FUZZ_SECONDS && $(call ctest,$(BUILD)-fuzz)
+
 lint: packages-test packages-lint python-env ## clang-format, clang-tidy, ruff and mypy
 	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
@@ -85,7 +92,7 @@ bench-publish: python-env ## write the figures of those three into docs/
 	"$(PYTHON)" -m bench.publish --out $(BUILD)/bench
 
 clean: ## remove the build folders
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16

@@ -1,0 +1,96 @@
+/* The first byte picks the format, the flags and the kind of model. The rest is a data file. */
+#include "../harness.h"
+
+#include <zlib.h>
+
+#include "../../c/data/tiny_tokenizer.h"
+#include "data/dataset.h"
+#include "data/utf8.h"
+
+#define SEQ_LEN 8
+
+enum {
+    FORMAT_BITS = 7,
+    IS_MASKED = 8,
+    IN_SHIFT_JIS = 16,
+    BY_NUMBER = 32,
+    NO_HEADER = 64,
+    LATE_HEADER = 128
+};
+
+static sw_tokenizer *tokenizer;
+
+static void add_text(int mode, const char *text)
+{
+    fuzz_add_seed(mode, text, strlen(text));
+}
+
+void fuzz_seeds(void)
+{
+    sw_buffer json = {0};
+    FUZZ_EXPECT_OK(tiny_tokenizer_json(TINY_LLAMA, &json));
+    fuzz_write("tokenizer.json", json.data, json.size);
+    FUZZ_EXPECT_OK(sw_tokenizer_load(fuzz_folder(), &tokenizer));
+    sw_buffer_free(&json);
+
+    add_text(SW_FORMAT_AUTO | IS_MASKED, "\xEF\xBB\xBFthe caf\xC3\xA9\r\n\n second line");
+    add_text(SW_FORMAT_TEXT | IN_SHIFT_JIS, "\x93\xFA\x96\x7B\rline\r");
+    add_text(SW_FORMAT_AUTO, "{\"text\":\"a\\n\\u00e9\",\"m\":{\"n\":[1]}}\n{\"input_ids\":[1,2],"
+                             "\"labels\":[-100,2],\"attention_mask\":[1,0]}\n");
+    add_text(SW_FORMAT_JSON,
+             "[{\"prompt\":\"a long question\",\"completion\":\"its answer\"},\"b\"]");
+    add_text(SW_FORMAT_CSV, "sep=;\nTitle\n\nid;Text\n1;\"a \"\"b\"\"\r\nc\"\n;\n2; d\n");
+    add_text(SW_FORMAT_CSV | BY_NUMBER | NO_HEADER, "1,a\n2,b\n");
+    add_text(SW_FORMAT_TSV, "prompt\tcompletion\n\"a\" b\tc\n");
+    add_text(SW_FORMAT_RAW_TSV | LATE_HEADER, "x\ntext\ty\n\"a\tb\n");
+    fuzz_add_seed(SW_FORMAT_CSV, "\xFF\xFEt\0e\0x\0t\0\n\0a\0\x3D\xD8\0\xDE", 18);
+
+    const char *path = fuzz_write("input", "", 0);
+    gzFile packed = gzopen(path, "wb");
+    FUZZ_EXPECT(gzputs(packed, "one\ntwo\n") > 0 && gzclose(packed) == Z_OK);
+    fuzz_add_seed_file(SW_FORMAT_AUTO, path);
+}
+
+static sw_status check_record(void *count, const sw_record *record)
+{
+    ++*(int64_t *)count;
+    FUZZ_EXPECT(!record->text != !record->ids && record->prompt_size <= record->text_size);
+    FUZZ_EXPECT_OK(sw_utf8_check(record->text, record->text_size));
+    return SW_OK;
+}
+
+static void check_samples(const sw_dataset *dataset, int64_t record_count)
+{
+    const sw_dataset_info *info = sw_dataset_get_info(dataset);
+    FUZZ_EXPECT(info->record_count == record_count);
+    for (int64_t i = 0; i < info->sample_count; i++) {
+        sw_sample sample = sw_dataset_sample(dataset, i);
+        FUZZ_EXPECT(sample.length > 0 && sample.length <= SEQ_LEN);
+        for (int64_t at = 0; at < sample.length; at++)
+            FUZZ_EXPECT(sample.ids[at] >= 0 && sample.ids[at] < TINY_VOCAB_SIZE);
+    }
+}
+
+void fuzz_one(const char *data, size_t size)
+{
+    if (size == 0) return;
+    int mode = (unsigned char)data[0];
+    const char *path = fuzz_write("input", data + 1, size - 1);
+    sw_data_source source = {.paths = &path,
+                             .path_count = 1,
+                             .format = (mode & FORMAT_BITS) % (SW_FORMAT_RAW_TSV + 1),
+                             .encoding = mode & IN_SHIFT_JIS ? "SHIFT_JIS" : NULL,
+                             .text_column = mode & BY_NUMBER ? "2" : NULL,
+                             .has_no_header = mode & NO_HEADER,
+                             .header_line = mode & LATE_HEADER ? 2 : 0};
+    int64_t record_count = 0;
+    bool is_valid = fuzz_accepts(sw_records_visit(&source, check_record, &record_count));
+
+    sw_dataset *dataset;
+    sw_token_rules rules = {tokenizer, SEQ_LEN, TINY_VOCAB_SIZE, !(mode & IS_MASKED), TINY_END,
+                            1,         NULL};
+    if (!fuzz_accepts(sw_dataset_load_tokens(&source, &rules, &dataset))) return;
+    FUZZ_EXPECT(is_valid);
+    check_samples(dataset, record_count);
+    sw_dataset_destroy(dataset);
+}

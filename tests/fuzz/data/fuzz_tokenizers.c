@@ -1,0 +1,43 @@
+/* Any bytes, made valid UTF-8, through each family. Byte-level BPE must give the text back. */
+#include "../harness.h"
+
+#include "../../c/data/tiny_tokenizer.h"
+#include "data/tokenizer.h"
+#include "data/utf8.h"
+
+static sw_tokenizer *tokenizers[TINY_FAMILY_COUNT];
+
+void fuzz_seeds(void)
+{
+    for (int family = 0; family < TINY_FAMILY_COUNT; family++) {
+        sw_buffer json = {0};
+        FUZZ_EXPECT_OK(tiny_tokenizer_json((tiny_family)family, &json));
+        fuzz_write("tokenizer.json", json.data, json.size);
+        FUZZ_EXPECT_OK(sw_tokenizer_load(fuzz_folder(), &tokenizers[family]));
+        sw_buffer_free(&json);
+    }
+    const char *const seeds[] = {
+        "the New ab.  [MASK] it's 123\r\n<s>zzz<|endoftext|>",
+        "\u0130e\u0323\u0302 \u6771\uD55C\u00A0\u00BD \U0001D165\U0001D16D \U0001FAE0"};
+    for (size_t i = 0; i < 2; i++) fuzz_add_seed(-1, seeds[i], strlen(seeds[i]));
+}
+
+void fuzz_one(const char *data, size_t size)
+{
+    sw_buffer text = {0}, decoded = {0};
+    sw_ids ids = {0};
+    FUZZ_EXPECT_OK(sw_utf8_append_repaired(&text, data, size));
+    for (int family = 0; family < TINY_FAMILY_COUNT; family++) {
+        const sw_tokenizer *tokenizer = tokenizers[family];
+        ids.count = decoded.size = 0;
+        FUZZ_EXPECT_OK(sw_tokenizer_encode(tokenizer, text.data, text.size, false, &ids));
+        for (size_t i = 0; i < ids.count; i++)
+            FUZZ_EXPECT(sw_tokenizer_token(tokenizer, ids.items[i]));
+        FUZZ_EXPECT_OK(sw_tokenizer_decode(tokenizer, ids.items, ids.count, false, &decoded));
+        FUZZ_EXPECT(family == TINY_BERT ||
+                    (decoded.size == text.size && memcmp(decoded.data, text.data, text.size) == 0));
+    }
+    sw_buffer_free(&text);
+    sw_buffer_free(&decoded);
+    sw_ids_free(&ids);
+}
