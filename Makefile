@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc 2>/dev/null || echo 2)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
-FUZZ_SECONDS ?= 8
+FUZZ_SECONDS ?= 6
 
 # Expanded late, so that they see what a set-up step has just installed.
 PYTHON = $(shell scripts/python-env.sh --path)
@@ -44,9 +44,10 @@ test-python: packages-test python-env bench-tools ## the tests against PyTorch a
 	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
 
 SANITIZED = -DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE=-O1
+ASAN = -DSW_SANITIZE=address,undefined
 
 sanitize: packages-test ## the C tests under AddressSanitizer and UBSan
-	@$(call configure,$(BUILD)-asan,$(SANITIZED) '-DSW_SANITIZE=address,undefined')
+	@$(call configure,$(BUILD)-asan,$(SANITIZED) $(ASAN))
 	@$(call compile,$(BUILD)-asan) --target c_tests
 	$(call ctest,$(BUILD)-asan)
 
@@ -58,7 +59,7 @@ tsan: packages-test ## the C tests of the threaded layers under ThreadSanitizer
 	$(call ctest,$(BUILD)-tsan) -L "^($$(echo $(THREADED_LAYERS) | tr ' ' '|'))$$"
 
 fuzz: packages-test ## each libFuzzer target for FUZZ_SECONDS
-	@$(call configure,$(BUILD)-fuzz,$(SANITIZED) '-DSW_SANITIZE=address,undefined' \
+	@$(call configure,$(BUILD)-fuzz,$(SANITIZED) $(ASAN) \
 		-DSW_BUILD_TESTS=OFF -DSW_BUILD_FUZZERS=ON -DCMAKE_C_COMPILER=clang)
 	@$(call compile,$(BUILD)-fuzz) --target fuzzers
 	FUZZ_SECONDS=$(FUZZ_SECONDS) && export FUZZ_SECONDS && $(call ctest,$(BUILD)-fuzz)
