@@ -10,7 +10,11 @@ FUZZ_SECONDS ?= 6
 
 # Expanded late, so that they see what a set-up step has just installed.
 PYTHON = $(shell scripts/python-env.sh --path)
-C_FILES = $(shell find $(wildcard include src tests examples bench) -name '*.[ch]')
+C_FILES = $(shell find $(wildcard include src tests examples bench) -name '*.[ch]' -o -name '*.cc' \
+	-o -name '*.cu' -o -name '*.cuh')
+# What is in a cuda/ folder is compiled only where there is a toolkit.
+TIDY_FILES = $$(printf '%s\n' $(filter %.c %.cc %.cu,$(C_FILES)) | \
+	if grep -q SW_HAVE_CUDA=1 $(BUILD)/compile_commands.json; then cat; else grep -v /cuda/; fi)
 
 # $(call configure,folder,options): a folder keeps the generator that it was made with.
 configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) \
@@ -70,7 +74,7 @@ lint: packages-test packages-lint python-env ## clang-format, clang-tidy, ruff a
 	"$(PYTHON)" -m ruff format --check
 	"$(PYTHON)" -m ruff check
 	"$(PYTHON)" -m mypy
-	@echo clang-tidy; printf '%s\n' $(filter %.c,$(C_FILES)) | \
+	@echo clang-tidy; printf '%s\n' $(TIDY_FILES) | \
 		xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet --extra-arg=-fno-caret-diagnostics
 
 format: packages-lint python-env ## rewrite the C and Python files in the project's style

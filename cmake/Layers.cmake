@@ -10,9 +10,11 @@ macro(sw_require module debian_package)
 endmacro()
 
 # Makes the static library sw_<name> from the C files in and below the current folder, linked
-# with the remaining arguments.
+# with the remaining arguments. Those in cuda/ are left to sw_add_cuda().
 function(sw_add_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+  file(GLOB cuda_sources cuda/*.c)
+  list(REMOVE_ITEM sources ${cuda_sources} "")
   add_library(sw_${name} STATIC ${sources})
   target_link_libraries(sw_${name} PUBLIC ${ARGN})
 endfunction()

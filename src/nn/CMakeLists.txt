@@ -6,6 +6,7 @@ if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
 endif()
 
 sw_add_layer(nn sw_base ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+sw_add_cuda(nn)
 target_include_directories(sw_nn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
