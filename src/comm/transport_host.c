@@ -217,14 +217,25 @@ static sw_status host_read_control(sw_transport *base, int *peer, void *chunk, s
     return SW_OK;
 }
 
+/* Room for more than a step has under way, so that a steady one allocates nothing. */
+static sw_status make_room(buffer_queue *queue)
+{
+    if (queue->first > 0 && queue->count == queue->capacity) {
+        queue->count -= queue->first;
+        memmove(queue->items, queue->items + queue->first, queue->count * sizeof *queue->items);
+        queue->first = 0;
+    }
+    return sw_reserve(&queue->items, &queue->capacity,
+                      (size_t)sw_max((int64_t)queue->count + 1, 64), sizeof *queue->items);
+}
+
 static sw_status host_start(sw_transport *base, sw_transfer *transfer)
 {
     host_transport *self = (host_transport *)base;
     host_link *link = &self->links[transfer->peer];
     buffer_queue *queue = &link->queues[transfer->is_send];
     pthread_mutex_lock(&self->lock);
-    sw_status status =
-        sw_reserve(&queue->items, &queue->capacity, queue->count + 1, sizeof *queue->items);
+    sw_status status = make_room(queue);
     transfer->progress = ++queue->started_count;
     if (status == SW_OK)
         queue->items[queue->count++] = (buffer){transfer->data, transfer->size_bytes};

@@ -2,9 +2,11 @@ sw_require(cmocka libcmocka-dev)
 
 # The harness of the tests that run on several ranks.
 set(layers_on_ranks comm engine optim)
-add_library(rank_support STATIC support/job.c support/ranks.c support/toy.c support/worlds.c)
+add_library(rank_support STATIC support/job.c support/pipes.c support/ranks.c support/toy.c
+                                support/worlds.c)
 target_include_directories(rank_support PUBLIC .)
 target_link_libraries(rank_support PUBLIC sw_optim PkgConfig::cmocka)
+target_compile_definitions(rank_support PUBLIC SW_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 if(SW_MPIEXEC)
   target_compile_definitions(rank_support PRIVATE SW_MPIEXEC="${SW_MPIEXEC}")
 endif()

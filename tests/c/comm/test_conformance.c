@@ -297,6 +297,6 @@ int main(int argc, char **argv)
         RANK_TEST(offsets_go_past_32_bits),
         RANK_TEST(a_second_communicator_is_apart_from_the_first),
     };
-    const rank_setting settings[] = {{1, false}, {2, false}, {5, true}};
+    const rank_setting settings[] = {{1, 0}, {2, 0}, {5, WITH_DELAYS}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

@@ -21,16 +21,18 @@ sw_status player_step(player *self)
 
 static void print_warning(void *user, const char *message)
 {
-    (void)user;
+    const player *self = user;
     printf("warning: %s\n", message);
+    if (self->on_warning) self->on_warning();
 }
 
-static sw_status set_up(player *self, const role *part)
+static sw_status set_up(player *self, const role *part, const world *where)
 {
     sw_comm_config config = SW_COMM_CONFIG_INIT;
     config.warn = print_warning;
+    config.user = self;
     if (part->timeout_s > 0) config.timeout_s = part->timeout_s;
-    SW_TRY(sw_comm_create(&config, &self->comm));
+    SW_TRY(world_join(where, &config, &self->comm));
     self->rank = sw_comm_rank(self->comm);
     SW_TRY(sw_model_create(self->comm, self->toy.layout, NULL, &self->model));
     SW_TRY(sw_optimizer_create(self->model, NULL, &self->optimizer));
@@ -38,10 +40,10 @@ static sw_status set_up(player *self, const role *part)
     return player_step(self);
 }
 
-static int play(const role *part)
+static int play(const role *part, const world *where)
 {
     player self = {.toy = toy_chain(3, 5000)};
-    sw_status status = set_up(&self, part);
+    sw_status status = set_up(&self, part, where);
     double start_s = sw_now_s();
     if (status == SW_OK) status = part->play(&self);
     if (status != SW_OK) printf("error: %s (status %d)\n", sw_last_error(), status);
@@ -59,9 +61,9 @@ static int play(const role *part)
 void roles_play_if_asked(int argc, char **argv, const role *roles, size_t count)
 {
     world_launch_if_asked(argc, argv);
-    if (argc < 3 || strcmp(argv[1], "--role") != 0) return;
+    if (argc < 4 || strcmp(argv[1], "--role") != 0) return;
     rank_enable_assertions();
     for (size_t i = 0; i < count; i++)
-        if (strcmp(argv[2], roles[i].name) == 0) exit(play(&roles[i]));
+        if (strcmp(argv[2], roles[i].name) == 0) exit(play(&roles[i], world_named(argv[3])));
     fail_msg("there is no role %s", argv[2]);
 }

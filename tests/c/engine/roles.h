@@ -12,6 +12,7 @@ typedef struct player {
     toy_spec toy;
     sw_model *model;
     sw_optimizer *optimizer;
+    void (*on_warning)(void); /* optional */
 } player;
 
 typedef struct role {
@@ -23,7 +24,7 @@ typedef struct role {
 #define ROLE(function, timeout_s) {#function, function, timeout_s}
 /* clang-format on */
 
-/* Ends the process if it was started as a launcher, or as a rank with: --role NAME */
+/* Ends the process if it was started as a launcher, or as a rank with: --role NAME WORLD */
 void roles_play_if_asked(int argc, char **argv, const role *roles, size_t count);
 
 /* One micro-batch and a step. Failures are returned, not asserted. */

@@ -146,6 +146,7 @@ static const failure failures[] = {
      {"on rank 0: rank 1 was killed by signal 9", "on rank 2: rank 1 was killed by signal 9",
       "launcher: rank 1 failed first, signal 9"}},
     {"is_killed", "unmapped", {"on rank 0: rank 1 was killed", "on rank 2: rank 1 was killed"}},
+    {"is_killed", "host", {"on rank 0: rank 1 died", "on rank 2: rank 1 died"}},
     {"is_killed", "mpi", {NULL}}, /* mpirun says so, in its own words */
     {"crashes_in_a_write", "mapped", {"sw_unit_begin on rank 0: rank 1 was killed by signal 11"}},
     {"exits_early",
@@ -184,7 +185,8 @@ static const failure failures[] = {
 
 static void start(job *ranks, const char *world_name, const char *role_name)
 {
-    world_add_command(world_named(world_name), ranks, 3, WORDS(own_program(), "--role", role_name));
+    world_add_command(world_named(world_name), ranks, 3,
+                      WORDS(own_program(), "--role", role_name, world_name));
     job_start(ranks);
 }
 
@@ -207,7 +209,8 @@ static void ends_in_time_with_its_message(void **state)
     assert_int_equal(count_in(&ranks, "late\n"), 0);
     assert_int_equal(count_in(&ranks, "Sanitizer"), 0);
     if (world_named(expected->world)->needs_mpirun) return;
-    assert_int_equal(count_in(&ranks, "reported\n"), 1);
+    /* Only shared memory lets ranks settle on one reporter after a failure. */
+    assert_in_range(count_in(&ranks, "reported\n"), 1, strcmp(expected->world, "host") ? 1 : 2);
     assert_in_range(count_in(&ranks, "error: "), 2, 3);
 }
 
@@ -258,7 +261,7 @@ static void expect_no_join(const char *const *environment, const char *text)
 {
     job rank = {0};
     job_add(&rank, environment);
-    job_add(&rank, WORDS(own_program(), "--role", "returns_early"));
+    job_add(&rank, WORDS(own_program(), "--role", "returns_early", "mapped"));
     job_start(&rank);
     job_finish(&rank);
     job_expect_text(&rank, text);

@@ -250,6 +250,7 @@ int main(int argc, char **argv)
     const rank_test tests[] = {RANK_TEST(exact_gives_the_bits_of_one_process),
                                RANK_TEST(fast_differs_only_by_rounding),
                                RANK_TEST(tensors_may_be_longer_than_any_buffer_on_their_way)};
-    const rank_setting settings[] = {{1, false}, {2, false}, {3, true}, {4, true}, {8, false}};
+    const rank_setting settings[] = {
+        {1, SHM_ONLY}, {2, 0}, {3, WITH_DELAYS | SHM_ONLY}, {4, WITH_DELAYS}, {8, SHM_ONLY}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

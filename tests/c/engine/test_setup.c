@@ -132,6 +132,6 @@ int main(int argc, char **argv)
         RANK_TEST(groups_are_rows_and_columns_of_the_mesh),
         RANK_TEST(one_flipped_bit_names_its_replica),
     };
-    const rank_setting settings[] = {{4, true}, {8, false}};
+    const rank_setting settings[] = {{4, WITH_DELAYS}, {8, SHM_ONLY}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

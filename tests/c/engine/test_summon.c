@@ -152,6 +152,6 @@ int main(int argc, char **argv)
         RANK_TEST(summons_nest_and_share_their_copy),
         RANK_TEST(a_bracket_may_outlast_its_summon),
     };
-    const rank_setting settings[] = {{4, true}};
+    const rank_setting settings[] = {{4, WITH_DELAYS}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

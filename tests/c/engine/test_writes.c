@@ -174,6 +174,6 @@ int main(int argc, char **argv)
         RANK_TEST(a_rank_cannot_read_and_write_at_once),
         RANK_TEST(one_rank_reads_on_after_the_others_have_released_the_model),
     };
-    const rank_setting settings[] = {{2, false}, {4, true}};
+    const rank_setting settings[] = {{2, SHM_ONLY}, {4, WITH_DELAYS}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

@@ -276,6 +276,6 @@ int main(int argc, char **argv)
 {
     const rank_test tests[] = {
         RANK_TEST(any_mesh_follows_the_definition_with_the_bits_of_one_process)};
-    const rank_setting settings[] = {{3, false}, {4, true}};
+    const rank_setting settings[] = {{3, 0}, {4, WITH_DELAYS | SHM_ONLY}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

@@ -212,6 +212,6 @@ int main(int argc, char **argv)
         RANK_TEST(different_settings_are_named_and_change_nothing),
         RANK_TEST(the_visible_state_is_all_that_an_optimizer_remembers),
     };
-    const rank_setting settings[] = {{4, true}};
+    const rank_setting settings[] = {{4, WITH_DELAYS}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

@@ -27,7 +27,7 @@ void job_add(job *self, const char *const *words)
 static _Noreturn void become_command(const job *self, int output)
 {
     char **words = (char **)self->words;
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
@@ -59,7 +59,7 @@ static bool read_more(job *self)
 {
     struct pollfd readable = {self->pipe, POLLIN, 0};
     if (poll(&readable, 1, PATIENCE_S * 1000) == 0) {
-        kill(self->pid, SIGTERM);
+        kill(self->pid, SIGKILL);
         show_and_fail(self, "the job hangs", "");
     }
     char chunk[4096];

@@ -62,7 +62,7 @@ static int be_a_rank(rank_suite suite, const world *expected, const char *only)
     config.timeout_s = TIMEOUT_S;
     config.thread_count = 2;
     rank_enable_assertions();
-    assert_ok(sw_comm_create(&config, &comm));
+    assert_ok(world_join(expected, &config, &comm));
     assert_string_equal(sw_comm_transport(comm), expected->transport);
     assert_int_equal(sw_comm_maps_memory(comm), expected->maps_memory);
     for (const rank_test *test = suite.tests; test < suite.tests + suite.test_count; test++) {
@@ -91,7 +91,7 @@ static void run_job(void **state)
     const planned_job *plan = *state;
     char passed[32];
     job ranks = {0};
-    if (plan->setting.has_delays) job_add(&ranks, WORDS("SHARDWRIGHT_TEST_DELAYS=1"));
+    if (plan->setting.flags & WITH_DELAYS) job_add(&ranks, WORDS("SHARDWRIGHT_TEST_DELAYS=1"));
     world_add_command(plan->world, &ranks, plan->setting.rank_count,
                       WORDS(own_program(), "--rank", plan->world->name, plan->only));
     job_start(&ranks);
@@ -109,16 +109,17 @@ int ranks_main(int argc, char **argv, rank_suite suite)
 
     static planned_job plans[MAX_JOBS];
     struct CMUnitTest tests[MAX_JOBS];
-    size_t count = (size_t)world_count * suite.setting_count;
-    assert_true(count <= MAX_JOBS);
-    for (size_t i = 0; i < count; i++) {
-        planned_job *plan = &plans[i];
+    size_t count = 0;
+    for (size_t i = 0; i < (size_t)world_count * suite.setting_count; i++) {
+        assert_true(count < MAX_JOBS);
+        planned_job *plan = &plans[count];
         *plan = (planned_job){.world = &worlds[i / suite.setting_count],
                               .setting = suite.settings[i % suite.setting_count],
                               .only = argc > 2 ? argv[2] : ""};
         snprintf(plan->name, sizeof plan->name, "%s/%d%s", plan->world->name,
-                 plan->setting.rank_count, plan->setting.has_delays ? "/delays" : "");
-        tests[i] = (struct CMUnitTest){plan->name, run_job, NULL, NULL, plan};
+                 plan->setting.rank_count, plan->setting.flags & WITH_DELAYS ? "/delays" : "");
+        if (plan->setting.flags & SHM_ONLY && strcmp(plan->world->transport, "shm") != 0) continue;
+        tests[count++] = (struct CMUnitTest){plan->name, run_job, NULL, NULL, plan};
     }
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     return _cmocka_run_group_tests("ranks", tests, count, NULL, NULL);

@@ -23,10 +23,15 @@ typedef struct rank_test {
 #define RANK_TEST(function) {#function, function}
 /* clang-format on */
 
+enum {
+    WITH_DELAYS = 1, /* SHARDWRIGHT_TEST_DELAYS: random delays, and little staging and cache */
+    SHM_ONLY = 2     /* for the sake of time */
+};
+
 /* One job in each world. */
 typedef struct rank_setting {
     int rank_count;
-    bool has_delays; /* SHARDWRIGHT_TEST_DELAYS: random delays, and little staging and cache */
+    unsigned flags;
 } rank_setting;
 
 typedef struct rank_suite {

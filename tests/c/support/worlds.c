@@ -6,11 +6,13 @@
 
 #include "base/numbers.h"
 #include "support/check.h"
+#include "support/pipes.h"
 
 const world worlds[] = {
     {.name = "mapped", .transport = "shm", .maps_memory = true},
     {.name = "unmapped", .transport = "shm", .environment = {"SHARDWRIGHT_MAPPING=0"}},
     {.name = "mpi", .transport = "mpi", .needs_mpirun = true},
+    {.name = "host", .transport = "host", .join = pipes_join},
 };
 const int world_count = SW_COUNT_OF(worlds);
 
@@ -20,6 +22,11 @@ const world *world_named(const char *name)
         if (strcmp(worlds[i].name, name) == 0) return &worlds[i];
     fail_msg("there is no world named %s", name);
     abort();
+}
+
+sw_status world_join(const world *self, const sw_comm_config *config, sw_comm **out)
+{
+    return (self->join ? self->join : sw_comm_create)(config, out);
 }
 
 void world_add_mpirun(job *to)

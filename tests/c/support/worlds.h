@@ -3,6 +3,8 @@
 #ifndef SW_TESTS_SUPPORT_WORLDS_H
 #define SW_TESTS_SUPPORT_WORLDS_H
 
+#include <shardwright/comm.h>
+
 #include "support/job.h"
 
 typedef struct world {
@@ -12,12 +14,15 @@ typedef struct world {
     bool needs_mpirun;
     const char *environment[4];
     const char *(*why_missing)(void); /* optional; gives NULL if this machine has all it needs */
+    /* Optional: what a rank calls in place of sw_comm_create(). */
+    sw_status (*join)(const sw_comm_config *config, sw_comm **out);
 } world;
 
 extern const world worlds[];
 extern const int world_count;
 
 const world *world_named(const char *name);
+sw_status world_join(const world *self, const sw_comm_config *config, sw_comm **out);
 
 /* Adds a command that starts `rank_count` ranks of `program`, or skips the test with a reason.
  * The test program's main() must begin with world_launch_if_asked(). */
