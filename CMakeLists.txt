@@ -22,6 +22,7 @@ foreach(layer base safetensors device comm engine optim checkpoint hub data nn m
 endforeach()
 include(cmake/Library.cmake)
 add_subdirectory(bench)
+add_subdirectory(examples)
 
 if(SW_BUILD_TESTS)
   enable_testing()

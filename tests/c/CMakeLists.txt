@@ -45,3 +45,6 @@ foreach(source ${tests})
   add_test(NAME ${target} COMMAND ${target})
   set_tests_properties(${target} PROPERTIES LABELS ${layer} TIMEOUT 600)
 endforeach()
+
+add_dependencies(optim_test_examples example_programs)
+target_compile_definitions(optim_test_examples PRIVATE SW_EXAMPLES_DIR="${PROJECT_BINARY_DIR}/examples")
