@@ -1,6 +1,6 @@
 """Time and memory of whole training steps, beside the best of PyTorch's DDP, FSDP1 and FSDP2.
 
-For each precision, a short trial on the first model finds the fastest peer and the leanest one.
+A short trial on the first model and precision finds the fastest peer and the leanest one.
 Figures are saved as they come, and join those of earlier runs. A run of about two minutes:
 
     make bench BENCH_FLAGS="--models bert --precisions bf16 --peers ddp+tcmalloc fsdp2"
@@ -89,60 +89,53 @@ def hold_trial(try_peer: Callable[[str], Measurement], thorough: bool, compiles:
     return trial
 
 
-class Bench:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
-        self.trials: dict[str, Trial] = {}  # by precision
+def compare(
+    args: argparse.Namespace, model: str, setting: Setting, trial: Trial, scratch: Path
+) -> Comparison:
+    """Holds a trial if `trial` is empty, and leaves its outcome there."""
+    job = workloads.prepare(workloads.WORKLOADS[model], args.tiny, scratch)
 
-    def compiling_may_win(self) -> bool:
-        """It takes minutes to try, so it gets no second trial once it has lost."""
-        winners = map(fastest, self.trials.values())
-        return not self.args.no_compile and all("compile" in name for name in winners)
+    def run_alone(name: str, timed_steps: int = 1) -> Measurement:
+        return measure(contenders.peer(name, job, setting), scratch, timed_steps)
 
-    def compare(self, model: str, precision: str, scratch: Path) -> Comparison:
-        args = self.args
-        setting = Setting(args.shardwright, precision, args.ranks)
-        job = workloads.prepare(workloads.WORKLOADS[model], args.tiny, scratch)
+    alone: Trial = {}
+    peers = args.peers
+    if peers is None:
+        if not trial:
+            alone = hold_trial(run_alone, args.thorough, not args.no_compile)
+            trial |= alone
+        peers, lean = [fastest(trial)], leanest(trial)
+        if lean not in [*peers, *alone]:
+            harness.say(f"memory of {lean}")
+            alone[lean] = run_alone(lean, timed_steps=0)
 
-        def run_alone(name: str, timed_steps: int = 1) -> Measurement:
-            return measure(contenders.peer(name, job, setting), scratch, timed_steps)
+    field = {OURS: contenders.native(job, setting)}
+    if job.is_masked:
+        field[ALL_LABELLED] = contenders.native(workloads.with_all_labels(job), setting)
+    field |= {name: contenders.peer(name, job, setting) for name in peers}
+    limits: list[float] = []
 
-        trial: Trial = {}
-        untimed: Trial = {}
-        peers = args.peers
-        if peers is None:
-            if args.thorough or precision not in self.trials:
-                trial = hold_trial(run_alone, args.thorough, self.compiling_may_win())
-                self.trials[precision] = trial
-            peers, lean = [fastest(self.trials[precision])], leanest(self.trials[precision])
-            if not trial and lean not in peers:
-                harness.say(f"memory of {lean}")
-                untimed[lean] = run_alone(lean, timed_steps=0)
+    def measure_limit() -> None:
+        rate = product_rate(setting, 0.01 if args.tiny else 0.7)
+        limits.append(workloads.product_flops(job) / rate)
 
-        field = {OURS: contenders.native(job, setting)}
-        if job.is_masked:
-            field[ALL_LABELLED] = contenders.native(workloads.with_all_labels(job), setting)
-        field |= {name: contenders.peer(name, job, setting) for name in peers}
-        limits: list[float] = []
-
-        def measure_limit() -> None:
-            rate = product_rate(setting, 0.01 if args.tiny else 0.7)
-            limits.append(workloads.product_flops(job) / rate)
-
-        harness.say(f"in turns: {', '.join(field)}")
-        timed = measure_in_turns(field, scratch, args.steps, measure_limit)
-        return Comparison(model, precision, limits, timed, trial | untimed)
+    harness.say(f"in turns: {', '.join(field)}")
+    timed = measure_in_turns(field, scratch, args.steps, measure_limit)
+    return Comparison(model, setting.precision, limits, timed, alone)
 
 
 def main() -> None:
     args = parse_arguments()
-    bench = Bench(args)
+    trial: Trial = {}
     for precision in args.precisions:
+        setting = Setting(args.shardwright, precision, args.ranks)
         for model in args.models:
             harness.say(f"{model}, {precision}")
             with harness.scratch_folder() as scratch:
                 try:
-                    comparison = bench.compare(model, precision, scratch)
+                    comparison = compare(
+                        args, model, setting, {} if args.thorough else trial, scratch
+                    )
                 except RunFailed as failure:
                     sys.exit(f"a run failed:\n{failure}")
             record = harness.save(args, "training", f"{precision} {model}", asdict(comparison))
