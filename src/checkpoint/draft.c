@@ -113,9 +113,10 @@ static sw_status add_shard(sw_draft *self, int rank)
     sw_file *file;
     SW_TRY(sw_path_format(&path, "%s/%s", self->folder.text, name.text));
     /* Opening it makes a network file system ask its server. */
-    bool is_there = sw_file_open(path.text, &file) == SW_OK;
-    is_there = is_there && sw_file_size(file) == receipt->file_bytes;
+    sw_status status = sw_file_open(path.text, &file);
+    bool is_there = status == SW_OK && sw_file_size(file) == receipt->file_bytes;
     sw_file_close(file);
+    if (status == SW_ERR_MEMORY) return status;
     if (!is_there)
         return SW_FAIL(SW_ERR_SYSTEM,
                        "rank 0 doesn't see %s as rank %d wrote it; all ranks must share the folder",

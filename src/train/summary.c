@@ -25,12 +25,15 @@ static void describe_model(sw_summary *out, const sw_source *source, const sw_se
 {
     const char *folder = source->folder.text;
     bool is_trained = !settings->from_scratch && folder[0] && sw_safetensors_in_folder(folder);
+    const char *origin = settings->skips_weights ? "resumed, as in"
+                         : is_trained            ? "from"
+                                                 : "untrained, as in";
     sw_parameter_count count = sw_count_parameters(source);
     char frozen[64] = "";
     if (count.frozen)
         snprintf(frozen, sizeof frozen, " (%s frozen)", sw_format_count(count.frozen).text);
     sw_summary_add(out, "Model", "%s parameters%s, %s %s", sw_format_count(count.all).text, frozen,
-                   is_trained ? "from" : "untrained, as in", settings->model);
+                   origin, settings->model);
 }
 
 static void describe_data(sw_summary *out, const char *title, const sw_feed *feed)

@@ -1,7 +1,7 @@
 sw_require(cmocka libcmocka-dev)
 
 # The harness of the tests that run on several ranks.
-set(layers_on_ranks comm engine optim)
+set(layers_on_ranks comm engine optim checkpoint)
 add_library(rank_support STATIC support/job.c support/pipes.c support/ranks.c support/toy.c
                                 support/worlds.c)
 target_include_directories(rank_support PUBLIC .)
