@@ -43,6 +43,7 @@ def native(job: Job, setting: Setting, *flags: str, env: dict[str, str] | None =
     argv = [
         *(str(setting.command), "train", *run_flags(job, setting)),
         *("--data", str(job.data), "--no-shuffle", "--steps", ENDLESS),
+        *("--cache-dir", str(job.data.with_name("cache"))),
         *("--lr", LEARNING_RATE, "--schedule", "constant", "--max-grad-norm", "0", *flags),
     ]
     return lambda out: [Process([*argv, "--out", str(out)], env or {})]
