@@ -1,12 +1,15 @@
 /* From the text of a flag's value to its field. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "cli/flags.h"
+
+/* Kernels take these numbers in fp32. */
+#define MIN_POSITIVE 1e-37
+#define MAX_REAL 1e38
 
 cli_value_name cli_flag_value_name(const cli_flag *flag)
 {
@@ -60,8 +63,8 @@ static bool read_value(const cli_flag *flag, const char *text, void *field)
     case CLI_FILES: paths->items[paths->count++] = text; return text[0] != '\0';
     case CLI_CHOICE: return read_choice(flag, text, field);
     case CLI_INTEGER: return read_integer(flag, &text, '\0', integer);
-    case CLI_REAL: return read_real(&text, '\0', INFINITY, real);
-    case CLI_POSITIVE: return read_real(&text, '\0', INFINITY, real) && *real > 0;
+    case CLI_REAL: return read_real(&text, '\0', MAX_REAL, real);
+    case CLI_POSITIVE: return read_real(&text, '\0', MAX_REAL, real) && *real >= MIN_POSITIVE;
     case CLI_FRACTION: return read_real(&text, '\0', 1, real);
     case CLI_BETAS: return read_real(&text, ',', 1, real) && read_real(&text, '\0', 1, real + 1);
     case CLI_MESH:
@@ -90,8 +93,8 @@ sw_status cli_flag_store(const cli_flag *flag, const char *text, cli_options *op
     static const char *const expected_by_kind[] = {
         [CLI_TEXT] = "a name",
         [CLI_FILES] = "names",
-        [CLI_REAL] = "a number that is not negative",
-        [CLI_POSITIVE] = "a number above 0",
+        [CLI_REAL] = "a number from 0 to below 1e38",
+        [CLI_POSITIVE] = "a number from 1e-37 to below 1e38",
         [CLI_FRACTION] = "a number from 0 to below 1",
         [CLI_BETAS] = "two numbers from 0 to below 1, such as 0.9,0.999",
         [CLI_MESH] = "replicas and shards, such as 2x4"};

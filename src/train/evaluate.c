@@ -4,7 +4,6 @@
 
 #include "base/exact_sum.h"
 #include "base/memory.h"
-#include "train/notice.h"
 
 typedef struct totals {
     sw_exact_sum loss;
@@ -60,7 +59,7 @@ sw_status sw_evaluate_feed(sw_job *job, sw_feed *feed, const sw_observer *observ
                            .token_count = sum.token_count,
                            .sample_count = sw_feed_info(feed)->sample_count};
     if (sum.label_count == 0)
-        sw_notice(observer, "warning: no token of the evaluation data has a label");
+        sw_observer_noticef(observer, "warning: no token of the evaluation data has a label");
     else if (!isfinite(out->loss))
         return SW_FAIL(SW_ERR_NUMERIC, "the evaluation loss is not finite (%g)", fabs(out->loss));
     return SW_OK;

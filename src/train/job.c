@@ -7,7 +7,6 @@
 
 #include "train/lead.h"
 #include "train/locate.h"
-#include "train/notice.h"
 #include "train/weights.h"
 
 static sw_status refuse_pipes(const sw_paths *paths)
@@ -102,7 +101,8 @@ sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *sett
     SW_TRY(sw_job_open(job, comm, settings, observer));
     SW_TRY(sw_job_load(job, settings, observer));
     if (!job->has_trained_weights)
-        sw_notice(observer, "warning: %s has no weights, so they are random", settings->model);
+        sw_observer_noticef(observer, "warning: %s has no weights, so they are random",
+                            settings->model);
     return SW_OK;
 }
 

@@ -8,7 +8,6 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "train/metrics.h"
-#include "train/notice.h"
 #include "train/output.h"
 #include "train/report.h"
 #include "train/tensorboard.h"
@@ -29,13 +28,15 @@ static void write_report(sw_journal *journal)
 {
     bool fails = sw_report_write(&journal->report, journal->report_path.text) != SW_OK;
     if (fails && !journal->report_fails)
-        sw_notice(journal->observer, "warning: the report is out of date: %s", sw_last_error());
+        sw_observer_noticef(journal->observer, "warning: the report is out of date: %s",
+                            sw_last_error());
     journal->report_fails = fails;
 }
 
 static void give_up_events(sw_journal *journal)
 {
-    sw_notice(journal->observer, "warning: no more TensorBoard events: %s", sw_last_error());
+    sw_observer_noticef(journal->observer, "warning: no more TensorBoard events: %s",
+                        sw_last_error());
     sw_file_close(journal->events);
     journal->events = NULL;
 }

@@ -17,7 +17,8 @@ sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_p
     char *snapshot = NULL;
     sw_status status = sw_hub_resolve(model, options, &snapshot);
     if (status != SW_OK)
-        return SW_FAIL_WITHIN(status, "--model is not a folder or preset, so the hub was asked");
+        return SW_FAIL_WITHIN(status,
+                              "--model is not a folder, bert-tiny or mlp, so the hub was asked");
     status = sw_path_format(folder, "%s", snapshot);
     sw_free(snapshot);
     return status;

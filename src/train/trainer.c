@@ -11,7 +11,6 @@
 #include "train/export.h"
 #include "train/journal.h"
 #include "train/metrics.h"
-#include "train/notice.h"
 #include "train/optimizer.h"
 #include "train/output.h"
 #include "train/resume.h"
@@ -104,14 +103,15 @@ static void warn_of_waste(const trainer *run)
         sw_feed_microbatch_count(run->job.data, (sw_stretch){.count = batch_size});
     int rank_count = sw_comm_size(run->job.comm);
     if (microbatch_count < rank_count)
-        sw_notice(observer,
-                  "warning: %" PRId64
-                  " of %d ranks get no micro-batch; raise --batch-size or lower "
-                  "--micro-batch-size",
-                  rank_count - microbatch_count, rank_count);
+        sw_observer_noticef(observer,
+                            "warning: %" PRId64
+                            " of %d ranks get no micro-batch; raise --batch-size or lower "
+                            "--micro-batch-size",
+                            rank_count - microbatch_count, rank_count);
     if (run->settings->warmup_steps > run->total_steps)
-        sw_notice(observer, "warning: the run ends after %" PRId64 " steps, within --warmup-steps",
-                  run->total_steps);
+        sw_observer_noticef(observer,
+                            "warning: the run ends after %" PRId64 " steps, within --warmup-steps",
+                            run->total_steps);
 }
 
 /* Micro-batch m goes to rank m mod W, which is how the engine numbers them. */
@@ -271,7 +271,7 @@ static sw_status save_model(trainer *run, sw_model *model, const char *name)
     if (!model)
         return sw_comm_agree(run->job.comm, run->metrics ? sw_path_remove(folder.text) : SW_OK);
     SW_TRY(sw_export_model(&run->job.source, model, folder.text));
-    sw_notice(&run->reporter->observer, "Saved %s", folder.text);
+    sw_observer_noticef(&run->reporter->observer, "Saved %s", folder.text);
     return SW_OK;
 }
 

@@ -9,7 +9,6 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "safetensors/safetensors.h"
-#include "train/notice.h"
 
 typedef struct loader {
     const sw_arch *arch;
@@ -84,9 +83,9 @@ static void report_unmatched(const loader *state, const sw_observer *observer)
         if (!state->stored[param] && lacking_count++ == 0)
             lacking = sw_layout_param(layout, param)->name;
     if (lacking)
-        sw_notice(observer,
-                  "warning: %d tensors are not in the weights and start afresh, such as %s",
-                  lacking_count, lacking);
+        sw_observer_noticef(
+            observer, "warning: %d tensors are not in the weights and start afresh, such as %s",
+            lacking_count, lacking);
 
     size_t stored_count = sw_safetensors_count(state->files);
     for (size_t i = 0; i < stored_count; i++) {
@@ -94,8 +93,8 @@ static void report_unmatched(const loader *state, const sw_observer *observer)
         int param = 0;
         while (param < param_count && state->stored[param] != tensor) param++;
         if (param < param_count) continue;
-        sw_notice(observer, "The model leaves %zu stored tensors unused, such as %s",
-                  stored_count - (size_t)(param_count - lacking_count), tensor->name);
+        sw_observer_noticef(observer, "The model leaves %zu stored tensors unused, such as %s",
+                            stored_count - (size_t)(param_count - lacking_count), tensor->name);
         return;
     }
 }

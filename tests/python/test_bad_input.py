@@ -113,6 +113,8 @@ def test_a_tensor_that_only_one_rank_reads(refusal, model):
         ("--lr", "--lr needs a value"),
         ("--lr fast", "--lr takes"),
         ("--lr nan", "--lr takes"),
+        ("--lr 1e300", "--lr takes"),
+        ("--eps 1e-60", "--eps takes"),
         ("--steps 0", "--steps takes"),
         ("--steps 99999999999999999999", "--steps takes"),
         ("--steps 5 --epochs 2", "--steps and --epochs"),

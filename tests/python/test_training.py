@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 from support import models, reference
@@ -73,12 +74,24 @@ def test_other_layouts_follow_transformers(train, expected, layout):
     ids=str,
 )
 def test_muon_follows_pytorch(train, expected, small_bert, layout):
-    out, run = train(optimizer="muon", **MUON, **layout), expected("muon")
+    assert_muon_close(train(optimizer="muon", **MUON, **layout), expected("muon"), small_bert)
+
+
+def test_muon_on_matrices_that_are_stored_transposed(train, records, tmp_path):
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=models.VOCAB_SIZE, n_embd=36, n_layer=2, n_head=3)
+    config.bos_token_id = config.eos_token_id = 1
+    model = models.save_model(transformers.GPT2LMHeadModel(config), tmp_path / "gpt2")
+    run = reference.train(model, records, optimizer="muon", **SIZES, **MUON)
+    assert_muon_close(train(model=model, optimizer="muon", ranks=3, **MUON), run, model)
+
+
+def assert_muon_close(out, run, initial):
     assert [step["loss"] for step in read_metrics(out)] == pytest.approx(run.losses, abs=1e-4)
-    before, after = (load_file(each / "model.safetensors") for each in [small_bert, out / "model"])
+    before, after = (load_file(each / "model.safetensors") for each in [initial, out / "model"])
     for name, weights in run.weights.items():
         # Muon iterates in bf16, so its matrices agree to a few roundings of 2^-8 in the update.
-        if ".layer." in name and weights.ndim == 2:
+        if (".layer." in name or ".h." in name) and weights.ndim == 2:
             assert (after[name] - weights).norm() < 0.02 * (weights - before[name]).norm(), name
         else:
             torch.testing.assert_close(after[name], weights, rtol=0, atol=1e-4)
