@@ -23,7 +23,7 @@ compile = cmake --build $(1) -j $(JOBS)
 ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
-.PHONY: bench bench-details bench-plan bench-publish
+.PHONY: bench bench-details bench-plan bench-checkpoint bench-publish soak
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -47,6 +47,10 @@ test-c: packages-test ## the C tests, which are the quick part
 test-python: packages-test python-env bench-tools ## the tests against PyTorch and transformers
 	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
 
+soak: packages-test python-env all ## kill 100 runs at random moments, and resume each
+	SW_TEST_KILLS=100 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
+		tests/python/test_checkpoint_kills.py
+
 SANITIZED = -DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE=-O1
 ASAN = -DSW_SANITIZE=address,undefined
 
@@ -55,7 +59,7 @@ sanitize: packages-test ## the C tests under AddressSanitizer and UBSan
 	@$(call compile,$(BUILD)-asan) --target c_tests
 	$(call ctest,$(BUILD)-asan)
 
-THREADED_LAYERS = base comm engine optim
+THREADED_LAYERS = base comm engine optim checkpoint
 
 tsan: packages-test ## the C tests of the threaded layers under ThreadSanitizer
 	@$(call configure,$(BUILD)-tsan,$(SANITIZED) -DSW_SANITIZE=thread)
@@ -93,7 +97,10 @@ bench-details: packages-bench python-env all ## waiting, scaling, start-up, atte
 bench-plan: packages-bench python-env all ## the memory that `plan` predicts beside the measured one
 	"$(PYTHON)" -m bench.plan_memory $(bench_flags)
 
-bench-publish: python-env ## write the figures of those three into docs/
+bench-checkpoint: python-env bench-tools ## saving and loading beside torch.distributed.checkpoint
+	"$(PYTHON)" -m bench.checkpoint $(bench_flags)
+
+bench-publish: python-env ## write the figures of those into docs/
 	"$(PYTHON)" -m bench.publish --out $(BUILD)/bench
 
 clean: ## remove the build folders
@@ -107,7 +114,7 @@ packages-%:
 
 .PHONY: python-env bench-tools
 bench-tools: all
-	@$(call compile,$(BUILD)) --target product_rate
+	@$(call compile,$(BUILD)) --target product_rate checkpoint_ranks
 
 python-env:
 	@scripts/python-env.sh

@@ -57,6 +57,7 @@ void cli_signals_defer(bool is_quiet)
 {
     /* Ctrl-C also ends the reader of a pipe, such as tee, and that must not cost the checkpoint. */
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* so that `ulimit -f` is an error that names the file */
     speaks = !is_quiet;
     is_deferred = true;
 }
