@@ -87,12 +87,13 @@ def test_muon_on_matrices_that_are_stored_transposed(train, records, tmp_path):
 
 
 def assert_muon_close(out, run, initial):
-    assert [step["loss"] for step in read_metrics(out)] == pytest.approx(run.losses, abs=1e-4)
+    """Muon iterates in bf16. With the rows of each batch reversed, PyTorch differs from itself by
+    1.6e-4 in the loss and by 1.2% of the way that a matrix has moved."""
+    assert [step["loss"] for step in read_metrics(out)] == pytest.approx(run.losses, abs=5e-4)
     before, after = (load_file(each / "model.safetensors") for each in [initial, out / "model"])
     for name, weights in run.weights.items():
-        # Muon iterates in bf16, so its matrices agree to a few roundings of 2^-8 in the update.
         if (".layer." in name or ".h." in name) and weights.ndim == 2:
-            assert (after[name] - weights).norm() < 0.02 * (weights - before[name]).norm(), name
+            assert (after[name] - weights).norm() < 0.03 * (weights - before[name]).norm(), name
         else:
             torch.testing.assert_close(after[name], weights, rtol=0, atol=1e-4)
 
