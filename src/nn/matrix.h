@@ -40,4 +40,12 @@ static inline sw_matrix sw_matrix_cols(sw_matrix matrix, int64_t first, int64_t 
     return sw_matrix_block(matrix, 0, first, matrix.rows, count);
 }
 
+/* A matrix of type `dtype` whose rows start where those of an fp32 one do. */
+static inline sw_matrix sw_matrix_overlay(sw_matrix floats, sw_dtype dtype)
+{
+    floats.stride *= sw_element_bytes(SW_F32) / sw_element_bytes(dtype);
+    floats.dtype = dtype;
+    return floats;
+}
+
 #endif

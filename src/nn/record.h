@@ -27,7 +27,8 @@ const sw_program *sw_tape_program(const sw_tape *tape);
 /* Uninitialised. It lasts until the enclosing block or backward function ends. */
 sw_tensor sw_tensor_make(sw_tape *tape, sw_dtype dtype, int64_t rows, int64_t cols);
 
-/* The same, with the rows, origins and type of `like`, and constant if that is. */
+/* The same, with the rows, origins and type of `like`, and constant if that is. Its rows may
+ * be padded. */
 sw_tensor sw_tensor_like(sw_tape *tape, sw_tensor like, int64_t cols);
 
 /* Whether a tensor is there and needs a gradient. */

@@ -7,13 +7,18 @@
 #include "nn/cpu/workers.h"
 
 #define QUERY_TILE SW_KEY_TILE
+/* Tiles on the diagonal are half hidden, so causal attention gains from smaller ones. */
+#ifndef CAUSAL_QUERY_TILE
+#define CAUSAL_QUERY_TILE (QUERY_TILE / 2)
+#endif
 
 typedef struct head_task {
     const sw_loops *loops;
     sw_worker_memory *memory;
     const sw_attention_args *args;
     int64_t head, key_head, width;
-    int64_t first_row, length;
+    int64_t first_row, length, query_tile;
+    sw_dtype weight_dtype; /* in which weights go into products */
     sw_dropout_line line;
 } head_task;
 
@@ -38,7 +43,11 @@ static head_task task_at(const sw_worker *worker, const sw_attention_args *args,
                        .key_head = index % args->head_count / group_size(args),
                        .width = args->q.cols / args->head_count,
                        .first_row = offset[0],
-                       .length = offset[1] - offset[0]};
+                       .length = offset[1] - offset[0],
+                       .query_tile = args->causal ? CAUSAL_QUERY_TILE : QUERY_TILE,
+                       .weight_dtype = worker->loops->multiplies_bf16 && args->q.dtype == SW_BF16
+                                           ? SW_BF16
+                                           : SW_F32};
 }
 
 static sw_matrix query_part(const head_task *task, sw_matrix matrix, span tokens)
@@ -86,6 +95,7 @@ static sw_score_row score_row(head_task *task, int64_t query, span keys, float *
     sw_dropout_seek(&task->line, &args->dropout, task->first_row + query, task->head,
                     args->head_count);
     return (sw_score_row){.products = products,
+                          .weight_dtype = task->weight_dtype,
                           .first_key = keys.first,
                           .key_count = keys.count,
                           .visible_count = sw_min(keys.count, horizon(task, query) - keys.first),
@@ -108,7 +118,7 @@ static void multiply_pairs(const head_task *task, sw_matrix a, sw_matrix b, sw_m
 static void mix(const head_task *task, sw_matrix weights, bool transpose, sw_matrix values,
                 sw_matrix out, bool accumulate)
 {
-    multiply(task, (sw_matmul_args){.a = weights,
+    multiply(task, (sw_matmul_args){.a = sw_matrix_overlay(weights, task->weight_dtype),
                                     .transpose_a = transpose,
                                     .b = values,
                                     .out = out,
@@ -144,8 +154,9 @@ static void attend_queries(head_task *task, span queries)
         }
         mix(task, weights, false, key_part(task, args->v, keys), out, first > 0);
     }
+    float kept_scale = task->line.threshold ? task->line.scale : 1;
     for (int64_t i = 0; i < queries.count; i++) {
-        loops->scale(floats_at(out, i), out.cols, 1 / softmax[i].sum);
+        loops->scale(floats_at(out, i), out.cols, kept_scale / softmax[i].sum);
         *log_sum_at(task, queries.first + i) = softmax[i].largest + logf(softmax[i].sum);
     }
     copy(task, out, query_part(task, args->out, queries));
@@ -154,8 +165,8 @@ static void attend_queries(head_task *task, span queries)
 static sw_status attend_head(sw_worker *worker, const void *args, int64_t index)
 {
     head_task task = task_at(worker, args, index);
-    for (int64_t first = 0; first < task.length; first += QUERY_TILE)
-        attend_queries(&task, (span){first, sw_min(QUERY_TILE, task.length - first)});
+    for (int64_t first = 0; first < task.length; first += task.query_tile)
+        attend_queries(&task, (span){first, sw_min(task.query_tile, task.length - first)});
     return SW_OK;
 }
 
@@ -204,11 +215,15 @@ static sw_status differentiate_group(sw_worker *worker, const void *context, int
     for (int64_t first_key = 0; first_key < task.length; first_key += SW_KEY_TILE) {
         span keys = {first_key, sw_min(SW_KEY_TILE, task.length - first_key)};
         int64_t first_query = args->forward.causal ? first_key : 0;
+        /* From the last queries on, since they see all the keys and so start all the sums. */
+        int64_t last = (task.length - 1) / task.query_tile * task.query_tile;
         for (task.head = first_head; task.head < first_head + head_count; task.head++)
-            for (int64_t first = first_query; first < task.length; first += QUERY_TILE) {
-                span queries = {first, sw_min(QUERY_TILE, task.length - first)};
-                bool accumulate = task.head > first_head || first > first_query;
-                differentiate_tile(&task, args, queries, keys, accumulate);
+            for (int64_t first = last; first >= first_query; first -= task.query_tile) {
+                span queries = {first, sw_min(task.query_tile, task.length - first)};
+                int64_t seen = horizon(&task, first + queries.count - 1) - first_key;
+                differentiate_tile(&task, args, queries,
+                                   (span){first_key, sw_min(keys.count, seen)},
+                                   task.head > first_head || first < last);
             }
         copy(&task, head_tile(&task, 0, keys), key_part(&task, args->d_k, keys));
         copy(&task, head_tile(&task, 1, keys), key_part(&task, args->d_v, keys));

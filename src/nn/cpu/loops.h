@@ -20,6 +20,7 @@ typedef struct sw_running_softmax {
 /* One query's products with a tile of keys. */
 typedef struct sw_score_row {
     float *products;
+    sw_dtype weight_dtype; /* fp32 or bf16: of the results, which start where their sources do */
     int64_t first_key, key_count;
     int64_t visible_count; /* at least 1; the keys after these get no weight */
     float scale;           /* from a product to a score */
@@ -28,10 +29,8 @@ typedef struct sw_score_row {
 
 /* The blocks in which a product goes through its operands. A packed block of `b` and the source of
  * the next one share a core's second cache. */
-#ifndef SW_BLOCK_DEPTH
-#define SW_BLOCK_DEPTH 384 /* in 32-bit words */
-#define SW_BLOCK_COLS 384
-#endif
+#define SW_BLOCK_DEPTH 512 /* at most, in 32-bit words */
+#define SW_BLOCK_COLS 192
 #define SW_BLOCK_ROWS 1024
 #define SW_GROUP_ROWS 32 /* of `a`, packed at a time */
 #define SW_PACKED_ROW_WORDS (SW_BLOCK_DEPTH + 16)
@@ -40,10 +39,14 @@ typedef struct sw_product_memory {
     float b[SW_BLOCK_DEPTH * SW_BLOCK_COLS];
     float a[SW_GROUP_ROWS * SW_PACKED_ROW_WORDS];
     float bias[SW_BLOCK_COLS];
-    float partial[SW_BLOCK_ROWS * SW_BLOCK_COLS]; /* sums that are not yet rounded to 16 bits */
+    union {
+        float partial[SW_BLOCK_ROWS * SW_BLOCK_COLS]; /* sums that are not yet rounded to 16 bits */
+        float kept_a[SW_BLOCK_ROWS * SW_BLOCK_DEPTH]; /* all groups, for the next blocks of `b` */
+    };
 } sw_product_memory;
 
 typedef struct sw_loops {
+    bool multiplies_bf16; /* and so does it twice as fast as fp32 */
     /* A whole product, in which `a` may be fp32 whatever the type of `b`. Each element's terms are
      * added in an order that depends on the depth alone, so the result may be cut anywhere. */
     void (*multiply)(const sw_matmul_args *args, sw_product_memory *memory);
@@ -53,8 +56,9 @@ typedef struct sw_loops {
     /* Ranges of columns. */
     sw_range_fn column_sum, scatter_add;
 
-    /* Turns products into weights after dropout, not yet divided by the sum, and returns the factor
-     * that brings what was summed over earlier tiles to the same footing. */
+    /* Turns products into weights after dropout, neither divided by the sum nor scaled for what was
+     * dropped, and returns the factor that brings what was summed over earlier tiles to the same
+     * footing. */
     float (*softmax_step)(const sw_score_row *row, sw_running_softmax *softmax);
     /* Turns products into weights after dropout, and `gradients` from those of the latter into
      * those of the former. `out_dot` is the query's output times its gradient. */

@@ -3,22 +3,21 @@
 #include "nn/ops/product.h"
 
 /* Each chunk reads the weights and adds to their gradient, so it must not be much smaller. */
-#define CHUNK_ROWS 256
+#define CHUNK_ROWS 512
 
-/* Rows start on cache lines, whatever the size of the vocabulary. */
-static sw_matrix make_logits(sw_tape *tape, sw_tensor x, sw_linear layer)
+/* The fewest chunks, of about equal size. */
+static int64_t chunk_rows(sw_tensor x)
 {
-    int64_t rows = sw_min(x.matrix.rows, CHUNK_ROWS), cols = sw_linear_outputs(layer);
-    return sw_matrix_cols(sw_tensor_make(tape, SW_F32, rows, sw_round_up(cols, 16)).matrix, 0,
-                          cols);
+    int64_t rows = x.matrix.rows, chunk_count = sw_max(sw_ceil_div(rows, CHUNK_ROWS), 1);
+    return sw_min(sw_round_up(sw_ceil_div(rows, chunk_count), 32), rows);
 }
 
-/* A matrix of type `dtype` whose rows start where those of an fp32 one do. */
-static sw_matrix overlay(sw_matrix floats, sw_dtype dtype)
+/* Rows are an odd number of cache lines apart, whatever the size of the vocabulary. */
+static sw_matrix make_logits(sw_tape *tape, sw_tensor x, sw_linear layer)
 {
-    floats.stride *= sw_element_bytes(SW_F32) / sw_element_bytes(dtype);
-    floats.dtype = dtype;
-    return floats;
+    int64_t rows = chunk_rows(x), cols = sw_linear_outputs(layer);
+    return sw_matrix_cols(sw_tensor_make(tape, SW_F32, rows, sw_round_up(cols, 16) | 16).matrix, 0,
+                          cols);
 }
 
 typedef struct loss_state {
@@ -38,10 +37,10 @@ static void score(sw_tape *tape, const void *saved, sw_tensor none)
     bool training = sw_tape_program(tape)->training, accumulate = false;
     if (training && !x.constant) d_x = sw_tape_gradient(tape, x, &accumulate);
     sw_matrix logits = make_logits(tape, x, state->layer);
-    sw_matrix d_logits = training ? overlay(logits, x.matrix.dtype) : none.matrix;
+    sw_matrix d_logits = training ? sw_matrix_overlay(logits, x.matrix.dtype) : none.matrix;
     sw_matrix scores = sw_tensor_make(tape, SW_F32, x.matrix.rows, 2).matrix;
-    for (int64_t first = 0; sw_tape_backend(tape) && first < x.matrix.rows; first += CHUNK_ROWS) {
-        int64_t count = sw_min(CHUNK_ROWS, x.matrix.rows - first);
+    for (int64_t first = 0; sw_tape_backend(tape) && first < x.matrix.rows; first += logits.rows) {
+        int64_t count = sw_min(logits.rows, x.matrix.rows - first);
         sw_matrix rows = sw_matrix_rows(x.matrix, first, count);
         sw_cross_entropy_args args = {.logits = sw_matrix_rows(logits, 0, count),
                                       .labels = state->labels + first,
@@ -73,10 +72,9 @@ void sw_op_cross_entropy(sw_tape *tape, sw_tensor x, sw_linear layer, const int3
 
 void sw_op_logits(sw_tape *tape, sw_tensor x, sw_linear layer, float *host_logits)
 {
-    int64_t rows = sw_min(x.matrix.rows, CHUNK_ROWS);
-    sw_matrix logits = sw_tensor_make(tape, SW_F32, rows, sw_linear_outputs(layer)).matrix;
-    for (int64_t first = 0; first < x.matrix.rows; first += CHUNK_ROWS) {
-        int64_t count = sw_min(CHUNK_ROWS, x.matrix.rows - first);
+    sw_matrix logits = sw_tensor_make(tape, SW_F32, chunk_rows(x), sw_linear_outputs(layer)).matrix;
+    for (int64_t first = 0; first < x.matrix.rows; first += logits.rows) {
+        int64_t count = sw_min(logits.rows, x.matrix.rows - first);
         sw_linear_forward(tape, layer, sw_matrix_rows(x.matrix, first, count),
                           sw_matrix_rows(logits, 0, count));
         SW_LAUNCH(tape, download, host_logits + first * logits.cols, logits.data,

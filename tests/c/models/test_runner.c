@@ -9,7 +9,7 @@
 
 #define VOCAB_SIZE 67
 #define FEATURE_COUNT 30
-#define MAX_ROWS 700
+#define MAX_ROWS 800
 #define COMMON_SIZES                                                                               \
     "'vocab_size': 67, 'hidden_size': 48, 'num_hidden_layers': 3, "                                \
     "'num_attention_heads': 4, 'intermediate_size': 100, 'max_position_embeddings': 4096, "        \
@@ -72,7 +72,7 @@ static float features[MAX_ROWS * FEATURE_COUNT];
 static const int64_t sample_ids[] = {40, 7, 19, 3};
 static const int32_t short_offsets[] = {0, 9, 10, 10, 31};
 /* More labels than the head takes at once, and a sample of several tiles. */
-static const int32_t long_offsets[] = {0, 300, 301, 450, 600};
+static const int32_t long_offsets[] = {0, 300, 301, 600, 800};
 
 static sw_batch batch_of(const int32_t *offsets)
 {

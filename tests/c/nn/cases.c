@@ -264,8 +264,7 @@ static void cross_entropy(rig *test, const kernel_case *sizes, unsigned options)
                                   options & BACKWARD ? output(test, "d_logits", rows, cols) : NONE};
     args.d_logits = result_of.out;
     if (options & BACKWARD && options & IN_PLACE) {
-        args.d_logits.data = args.logits.data;
-        args.d_logits.stride = args.logits.stride * 4 / sw_element_bytes(test->dtype);
+        args.d_logits = sw_matrix_overlay(args.logits, test->dtype);
         result_of.in = args.d_logits;
     }
     test->padding = 0;

@@ -79,14 +79,20 @@ static void draw_group(const sw_dropout_line *line, int64_t group, dropout_group
 
 /* Dropout of the elements from `element` on. Calls go through a line in order, from the start of a
  * group, with the same `group`. */
-INLINE vec drop(vec x, const sw_dropout_line *line, int64_t element, dropout_group *group)
+INLINE vec drop_by(vec x, const sw_dropout_line *line, int64_t element, dropout_group *group,
+                   float scale)
 {
     if (!line->threshold) return x;
     int64_t index = element & (SW_DROPOUT_GROUP - 1);
     if (index == 0) draw_group(line, element / SW_DROPOUT_GROUP, group);
     half_vec bits;
     memcpy(&bits, &group->bits[index], sizeof bits);
-    return x * choose((ivec)widen(bits) < (int32_t)line->threshold, splat(0), splat(line->scale));
+    return x * choose((ivec)widen(bits) < (int32_t)line->threshold, splat(0), splat(scale));
+}
+
+INLINE vec drop(vec x, const sw_dropout_line *line, int64_t element, dropout_group *group)
+{
+    return drop_by(x, line, element, group, line->scale);
 }
 
 #endif

@@ -30,25 +30,6 @@ INLINE void copy_row(row_view out, row_view in, row_view bias, bool accumulate)
     }
 }
 
-INLINE void convert_as(const sw_matrix *out, sw_dtype out_type, const sw_matrix *in,
-                       sw_dtype in_type)
-{
-    int64_t rows = out->rows;
-    for (int64_t row = 0; row < rows; row++) {
-        row_view from = typed_row(in, in_type, row), to = typed_row(out, out_type, row);
-        for (int64_t col = 0; col < to.count; col += LANES) store(to, col, load(from, col));
-    }
-}
-
-/* For small blocks that are in the cache. */
-static void convert_rows(const sw_matrix *out, const sw_matrix *in)
-{
-    if (in->dtype == SW_F32 && out->dtype == SW_BF16)
-        convert_as(out, SW_BF16, in, SW_F32);
-    else
-        convert_as(out, out->dtype, in, in->dtype);
-}
-
 static void copy_rows(const void *arguments, int64_t first, int64_t end)
 {
     const sw_copy_args *args = arguments;
@@ -84,23 +65,34 @@ static void scatter_add_columns(const void *arguments, int64_t first, int64_t en
     }
 }
 
-static void sum_columns(const void *arguments, int64_t first, int64_t end)
+INLINE void sum_strip(sw_dtype dtype, const sw_column_sum_args *args, int64_t first, int64_t width,
+                      bool normalises)
 {
-    const sw_column_sum_args *args = arguments;
-    sw_matrix in = strip_of(args->in, first, end), out = strip_of(args->out, first, end);
-    sw_matrix norm_input = strip_of(args->norm_input, first, end);
+    sw_matrix in = sw_matrix_cols(args->in, first, width);
+    sw_matrix norm_input = sw_matrix_cols(args->norm_input, first, width);
     vec sums[SW_STRIP_COLS / LANES] = {{0}};
     for (int64_t row = 0; row < in.rows; row++) {
         const float *stats = sw_matrix_rows(args->stats, row, 1).data;
-        row_view values = row_of(&in, row), inputs = row_of(&norm_input, row);
-        prefetch_row(&in, row + PREFETCH_ROWS);
-        if (stats) prefetch_row(&norm_input, row + PREFETCH_ROWS);
-        for (int64_t col = 0; col < in.cols; col += LANES) {
-            vec x = load(values, col);
-            sums[col / LANES] += stats ? x * ((load(inputs, col) - stats[0]) * stats[1]) : x;
+        row_view values = typed_row(&in, dtype, row);
+        row_view inputs = normalises ? typed_row(&norm_input, dtype, row) : values;
+        values.ahead_bytes *= PREFETCH_ROWS / FETCH_AHEAD_ROWS;
+        inputs.ahead_bytes *= PREFETCH_ROWS / FETCH_AHEAD_ROWS;
+        for (int64_t col = 0; col < width; col += LANES) {
+            vec x = stream(values, col);
+            sums[col / LANES] += normalises ? x * ((stream(inputs, col) - stats[0]) * stats[1]) : x;
         }
     }
-    copy_row(row_of(&out, 0), floats((float *)sums, in.cols), (row_view){0}, args->accumulate);
+    sw_matrix out = sw_matrix_cols(args->out, first, width);
+    copy_row(row_of(&out, 0), floats((float *)sums, width), (row_view){0}, args->accumulate);
+}
+
+static void sum_columns(const void *arguments, int64_t first, int64_t end)
+{
+    const sw_column_sum_args *args = arguments;
+    if (args->stats.data)
+        WITH_TYPE(args->in.dtype, sum_strip, args, first, end - first, true);
+    else
+        WITH_TYPE(args->in.dtype, sum_strip, args, first, end - first, false);
 }
 
 static void scale_values(float *values, int64_t count, float factor)
@@ -109,16 +101,21 @@ static void scale_values(float *values, int64_t count, float factor)
     for (int64_t col = 0; col < count; col += LANES) store(row, col, load(row, col) * factor);
 }
 
-static void dot_rows(const sw_matrix *a, const sw_matrix *b, float *out)
+INLINE void dot_rows_as(sw_dtype dtype, const sw_matrix *a, const sw_matrix *b, float *out)
 {
     for (int64_t row = 0; row < a->rows; row++) {
-        row_view left = row_of(a, row), right = row_of(b, row);
+        row_view left = typed_row(a, dtype, row), right = typed_row(b, dtype, row);
         vec sum = {0};
         prefetch_row(a, row + PREFETCH_ROWS);
         for (int64_t col = 0; col < left.count; col += LANES)
             sum = fmadd(load(left, col), load(right, col), sum);
         out[row] = sum_of(sum);
     }
+}
+
+static void dot_rows(const sw_matrix *a, const sw_matrix *b, float *out)
+{
+    WITH_TYPE(a->dtype, dot_rows_as, a, b, out);
 }
 
 #endif

@@ -14,6 +14,9 @@
 /* While this many rows pass a block, the patch loop fetches as many lines as the block has. */
 #define FETCH_B_ROWS (STEPS_PER_FETCH * PATCH_COLS * PATCH_ROWS * 4 / CACHE_LINE_BYTES + 64)
 
+/* Processors with narrower vectors tend to have smaller caches. */
+#define BLOCK_DEPTH (VECTOR_BYTES == 64 ? SW_BLOCK_DEPTH : SW_BLOCK_DEPTH / 2)
+
 typedef struct span {
     int64_t first, count;
 } span;
@@ -26,6 +29,7 @@ typedef struct product {
     const sw_matmul_args *args;
     sw_product_memory *memory;
     bool pairs;
+    bool keeps_a;   /* packed once for all the columns, which then come before the depth */
     region whole;   /* the product */
     region most;    /* only its counts: those of a full block */
     const float *a; /* the present group */
@@ -49,8 +53,9 @@ INLINE bool advance(span *part, span most, span whole)
 
 INLINE bool next_block(const product *work, region *at)
 {
-    return advance(&at->depth, work->most.depth, work->whole.depth) ||
-           advance(&at->cols, work->most.cols, work->whole.cols) ||
+    return (work->keeps_a && advance(&at->cols, work->most.cols, work->whole.cols)) ||
+           advance(&at->depth, work->most.depth, work->whole.depth) ||
+           (!work->keeps_a && advance(&at->cols, work->most.cols, work->whole.cols)) ||
            advance(&at->rows, work->most.rows, work->whole.rows);
 }
 
@@ -72,28 +77,58 @@ INLINE sw_matrix a_of(const product *work, const region *at, int64_t row)
     return part_of(work->args->a, work->args->transpose_a, rows, at->depth);
 }
 
-static __attribute__((noinline)) void pack_b(const product *work, sw_matrix b)
+/* The columns in each panel. A patch of one vector keeps too few sums going, so the usual width of
+ * an attention head, four vectors, is halved. */
+INLINE int64_t panel_cols(int64_t cols)
 {
-    if (work->args->transpose_b)
-        WITH_WORDS(panels_along, &b, work->pairs, work->memory->b, PATCH_COLS);
-    else
-        WITH_WORDS(panels_across, &b, work->pairs, work->memory->b, PATCH_COLS);
+    return sw_ceil_div(cols, LANES) == PATCH_VECTORS + 1 ? 2 * LANES : PATCH_COLS;
 }
 
-static __attribute__((noinline)) void pack_a(product *work, sw_matrix a)
+static __attribute__((noinline)) void pack_b(const product *work, const region *at)
 {
+    int64_t count = at->cols.count, words = work->patch.words;
+    int64_t step = panel_cols(count) == PATCH_COLS ? count : panel_cols(count);
+    float *packed = work->memory->b;
+    for (int64_t col = 0; col < count; col += step, packed += words * PATCH_COLS) {
+        span cols = {at->cols.first + col, sw_min(step, count - col)};
+        sw_matrix b = b_of(work, &(region){.cols = cols, .depth = at->depth});
+        if (work->args->transpose_b)
+            WITH_WORDS(panels_along, &b, work->pairs, packed, PATCH_COLS);
+        else
+            WITH_WORDS(panels_across, &b, work->pairs, packed, PATCH_COLS);
+    }
+}
+
+INLINE bool has_kept_a(const product *work, const region *at)
+{
+    return work->keeps_a && at->cols.first > 0;
+}
+
+/* What pack_a() and the patches will read. */
+INLINE sw_matrix source_of_a(const product *work, const region *at, int64_t row)
+{
+    if (!has_kept_a(work, at)) return a_of(work, at, row);
+    int64_t words = words_in(at->depth.count, work->pairs);
+    return sw_matrix_dense(work->memory->kept_a + row * words, SW_F32, 1, SW_GROUP_ROWS * words);
+}
+
+static __attribute__((noinline)) void pack_a(product *work, const region *at, int64_t row)
+{
+    sw_matrix a = a_of(work, at, row);
     bool is_words = a.dtype == SW_F32 || (work->pairs && a.cols % 2 == 0 && a.stride % 2 == 0 &&
                                           (uintptr_t)a.data % 4 == 0);
-    work->a = work->memory->a;
+    float *packed =
+        work->keeps_a ? work->memory->kept_a + row * work->patch.words : work->memory->a;
+    work->a = packed;
     if (work->args->transpose_a) {
         work->patch.a_stride = work->patch.words;
-        WITH_WORDS(panels_across, &a, work->pairs, work->memory->a, PATCH_ROWS);
+        if (!has_kept_a(work, at)) WITH_WORDS(panels_across, &a, work->pairs, packed, PATCH_ROWS);
     } else if (is_words && a.rows % PATCH_ROWS == 0) { /* it is in the right order already */
         work->a = a.data;
         work->patch.a_stride = a.stride * sw_element_bytes(a.dtype) / 4;
     } else {
         work->patch.a_stride = SW_PACKED_ROW_WORDS;
-        WITH_WORDS(copy_along, &a, work->pairs, work->memory->a, SW_PACKED_ROW_WORDS);
+        WITH_WORDS(copy_along, &a, work->pairs, packed, SW_PACKED_ROW_WORDS);
     }
 }
 
@@ -118,35 +153,62 @@ static __attribute__((noinline)) void multiply_patch(product *work, int64_t vect
     }
 }
 
+INLINE void settle_as(sw_matrix to, const float *buffer, sw_matrix from)
+{
+    for (int64_t row = 0; row < to.rows; row++)
+#pragma GCC unroll 4
+        for (int64_t col = 0; col < to.cols; col += LANES) {
+            vec sum = get(buffer + row * PATCH_COLS + col);
+            if (from.data) sum += load(typed_row(&from, from.dtype, row), col);
+            store(typed_row(&to, to.dtype, row), col, sum);
+        }
+}
+
+/* The commonest patch, with all that the compiler can know of it. */
+INLINE sw_matrix whole_bf16(sw_matrix patch_of)
+{
+    return (sw_matrix){patch_of.data, SW_BF16, PATCH_ROWS, PATCH_COLS, patch_of.stride};
+}
+
+/* to = buffer + from, where `from` is optional. */
+INLINE void settle(sw_matrix to, const float *buffer, sw_matrix from)
+{
+    bool is_common = to.dtype == SW_BF16 && to.rows == PATCH_ROWS && to.cols == PATCH_COLS;
+    if (is_common && !from.data)
+        settle_as(whole_bf16(to), buffer, (sw_matrix){0});
+    else if (is_common && from.dtype == SW_BF16)
+        settle_as(whole_bf16(to), buffer, whole_bf16(from));
+    else
+        settle_as(to, buffer, from);
+}
+
 /* Patches at an edge, and those of a 16-bit type, go through a buffer. */
 INLINE void add_patch(product *work, sw_matrix from, sw_matrix to)
 {
+    static const float zeros[PATCH_COLS];
     _Alignas(VECTOR_BYTES) float buffer[PATCH_ROWS * PATCH_COLS];
-    sw_matrix buffered = {buffer, SW_F32, to.rows, to.cols, PATCH_COLS};
     bool whole = to.rows == PATCH_ROWS && to.cols % LANES == 0;
     bool read_directly = from.stride == 0 || (whole && from.dtype == SW_F32);
-    bool write_directly = whole && to.dtype == SW_F32;
+    bool write_directly = read_directly && whole && to.dtype == SW_F32;
     patch *next = &work->patch;
     next->result = lookahead_of(from.stride == 0 ? to : from);
-    if (!read_directly) {
-        memset(buffer, 0, sizeof buffer);
-        convert_rows(&buffered, &from);
-    }
-    next->from = read_directly ? from.data : buffer;
-    next->from_stride = read_directly ? from.stride : PATCH_COLS;
+    next->from = read_directly ? from.data : zeros;
+    next->from_stride = read_directly ? from.stride : 0;
     next->to = write_directly ? to.data : buffer;
     next->to_stride = write_directly ? to.stride : PATCH_COLS;
     multiply_patch(work, sw_ceil_div(to.cols, LANES));
-    if (!write_directly) convert_rows(&to, &buffered);
+    if (read_directly) from.data = NULL;
+    if (!write_directly) settle(to, buffer, from);
 }
 
 /* to = the packed group times the packed block + from. */
 INLINE void multiply_group(product *work, sw_matrix from, sw_matrix to)
 {
     patch *next = &work->patch;
-    for (int64_t col = 0; col < to.cols; col += PATCH_COLS) {
-        int64_t cols = sw_min(PATCH_COLS, to.cols - col);
-        next->b = work->memory->b + col * next->words;
+    int64_t step = panel_cols(to.cols);
+    next->b = work->memory->b;
+    for (int64_t col = 0; col < to.cols; col += step, next->b += PATCH_COLS * next->words) {
+        int64_t cols = sw_min(step, to.cols - col);
         for (int64_t row = 0; row < to.rows; row += PATCH_ROWS) {
             int64_t rows = sw_min(PATCH_ROWS, to.rows - row);
             next->a = work->a + row * next->a_stride;
@@ -162,7 +224,7 @@ INLINE sw_matrix starting_values(const product *work, const region *at)
     sw_matrix row = {work->memory->bias, SW_F32, 1, at->cols.count, 0};
     sw_matrix bias = sw_matrix_block(work->args->bias, 0, at->cols.first, 1, at->cols.count);
     memset(row.data, 0, (size_t)sw_round_up(row.cols, LANES) * sizeof(float));
-    if (bias.data) convert_rows(&row, &bias);
+    if (bias.data) copy_rows(&(sw_copy_args){.in = bias, .out = row}, 0, 1);
     return row;
 }
 
@@ -178,14 +240,15 @@ static void multiply_block(product *work, const region *at, const region *next)
     }
     if (at->depth.first == 0 && !args->accumulate) from = starting_values(work, at);
 
-    pack_b(work, b_of(work, at));
     work->patch.words = words_in(at->depth.count, work->pairs);
+    pack_b(work, at);
     work->patch.next_b = (lookahead){0};
     for (int64_t row = 0; row < out.rows; row += SW_GROUP_ROWS) {
         int64_t count = sw_min(SW_GROUP_ROWS, out.rows - row), left = out.rows - row;
-        pack_a(work, a_of(work, at, row));
-        sw_matrix next_a = next ? a_of(work, next, 0) : (sw_matrix){0};
-        work->patch.next_a = lookahead_of(left > count ? a_of(work, at, row + count) : next_a);
+        pack_a(work, at, row);
+        sw_matrix next_a = next ? source_of_a(work, next, 0) : (sw_matrix){0};
+        work->patch.next_a =
+            lookahead_of(left > count ? source_of_a(work, at, row + count) : next_a);
         /* As late as lets it arrive in time, since it takes room from the present block. */
         if (next && left <= FETCH_B_ROWS && (row == 0 || left + SW_GROUP_ROWS > FETCH_B_ROWS))
             work->patch.next_b = lookahead_of(b_of(work, next));
@@ -199,11 +262,13 @@ static void multiply(const sw_matmul_args *args, sw_product_memory *memory)
     product work = {.args = args,
                     .memory = memory,
                     .pairs = HAS_BF16_PRODUCTS && args->a.dtype == SW_BF16,
+                    .keeps_a = args->transpose_a && args->out.dtype == SW_F32 &&
+                               args->out.cols > SW_BLOCK_COLS,
                     .whole = {{0, args->out.rows}, {0, args->out.cols}, {0, depth}}};
     if (args->out.rows == 0 || args->out.cols == 0) return;
     work.most.rows.count = even_part(args->out.rows, SW_BLOCK_ROWS, SW_GROUP_ROWS);
     work.most.cols.count = even_part(args->out.cols, SW_BLOCK_COLS, PATCH_COLS);
-    work.most.depth.count = even_part(depth, SW_BLOCK_DEPTH * (work.pairs ? 2 : 1), 32);
+    work.most.depth.count = even_part(depth, BLOCK_DEPTH * (work.pairs ? 2 : 1), 32);
     region next = {{0, sw_min(work.most.rows.count, args->out.rows)},
                    {0, sw_min(work.most.cols.count, args->out.cols)},
                    {0, sw_min(work.most.depth.count, depth)}};

@@ -15,15 +15,6 @@
         WITH_TYPE(args->typed_member.dtype, body, args, first, end);                               \
     }
 
-#define FETCH_AHEAD_BYTES 2048
-
-/* These loops read what a product left in a far cache, and the hardware stops at page ends. */
-INLINE vec stream(row_view row, int64_t col)
-{
-    __builtin_prefetch(row.data + col * sw_element_bytes(row.dtype) + FETCH_AHEAD_BYTES, 0, 2);
-    return load(row, col);
-}
-
 INLINE vec activate(sw_activation function, vec x, vec *slope)
 {
     if (function == SW_RELU) {
@@ -56,11 +47,11 @@ INLINE void activate_as(sw_dtype dtype, const sw_activation_args *args, int64_t 
         for (int64_t col = 0; col < in.count; col += LANES) {
             vec slope, value = activate(function, stream(in, col), &slope);
             vec factor = factors.data ? stream(factors, col) : splat(1);
-            if (out.data) store(out, col, value * factor);
+            if (out.data) emit(out, col, value * factor);
             if (!gradient.data) continue;
             vec d_out = stream(gradient, col);
             store(gradient, col, d_out * factor * slope);
-            if (d_factor.data) store(d_factor, col, d_out * value);
+            if (d_factor.data) emit(d_factor, col, d_out * value);
         }
     }
 }
@@ -72,7 +63,7 @@ INLINE void drop_row(row_view out, row_view in, row_view residual, const sw_drop
     dropout_group group;
     for (int64_t col = 0; col < in.count; col += LANES) {
         vec x = drop(stream(in, col), line, col, &group);
-        store(out, col, residual.data ? x + stream(residual, col) : x);
+        emit(out, col, residual.data ? x + stream(residual, col) : x);
     }
 }
 
@@ -123,7 +114,7 @@ INLINE void norm_as(sw_dtype dtype, const sw_norm_args *args, int64_t first, int
         float scale = stats[1] = 1 / sqrtf(variance_of(sum, mean) + args->epsilon);
         for (int64_t col = 0; col < sum.count; col += LANES) {
             vec unit = (load(sum, col) - mean) * scale;
-            store(out, col, fmadd(unit, load(weight, col), bias.data ? load(bias, col) : splat(0)));
+            emit(out, col, fmadd(unit, load(weight, col), bias.data ? load(bias, col) : splat(0)));
         }
     }
 }
@@ -156,9 +147,9 @@ INLINE void norm_backward_as(sw_dtype dtype, const sw_norm_backward_args *args, 
         for (int64_t col = 0; col < sum.count; col += LANES) {
             vec unit = (load(sum, col) - mean) * scale;
             vec gradient = (load(d_out, col) * load(weight, col) - shift - unit * tilt) * scale;
-            if (accumulate) gradient += stream(d_sum, col);
-            store(d_sum, col, gradient);
-            if (d_in.data) store(d_in, col, drop(gradient, &line, col, &group));
+            if (accumulate) gradient += load(d_sum, col);
+            emit(d_sum, col, gradient);
+            if (d_in.data) emit(d_in, col, drop(gradient, &line, col, &group));
         }
     }
 }
@@ -167,7 +158,8 @@ TYPED_LOOP(norm_backward_rows, norm_backward_as, sw_norm_backward_args, sum)
 
 INLINE row_view piece_of(row_view row, int64_t first, int64_t count)
 {
-    return (row_view){row.data + first * sw_element_bytes(row.dtype), row.dtype, count};
+    return (row_view){row.data + first * sw_element_bytes(row.dtype), row.dtype, count,
+                      row.ahead_bytes};
 }
 
 INLINE void rotate_as(sw_dtype dtype, const sw_rotate_args *args, int64_t first, int64_t end)

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "base/numbers.h"
 #include "nn/cpu/loops.h"
 #include "nn/cpu/loops/functions.h"
 
@@ -15,10 +16,21 @@ INLINE float largest_in(row_view row)
     return largest_of(largest);
 }
 
-INLINE void clear_hidden(const sw_score_row *row, float *values)
+INLINE void put_weights(float *row, int64_t col, sw_dtype dtype, vec x)
 {
-    int64_t count = row->key_count - row->visible_count;
-    if (count > 0) memset(values + row->visible_count, 0, (size_t)count * sizeof *values);
+    store_whole((char *)row + col * sw_element_bytes(dtype), dtype, x);
+}
+
+/* Clears what the loop over the visible keys has left. */
+INLINE void clear_hidden(const sw_score_row *row, float *values, sw_dtype dtype)
+{
+    for (int64_t col = sw_round_up(row->visible_count, LANES); col < row->key_count; col += LANES)
+        put_weights(values, col, dtype, splat(0));
+}
+
+INLINE sw_dtype weight_type(const sw_score_row *row)
+{
+    return HAS_BF16_PRODUCTS && row->weight_dtype == SW_BF16 ? SW_BF16 : SW_F32;
 }
 
 /* A tile's rows have room for whole vectors, which spares the loops a tail. */
@@ -26,6 +38,7 @@ static float softmax_step(const sw_score_row *row, sw_running_softmax *softmax)
 {
     float *products = row->products, scale = row->scale;
     int64_t count = row->visible_count;
+    sw_dtype dtype = weight_type(row);
     vec top = splat(-INFINITY), sum = {0};
     for (int64_t col = 0; col < count; col += LANES)
         top = larger(top, pad(get(products + col), count - col, -INFINITY));
@@ -36,9 +49,10 @@ static float softmax_step(const sw_score_row *row, sw_running_softmax *softmax)
         vec score = get(products + col) * scale;
         vec weight = exponential(pad(score - largest, count - col, -INFINITY));
         sum += weight;
-        put(products + col, drop(weight, row->line, row->first_key + col, &group));
+        put_weights(products, col, dtype,
+                    drop_by(weight, row->line, row->first_key + col, &group, 1));
     }
-    clear_hidden(row, products);
+    clear_hidden(row, products, dtype);
     float correction = exponential(splat(softmax->largest - largest))[0];
     *softmax = (sw_running_softmax){largest, softmax->sum * correction + sum_of(sum)};
     return correction;
@@ -49,16 +63,18 @@ static void softmax_backward(const sw_score_row *row, float log_sum, float out_d
 {
     float *products = row->products, scale = row->scale;
     int64_t count = row->visible_count;
+    sw_dtype dtype = weight_type(row);
     dropout_group group;
     for (int64_t col = 0; col < count; col += LANES) {
         vec weight =
             exponential(pad(get(products + col) * scale - log_sum, count - col, -INFINITY));
         vec kept = drop(weight, row->line, row->first_key + col, &group);
-        put(products + col, kept);
-        put(gradients + col, (kept * get(gradients + col) - weight * out_dot) * scale);
+        put_weights(products, col, dtype, kept);
+        put_weights(gradients, col, dtype,
+                    (kept * get(gradients + col) - weight * out_dot) * scale);
     }
-    clear_hidden(row, products);
-    clear_hidden(row, gradients);
+    clear_hidden(row, products, dtype);
+    clear_hidden(row, gradients, dtype);
 }
 
 static bool is_first_largest(const float *values, int64_t index, float largest)

@@ -23,6 +23,7 @@
 #endif
 
 #define CACHE_LINE_BYTES 64
+#define FETCH_AHEAD_ROWS 2
 
 enum {
     LANES = VECTOR_BYTES / 4
@@ -38,6 +39,9 @@ typedef uint16_t half_vec __attribute__((vector_size(VECTOR_BYTES / 2)));
 #if VECTOR_BYTES == 64
 #include <immintrin.h>
 INLINE vec fmadd(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE float sum_of(vec x) { return _mm512_reduce_add_ps(x); }
+INLINE float largest_of(vec x) { return _mm512_reduce_max_ps(x); }
 INLINE uvec widen(half_vec x) { return (uvec)_mm512_cvtepu16_epi32((__m256i)x); }
 INLINE half_vec narrow(uvec x) { return (half_vec)_mm512_cvtepi32_epi16((__m512i)x); }
 INLINE vec from_f16(half_vec x) { return _mm512_cvtph_ps((__m256i)x); }
@@ -60,6 +64,19 @@ INLINE void put_halves(float *low, float *high, vec x)
 #elif VECTOR_BYTES == 32
 #include <immintrin.h>
 INLINE vec fmadd(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
+INLINE float sum_of(vec x)
+{
+    __m128 y = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    y += _mm_movehl_ps(y, y);
+    return y[0] + y[1];
+}
+INLINE float largest_of(vec x)
+{
+    __m128 y = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    y = _mm_max_ps(y, _mm_movehl_ps(y, y));
+    return y[0] > y[1] ? y[0] : y[1];
+}
 INLINE uvec widen(half_vec x) { return (uvec)_mm256_cvtepu16_epi32((__m128i)x); }
 INLINE half_vec narrow(uvec x)
 {
@@ -86,11 +103,14 @@ INLINE vec fmadd(vec a, vec b, vec c)
 {
     return (vec)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
 }
+INLINE vec from_f16(half_vec x) { return (vec)vcvt_f32_f16((float16x4_t)x); }
+INLINE half_vec to_f16(vec x) { return (half_vec)vcvt_f16_f32((float32x4_t)x); }
+INLINE wide_vec multiply_low(wide_vec a, uint32_t b)
+{
+    return (wide_vec)vmull_n_u32(vmovn_u64((uint64x2_t)a), b);
+}
 #else
 INLINE vec fmadd(vec a, vec b, vec c) { return a * b + c; }
-#endif
-INLINE uvec widen(half_vec x) { return __builtin_convertvector(x, uvec); }
-INLINE half_vec narrow(uvec x) { return __builtin_convertvector(x, half_vec); }
 static inline vec from_f16(half_vec x)
 {
     return (vec){sw_f16_to_f32(x[0]), sw_f16_to_f32(x[1]), sw_f16_to_f32(x[2]), sw_f16_to_f32(x[3])};
@@ -101,6 +121,16 @@ static inline half_vec to_f16(vec x)
                       sw_f32_to_f16(x[2]), sw_f32_to_f16(x[3])};
 }
 INLINE wide_vec multiply_low(wide_vec a, uint32_t b) { return (a & UINT32_MAX) * b; }
+#endif
+INLINE vec larger(vec a, vec b) { return (vec)(((a > b) & (ivec)a) | (~(a > b) & (ivec)b)); }
+INLINE float sum_of(vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
+INLINE float largest_of(vec x)
+{
+    x = larger(x, (vec){x[2], x[3], x[0], x[1]});
+    return x[0] > x[1] ? x[0] : x[1];
+}
+INLINE uvec widen(half_vec x) { return __builtin_convertvector(x, uvec); }
+INLINE half_vec narrow(uvec x) { return __builtin_convertvector(x, half_vec); }
 INLINE void interleave(vec a, vec b, vec *low, vec *high)
 {
     *low = (vec){a[0], b[0], a[1], b[1]};
@@ -174,11 +204,6 @@ INLINE vec choose(ivec condition, vec when_true, vec when_false)
     return (vec)((condition & (ivec)when_true) | (~condition & (ivec)when_false));
 }
 
-INLINE vec larger(vec a, vec b)
-{
-    return choose(a > b, a, b);
-}
-
 /* Replaces the lanes from `count` on, which lie past the end of a row. */
 INLINE vec pad(vec x, int64_t count, float filler)
 {
@@ -187,28 +212,6 @@ INLINE vec pad(vec x, int64_t count, float filler)
     ivec lane;
     memcpy(&lane, numbers, sizeof lane);
     return choose(lane < (int32_t)count, x, splat(filler));
-}
-
-/* The reductions fold a vector in halves, which keeps the chain of dependent steps short. */
-INLINE float sum_of(vec x)
-{
-    float lanes[LANES];
-    memcpy(lanes, &x, sizeof x);
-#pragma GCC unroll 4
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
-    return lanes[0];
-}
-
-INLINE float largest_of(vec x)
-{
-    float lanes[LANES];
-    memcpy(lanes, &x, sizeof x);
-#pragma GCC unroll 4
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            lanes[i] = lanes[i] > lanes[i + half] ? lanes[i] : lanes[i + half];
-    return lanes[0];
 }
 
 /* Calls function(type, ...) with the type as a constant, so that its loops are compiled for each.
@@ -228,28 +231,30 @@ typedef struct row_view {
     char *data;
     sw_dtype dtype;
     int64_t count;
+    int64_t ahead_bytes; /* to the same place in a row that a loop gets to soon */
 } row_view;
 
 INLINE row_view row_of(const sw_matrix *matrix, int64_t row)
 {
-    return (row_view){sw_matrix_rows(*matrix, row, 1).data, matrix->dtype, matrix->cols};
+    return (row_view){sw_matrix_rows(*matrix, row, 1).data, matrix->dtype, matrix->cols, 0};
 }
 
 /* The same where the compiler knows the type. */
 INLINE row_view typed_row(const sw_matrix *matrix, sw_dtype dtype, int64_t row)
 {
-    char *data = (char *)matrix->data + row * matrix->stride * sw_element_bytes(dtype);
-    return (row_view){data, dtype, matrix->cols};
+    int64_t stride_bytes = matrix->stride * sw_element_bytes(dtype);
+    return (row_view){(char *)matrix->data + row * stride_bytes, dtype, matrix->cols,
+                      FETCH_AHEAD_ROWS * stride_bytes};
 }
 
 INLINE row_view optional_row(const sw_matrix *matrix, sw_dtype dtype, int64_t row)
 {
-    return matrix->data ? typed_row(matrix, dtype, row) : (row_view){NULL, dtype, 0};
+    return matrix->data ? typed_row(matrix, dtype, row) : (row_view){.dtype = dtype};
 }
 
 INLINE row_view floats(float *values, int64_t count)
 {
-    return (row_view){(char *)values, SW_F32, count};
+    return (row_view){(char *)values, SW_F32, count, 0};
 }
 
 INLINE vec load_whole(const char *data, sw_dtype dtype)
@@ -264,12 +269,17 @@ INLINE vec load_whole(const char *data, sw_dtype dtype)
     return dtype == SW_BF16 ? (vec)(widen(bits) << 16) : from_f16(bits);
 }
 
+/* The instruction differs in one way: it takes the subnormals, below 1.2e-38, to be 0. */
 INLINE half_vec to_bf16(vec x)
 {
+#ifdef __AVX512BF16__
+    return (half_vec)_mm512_cvtneps_pbh(x);
+#else
     uvec bits = (uvec)x;
     uvec rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
     ivec is_nan = (ivec)(bits & 0x7fffffffU) > 0x7f800000;
     return narrow((uvec)choose(is_nan, (vec)(bits | 0x400000U), (vec)rounded) >> 16);
+#endif
 }
 
 INLINE void store_whole(char *data, sw_dtype dtype, vec x)
@@ -313,6 +323,27 @@ INLINE void store(row_view row, int64_t col, vec x)
         store_part(data, row.dtype, row.count - col, x);
     else
         store_whole(data, row.dtype, x);
+}
+
+/* The same for rows that are in a far cache, if in any. The hardware stops at the end of a page,
+ * and foresees little where a loop goes through several matrices. */
+INLINE void fetch_ahead(row_view row, int64_t col)
+{
+    uintptr_t address =
+        (uintptr_t)row.data + (uintptr_t)(col * sw_element_bytes(row.dtype) + row.ahead_bytes);
+    __builtin_prefetch((const void *)address, 0, 2);
+}
+
+INLINE vec stream(row_view row, int64_t col)
+{
+    fetch_ahead(row, col);
+    return load(row, col);
+}
+
+INLINE void emit(row_view row, int64_t col, vec x)
+{
+    fetch_ahead(row, col);
+    store(row, col, x);
 }
 
 #endif
