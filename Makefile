@@ -23,7 +23,7 @@ compile = cmake --build $(1) -j $(JOBS)
 ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
-.PHONY: bench bench-details bench-plan bench-checkpoint bench-publish soak
+.PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -59,7 +59,7 @@ sanitize: packages-test ## the C tests under AddressSanitizer and UBSan
 	@$(call compile,$(BUILD)-asan) --target c_tests
 	$(call ctest,$(BUILD)-asan)
 
-THREADED_LAYERS = base comm engine optim checkpoint
+THREADED_LAYERS = base comm engine optim checkpoint data
 
 tsan: packages-test ## the C tests of the threaded layers under ThreadSanitizer
 	@$(call configure,$(BUILD)-tsan,$(SANITIZED) -DSW_SANITIZE=thread)
@@ -99,6 +99,9 @@ bench-plan: packages-bench python-env all ## the memory that `plan` predicts bes
 
 bench-checkpoint: python-env bench-tools ## saving and loading beside torch.distributed.checkpoint
 	"$(PYTHON)" -m bench.checkpoint $(bench_flags)
+
+bench-data: packages-bench python-env all ## tokenizing speed beside tokenizers, and memory by corpus size
+	"$(PYTHON)" -m bench.data $(bench_flags)
 
 bench-publish: python-env ## write the figures of those into docs/
 	"$(PYTHON)" -m bench.publish --out $(BUILD)/bench

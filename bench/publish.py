@@ -49,6 +49,9 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
     elif name == "details":
         table = tables.table(details.TITLES, rows_of(record))
         replace_section(page, name, conditions_of(record, "bench-details"), table)
+    elif name == "data":
+        conditions = "From `make bench-data` on {cores} cores of {processor}."
+        replace_section(docs / "data.md", name, conditions.format(**record["conditions"]), *record["figures"].values())
     else:
         table = tables.table(plan_memory.TITLES, rows_of(record))
         replace_section(docs / "planning.md", name, conditions_of(record, "bench-plan"), table)
@@ -60,7 +63,7 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=Path("docs"))
     parser.add_argument("--tiny", action="store_true", help="also take figures of stand-in models")
     args = parser.parse_args()
-    for name in ["training", "details", "checkpoint", "plan"]:
+    for name in ["training", "details", "checkpoint", "plan", "data"]:
         path = args.out / f"{name}.json"
         record = json.loads(path.read_text()) if path.exists() else None
         if record and (args.tiny or not record["conditions"]["tiny"]):

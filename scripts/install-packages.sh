@@ -11,7 +11,7 @@ build) wanted=$build ;;
 demo) wanted="$build fortunes fortunes-min" ;;
 test) wanted="$build g++ libcmocka-dev python3 python3-venv openmpi-bin libopenmpi-dev libmpich-dev
               iproute2 groff-base fortunes fortunes-min dataset-fashion-mnist clang libclang-rt-dev" ;;
-bench) wanted="$build g++ python3 python3-dev python3-venv libtcmalloc-minimal4" ;;
+bench) wanted="$build g++ python3 python3-dev python3-venv libtcmalloc-minimal4 fortunes fortunes-min" ;;
 lint) wanted="clang-format clang-tidy python3 python3-venv" ;;
 *) echo "usage: $0 build|demo|test|bench|lint" >&2 && exit 2 ;;
 esac
