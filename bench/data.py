@@ -145,7 +145,7 @@ def main() -> None:
         model.mkdir()
         texts = {"English": english_lines(scratch), "nine scripts": unicode_lines()}
         for text in texts if "speed" in args.parts else []:
-            corpus = write_corpus(scratch / "corpus.txt", texts[text], 10 * scale)
+            corpus = write_corpus(scratch / "corpus.txt", texts[text], 5 * scale)
             for name, spec in specs.items():
                 harness.say(f"{name} on {text}")
                 (model / "tokenizer.json").write_text(json.dumps(spec))

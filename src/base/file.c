@@ -15,6 +15,7 @@
 
 #define READ_CHUNK_BYTES (64 << 10)
 #define LOCK_POLL_S 0.05
+#define FAULT_SPAN_BYTES (2 << 20) /* what one touch of a mapping may bring in */
 
 struct sw_file {
     int fd;
@@ -248,6 +249,16 @@ sw_status sw_file_map(sw_file *file, const void **out)
     }
     *out = file->mapping;
     return SW_OK;
+}
+
+void sw_file_release_pages(const sw_file *file, const void *bytes, size_t size)
+{
+    uintptr_t first = (uintptr_t)file->mapping, at = (uintptr_t)bytes;
+    if (at < first || at >= first + file->mapping_size) return;
+    int64_t begin = sw_max((int64_t)(at - at % FAULT_SPAN_BYTES) - (int64_t)first, 0);
+    int64_t end = sw_min(sw_round_up((int64_t)(at + size), FAULT_SPAN_BYTES) - (int64_t)first,
+                         (int64_t)file->mapping_size);
+    madvise((char *)file->mapping + begin, (size_t)(end - begin), MADV_DONTNEED);
 }
 
 /* Reads until the end and doesn't ask for the size, so that pipes work too. */

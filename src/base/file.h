@@ -83,6 +83,9 @@ sw_status sw_file_wait_for_lock(const char *path, const sw_observer *observer, c
                                 sw_file **out);
 /* Maps the whole file read-only, until it is closed. An empty file gives NULL. */
 sw_status sw_file_map(sw_file *file, const void **out);
+/* Takes the pages at and around a part of the mapping out of this process's resident memory. They
+ * stay readable, and the system may keep them cached. */
+void sw_file_release_pages(const sw_file *file, const void *bytes, size_t size);
 
 /* Puts the whole file in `out`, which the caller frees whatever the outcome. */
 sw_status sw_file_read_all(const char *path, size_t limit_bytes, sw_buffer *out);

@@ -42,6 +42,11 @@ sw_sample sw_dataset_sample(const sw_dataset *dataset, int64_t index)
     return sw_token_store_sample(&dataset->store, index);
 }
 
+void sw_dataset_release(const sw_dataset *dataset, const sw_sample *sample)
+{
+    sw_token_store_release(&dataset->store, sample);
+}
+
 int32_t sw_dataset_image(const sw_dataset *dataset, int64_t index, float *features)
 {
     int64_t count = dataset->info.feature_count;

@@ -61,6 +61,9 @@ const sw_dataset_info *sw_dataset_get_info(const sw_dataset *dataset);
 
 /* A sample of a dataset of tokens. */
 sw_sample sw_dataset_sample(const sw_dataset *dataset, int64_t index);
+/* Says that the sample has been read, so that resident memory doesn't grow to the size of the cache
+ * over an epoch. It stays valid. */
+void sw_dataset_release(const sw_dataset *dataset, const sw_sample *sample);
 /* Writes the feature_count values of an image, scaled to [0, 1], and returns its class. */
 int32_t sw_dataset_image(const sw_dataset *dataset, int64_t index, float *features);
 

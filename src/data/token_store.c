@@ -5,6 +5,9 @@
 #include "base/numbers.h"
 #include "data/dataset_storage.h"
 
+/* A smaller store is left resident, which saves the page faults. */
+#define RESIDENT_BYTES (32 << 20)
+
 typedef struct trailer {
     sw_dataset_info info;
     int64_t index_offset, notices_offset, trailer_offset;
@@ -92,4 +95,13 @@ sw_sample sw_token_store_sample(const sw_token_store *store, int64_t index)
         return (sw_sample){index, 1, &no_token, &no_token};
     const int32_t *ids = store->tokens + begin;
     return (sw_sample){index, (int64_t)length, ids, has_labels ? ids + length : NULL};
+}
+
+void sw_token_store_release(const sw_token_store *store, const sw_sample *sample)
+{
+    const sw_file *file = store->bytes.file;
+    if (!file || sw_file_size(file) < RESIDENT_BYTES) return;
+    size_t size = (size_t)sample->length * sizeof *sample->ids;
+    sw_file_release_pages(file, sample->ids, sample->labels ? 2 * size : size);
+    sw_file_release_pages(file, store->index + sample->index, 2 * sizeof *store->index);
 }

@@ -40,5 +40,6 @@ sw_status sw_token_store_open(sw_token_store *store);
 void sw_token_store_free(sw_token_store *store);
 
 sw_sample sw_token_store_sample(const sw_token_store *store, int64_t index);
+void sw_token_store_release(const sw_token_store *store, const sw_sample *sample);
 
 #endif

@@ -143,6 +143,7 @@ sw_tally sw_feed_tally(const sw_feed *feed, sw_stretch stretch)
         tally.label_count += feed->is_causal
                                  ? sw_next_token_count(&sample)
                                  : sw_masking_count(&feed->masking, stretch.epoch, &sample);
+        sw_dataset_release(feed->dataset, &sample);
     }
     return tally;
 }
@@ -165,6 +166,7 @@ static int32_t place_sample(sw_feed *feed, int64_t epoch, int64_t index, int32_t
         sw_next_token_apply(&sample, feed->token_ids + row, feed->labels + row);
     else
         sw_masking_apply(&feed->masking, epoch, &sample, feed->token_ids + row, feed->labels + row);
+    sw_dataset_release(feed->dataset, &sample);
     return (int32_t)sample.length;
 }
 
