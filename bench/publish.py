@@ -51,7 +51,12 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
         replace_section(page, name, conditions_of(record, "bench-details"), table)
     elif name == "data":
         conditions = "From `make bench-data` on {cores} cores of {processor}."
-        replace_section(docs / "data.md", name, conditions.format(**record["conditions"]), *record["figures"].values())
+        replace_section(
+            docs / "data.md",
+            name,
+            conditions.format(**record["conditions"]),
+            *record["figures"].values(),
+        )
     else:
         table = tables.table(plan_memory.TITLES, rows_of(record))
         replace_section(docs / "planning.md", name, conditions_of(record, "bench-plan"), table)
