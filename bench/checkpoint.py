@@ -21,6 +21,8 @@ TITLES = ["seconds", OURS, PEER, "speed-up"]
 SAVE, PAUSE = "save, until durable", "training paused by a save in the background"
 COLD, WARM = "load from the disk", "load from the page cache"
 RESUME, DISK = "verify, then load from the disk", "plain write and fsync of as many bytes"
+BERT_BASE = {"model_type": "bert", "vocab_size": 30522, "hidden_size": 768}
+BERT_BASE |= {"num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072}
 Seconds = dict[tuple[str, str], list[float]]
 
 
@@ -103,7 +105,7 @@ def main() -> None:
     args = parser.parse_args()
     seconds: Seconds = defaultdict(list)
     with harness.scratch_folder() as scratch, ExitStack() as stack:
-        bert = replace(workloads.WORKLOADS["bert"], hub_name=None)
+        bert = replace(workloads.WORKLOADS["bert"], hub_name=None, config=BERT_BASE)
         model, count = workloads.prepare(bert, args.tiny, scratch).folder, str(args.ranks)
         ours = [args.shardwright.parent / "bench/checkpoint_ranks", model / "config.json"]
         launcher = [str(args.shardwright), "run", "-n", count, "--"]
