@@ -1,7 +1,9 @@
 /* Micro-batches and their gradients.
  *
  * The k-th micro-batch that rank r of W opens in a step is micro-batch k * W + r. A step's gradient
- * is the fp32 sum over micro-batches in that order. Ranks may open different numbers, or none. */
+ * is the fp32 sum over micro-batches in that order. Ranks may open different numbers, or none.
+ * Their next collective should then be a finish or a step, since a micro-batch may have to wait
+ * until each lower one is closed or is known not to come. */
 #ifndef SHARDWRIGHT_GRADIENTS_H
 #define SHARDWRIGHT_GRADIENTS_H
 

@@ -53,7 +53,7 @@ typedef struct sw_optimizer_config {
     double scale_growth;
     double scale_backoff;
     int64_t scale_growth_interval;
-    bool keeps_gradient;     /* a step leaves the clearing to the caller */
+    bool keeps_gradient;     /* the caller clears it; Muon's matrices get their direction in it */
     sw_multiply_fn multiply; /* for Muon; NULL takes a slow one in plain C */
     void *multiply_user;
 } sw_optimizer_config;
