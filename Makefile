@@ -24,6 +24,7 @@ ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
+.PHONY: bench-traffic test-mpi-builds examples
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -33,6 +34,9 @@ all: ## build/shardwright and build/libshardwright.so
 
 install: all ## the command, library, headers and package files, under DESTDIR and PREFIX
 	DESTDIR="$(DESTDIR)" cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+examples: all ## the programs of examples/, in build/examples/
+	@$(call compile,$(BUILD)) --target example_programs
 
 demo: packages-demo all ## set up, then train a small BERT on two ranks
 	@scripts/demo.sh $(BUILD)
@@ -72,6 +76,14 @@ fuzz: packages-test ## each libFuzzer target for FUZZ_SECONDS
 	@$(call compile,$(BUILD)-fuzz) --target fuzzers
 	FUZZ_SECONDS=$(FUZZ_SECONDS) && export FUZZ_SECONDS && $(call ctest,$(BUILD)-fuzz)
 
+# $(call test_variant,name,options,test,pattern): unoptimised, since that builds fastest.
+test_variant = $(call configure,$(BUILD)/$(1),-DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=None $(2)) && \
+	$(call compile,$(BUILD)/$(1)) --target $(3) && $(BUILD)/$(1)/tests/c/$(3) '$(4)'
+
+test-mpi-builds: packages-test ## the transport's tests with MPICH, and a build without MPI
+	@$(call test_variant,mpich,-DMPI_EXECUTABLE_SUFFIX=.mpich,comm_test_conformance,mpi/*)
+	@$(call test_variant,no-mpi,-DSW_WITH_MPI=OFF,engine_test_failures,a_launcher_*)
+
 lint: packages-test packages-lint python-env ## clang-format, clang-tidy, ruff and mypy
 	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
@@ -97,6 +109,9 @@ bench-details: packages-bench python-env all ## waiting, scaling, start-up, atte
 bench-plan: packages-bench python-env all ## the memory that `plan` predicts beside the measured one
 	"$(PYTHON)" -m bench.plan_memory $(bench_flags)
 
+bench-traffic: packages-bench python-env bench-tools ## bytes sent, and the exact reduction's cost
+	"$(PYTHON)" -m bench.traffic $(bench_flags)
+
 bench-checkpoint: python-env bench-tools ## saving and loading beside torch.distributed.checkpoint
 	"$(PYTHON)" -m bench.checkpoint $(bench_flags)
 
@@ -117,7 +132,7 @@ packages-%:
 
 .PHONY: python-env bench-tools
 bench-tools: all
-	@$(call compile,$(BUILD)) --target product_rate checkpoint_ranks
+	@$(call compile,$(BUILD)) --target product_rate engine_step checkpoint_ranks
 
 python-env:
 	@scripts/python-env.sh

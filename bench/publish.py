@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import checkpoint, details, plan_memory, tables
+from bench import checkpoint, details, plan_memory, tables, traffic
 from bench.chart import chart
 from bench.results import comparisons_in
 
@@ -57,6 +57,9 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
             conditions.format(**record["conditions"]),
             *record["figures"].values(),
         )
+    elif name == "traffic":
+        table = tables.table(traffic.COST_TITLES, rows_of(record))
+        replace_section(docs / "traffic.md", name, conditions_of(record, "bench-traffic"), table)
     else:
         table = tables.table(plan_memory.TITLES, rows_of(record))
         replace_section(docs / "planning.md", name, conditions_of(record, "bench-plan"), table)
@@ -68,7 +71,7 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=Path("docs"))
     parser.add_argument("--tiny", action="store_true", help="also take figures of stand-in models")
     args = parser.parse_args()
-    for name in ["training", "details", "checkpoint", "plan", "data"]:
+    for name in ["training", "details", "checkpoint", "plan", "data", "traffic"]:
         path = args.out / f"{name}.json"
         record = json.loads(path.read_text()) if path.exists() else None
         if record and (args.tiny or not record["conditions"]["tiny"]):

@@ -48,3 +48,6 @@ endforeach()
 
 add_dependencies(optim_test_examples example_programs)
 target_compile_definitions(optim_test_examples PRIVATE SW_EXAMPLES_DIR="${PROJECT_BINARY_DIR}/examples")
+if(SW_SANITIZE STREQUAL thread) # their own arithmetic is slow there, and has no threads
+  set_tests_properties(optim_test_examples PROPERTIES DISABLED TRUE)
+endif()

@@ -1,11 +1,12 @@
 """An installed tree serves a program outside this one, also after it has been moved."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 
-from support.command import BUILD, ROOT, Command
+from support.command import BUILD, ROOT, Command, mpirun
 
 PROGRAM = """
 #include <shardwright/shardwright.h>
@@ -64,6 +65,31 @@ def test_find_package_from_cpp(prefix, tmp_path):
     call("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     call("cmake", "--build", tmp_path / "build")
     assert_runs(prefix, tmp_path / "build/program")
+
+
+def assert_regression_learns(output, world):
+    first, last, where = output.splitlines()
+    assert first == "step 1: loss 1184.000000000"
+    assert float(last.removeprefix("step 200: loss ")) < 3
+    assert where == world
+
+
+def test_the_standalone_example(prefix, tmp_path):
+    source = shutil.copy(ROOT / "examples/standalone/regression.c", tmp_path)
+    (package,) = prefix.rglob("shardwright.pc")
+    flags = call("pkg-config", "--cflags", "--libs", "shardwright", PKG_CONFIG_PATH=package.parent)
+    program = tmp_path / "regression"
+    call("cc", source, *flags.split(), f"-Wl,-rpath,{package.parent.parent}", "-o", program)
+    output = Command(prefix / "bin/shardwright")("run", program, ranks=2).stdout
+    assert_regression_learns(output, "2 ranks over shm")
+
+
+def test_the_standalone_example_adopts_a_communicator(prefix, tmp_path):
+    launcher = mpirun(3)
+    source = shutil.copytree(ROOT / "examples/standalone", tmp_path / "source")
+    call("cmake", "-S", source, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", "-DADOPT_MPI=ON")
+    call("cmake", "--build", tmp_path)
+    assert_regression_learns(call(*launcher, tmp_path / "regression"), "2 ranks over mpi")
 
 
 def test_the_library_exports_its_own_names_alone(prefix):

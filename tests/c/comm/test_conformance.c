@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "comm/comm.h"
+#include "comm/transport.h"
 #include "support/toy.h"
 
 static const sw_call call = {"the test", 0};
@@ -270,6 +271,33 @@ static void offsets_go_past_32_bits(sw_comm *comm)
     close_together(comm, &window);
 }
 
+static void a_read_may_be_longer_than_one_transfer(sw_comm *comm)
+{
+#ifdef __SANITIZE_THREAD__
+    (void)comm; /* its shadow memory would take gigabytes */
+#else
+    const size_t size = SW_MAX_TRANSFER_BYTES + 100, marked = 200;
+    if (sw_comm_size(comm) != 2 || sw_comm_maps_memory(comm)) return;
+    unsigned char *mark = bytes_of(sw_comm_rank(comm), marked);
+    char *to = sw_comm_device(comm)->alloc(size);
+    int pending = 0;
+    sw_window window;
+    assert_ok(sw_window_open(comm, call, size, 1, &window));
+    sw_comm_device(comm)->copy(window.memory + size - marked, mark, marked);
+    assert_ok(sw_comm_barrier(comm));
+    if (sw_comm_rank(comm) == 0) {
+        sw_comm_lock(comm);
+        sw_window_read(comm, &window, 1, 0, size, to, &pending);
+        assert_ok(sw_window_await(comm, call.name, &pending));
+        sw_comm_unlock(comm);
+        expect_bytes(to + size - marked, 1, 0, marked);
+    }
+    close_together(comm, &window);
+    sw_comm_device(comm)->free(to, size);
+    free(mark);
+#endif
+}
+
 static void a_second_communicator_is_apart_from_the_first(sw_comm *comm)
 {
     sw_comm *second;
@@ -295,6 +323,7 @@ int main(int argc, char **argv)
         RANK_TEST(messages_arrive_in_order_while_callers_are_elsewhere),
         RANK_TEST(a_busy_rank_serves_its_window),
         RANK_TEST(offsets_go_past_32_bits),
+        RANK_TEST(a_read_may_be_longer_than_one_transfer),
         RANK_TEST(a_second_communicator_is_apart_from_the_first),
     };
     const rank_setting settings[] = {{1, 0}, {2, 0}, {5, WITH_DELAYS}};

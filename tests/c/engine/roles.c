@@ -26,10 +26,16 @@ static void print_warning(void *user, const char *message)
     if (self->on_warning) self->on_warning();
 }
 
+static bool is_interrupted(void *self)
+{
+    return ((const player *)self)->is_interrupted;
+}
+
 static sw_status set_up(player *self, const role *part, const world *where)
 {
     sw_comm_config config = SW_COMM_CONFIG_INIT;
     config.warn = print_warning;
+    config.interrupted = is_interrupted;
     config.user = self;
     if (part->timeout_s > 0) config.timeout_s = part->timeout_s;
     SW_TRY(world_join(where, &config, &self->comm));

@@ -13,6 +13,7 @@ typedef struct player {
     sw_model *model;
     sw_optimizer *optimizer;
     void (*on_warning)(void); /* optional */
+    bool is_interrupted;
 } player;
 
 typedef struct role {

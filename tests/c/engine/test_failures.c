@@ -111,6 +111,12 @@ static sw_status is_too_slow(player *self)
     return player_step(self);
 }
 
+static sw_status is_interrupted(player *self)
+{
+    self->is_interrupted = self->rank == 0;
+    return is_too_slow(self);
+}
+
 static sw_status runs_for_ever(player *self)
 {
     printf("running\n");
@@ -171,6 +177,10 @@ static const failure failures[] = {
      "mapped",
      {DEADLOCK, "rank 1 in sw_param_gradient", "rank 0 in sw_comm_barrier"}},
     {"waits_outside", "mapped", {DEADLOCK, "rank 1 in MPI_Barrier", "in sw_optimizer_step"}},
+    {"is_interrupted",
+     "mapped",
+     {"on rank 0: interrupted in sw_optimizer_step (status 10)",
+      "on rank 2: rank 0 failed: interrupted"}},
     {"clears_alone", "mapped", {"rank 1 cleared the gradient of p0, rank 0 kept it"}},
     {"is_stopped_for_good",
      "mapped",
@@ -280,25 +290,36 @@ static void a_launcher_that_cannot_be_joined_is_an_error(void **state)
                    "srun");
 }
 
+static void a_missing_program_is_named(void **state)
+{
+    (void)state;
+    sw_launch_config config = {sizeof config, 2, NULL, (char *const *)WORDS("/no/such/program")};
+    assert_fails(sw_launch(&config, NULL), SW_ERR_INPUT, "could not start /no/such/program");
+    config.rank_count = 0;
+    assert_fails(sw_launch(&config, NULL), SW_ERR_ARGUMENT, "0 ranks asked for");
+}
+
 int main(int argc, char **argv)
 {
     const role roles[] = {
-        ROLE(is_killed, 0),     ROLE(crashes_in_a_write, 0), ROLE(exits_early, 0),
-        ROLE(returns_early, 0), ROLE(gives_up, 0),           ROLE(makes_another_collective, 0),
-        ROLE(writes_alone, 0),  ROLE(fills_its_staging, 0),  ROLE(waits_outside, 0),
-        ROLE(clears_alone, 0),  ROLE(is_stopped, 4),         ROLE(is_stopped_for_good, 2),
-        ROLE(is_too_slow, 2),   ROLE(runs_for_ever, 0),      ROLE(fills_a_large_model, 0),
+        ROLE(is_killed, 0),      ROLE(crashes_in_a_write, 0), ROLE(exits_early, 0),
+        ROLE(returns_early, 0),  ROLE(gives_up, 0),           ROLE(makes_another_collective, 0),
+        ROLE(writes_alone, 0),   ROLE(fills_its_staging, 0),  ROLE(waits_outside, 0),
+        ROLE(clears_alone, 0),   ROLE(is_stopped, 4),         ROLE(is_stopped_for_good, 2),
+        ROLE(is_too_slow, 2),    ROLE(runs_for_ever, 0),      ROLE(fills_a_large_model, 0),
+        ROLE(is_interrupted, 0),
     };
     roles_play_if_asked(argc, argv, roles, SW_COUNT_OF(roles));
 
     enum {
-        OTHERS = 4
+        OTHERS = 5
     };
     static char names[SW_COUNT_OF(failures)][64];
     struct CMUnitTest tests[OTHERS + SW_COUNT_OF(failures)] = {
         cmocka_unit_test(a_stopped_rank_is_named_and_waited_for),
         cmocka_unit_test(ranks_end_with_their_launcher),
         cmocka_unit_test(a_small_dev_shm_is_enough_and_stays_empty),
+        cmocka_unit_test(a_missing_program_is_named),
         cmocka_unit_test(a_launcher_that_cannot_be_joined_is_an_error),
     };
     for (size_t i = 0; i < SW_COUNT_OF(failures); i++) {
