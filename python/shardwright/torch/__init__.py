@@ -1,0 +1,52 @@
+"""FSDP and DDP for PyTorch, on the shardwright engine. See docs/pytorch.md."""
+
+from torch.distributed.fsdp import (
+    BackwardPrefetch,
+    CPUOffload,
+    CPUOffloadPolicy,
+    FullOptimStateDictConfig,
+    FullStateDictConfig,
+    MixedPrecision,
+    MixedPrecisionPolicy,
+    OffloadPolicy,
+    OptimStateKeyType,
+    ShardingStrategy,
+    StateDictType,
+)
+
+from shardwright._native import Error
+from shardwright.torch._checkpoint import load_checkpoint, save_checkpoint
+from shardwright.torch._ddp import DistributedDataParallel
+from shardwright.torch._ema import EMA
+from shardwright.torch._fsdp import FullyShardedDataParallel
+from shardwright.torch._fully_shard import FSDPModule, fully_shard, register_fsdp_forward_method
+from shardwright.torch._fused import FusedAdam, FusedLAMB
+from shardwright.torch._scaler import GradScaler
+from shardwright.torch._tensor import ShardedTensor
+
+__all__ = [
+    "EMA",
+    "BackwardPrefetch",
+    "CPUOffload",
+    "CPUOffloadPolicy",
+    "DistributedDataParallel",
+    "Error",
+    "FSDPModule",
+    "FullOptimStateDictConfig",
+    "FullStateDictConfig",
+    "FullyShardedDataParallel",
+    "FusedAdam",
+    "FusedLAMB",
+    "GradScaler",
+    "MixedPrecision",
+    "MixedPrecisionPolicy",
+    "OffloadPolicy",
+    "OptimStateKeyType",
+    "ShardedTensor",
+    "ShardingStrategy",
+    "StateDictType",
+    "fully_shard",
+    "load_checkpoint",
+    "register_fsdp_forward_method",
+    "save_checkpoint",
+]

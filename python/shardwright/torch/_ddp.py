@@ -1,0 +1,98 @@
+"""torch.nn.parallel.DistributedDataParallel on the engine."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from shardwright.torch._mesh import flat_mesh
+from shardwright.torch._model_api import ModuleWrapper, check_device, refuse
+from shardwright.torch._precision import apply_mixed_precision
+from shardwright.torch._wrap import UNIT_ELEMS, wrap
+
+
+class DistributedDataParallel(ModuleWrapper):
+    """Takes PyTorch's arguments; docs/pytorch.md gives the state of each. Collective."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        device_ids: Sequence[Any] | None = None,
+        output_device: Any = None,
+        dim: int = 0,
+        broadcast_buffers: bool | None = None,
+        init_sync: bool = True,
+        process_group: Any = None,
+        bucket_cap_mb: float | None = None,
+        find_unused_parameters: bool = False,
+        check_reduction: bool = False,
+        gradient_as_bucket_view: bool = False,
+        static_graph: bool = False,
+        delay_all_reduce_named_params: Any = None,
+        param_to_hook_all_reduce: Any = None,
+        mixed_precision: Any = None,
+        device_mesh: Any = None,
+        skip_all_reduce_unused_params: bool = False,
+        bucket_cap_mb_list: Sequence[float] | None = None,
+        batched_grad_copy: bool = False,
+        forward_sync_buffers: bool | None = None,
+    ) -> None:
+        super().__init__(module)
+        if device_ids is not None and len(device_ids) > 1:
+            refuse("several device_ids", "start one rank for each device")
+        for device in [*(device_ids or ()), output_device]:
+            check_device(device)
+        if bucket_cap_mb is not None and bucket_cap_mb <= 0:
+            raise ValueError(f"bucket_cap_mb must be above 0, not {bucket_cap_mb}")
+        ignored_names = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
+        ignored = [param for name, param in module.named_parameters() if name in ignored_names]
+        wrapping = wrap(
+            module,
+            flat_mesh(process_group, device_mesh, is_sharded=False),
+            ignored=ignored,
+            unit_elems=UNIT_ELEMS if bucket_cap_mb is None else int(bucket_cap_mb * (1 << 18)),
+        )
+        if forward_sync_buffers is None:
+            forward_sync_buffers = broadcast_buffers is not False
+        wrapping.synchronises_buffers = forward_sync_buffers
+        if mixed_precision is not None:
+            apply_mixed_precision(module, mixed_precision, ignored)
+        vars(self).update(
+            device_ids=device_ids,
+            output_device=output_device,
+            dim=dim,
+            broadcast_buffers=forward_sync_buffers,
+            find_unused_parameters=find_unused_parameters,
+            static_graph=static_graph,
+        )
+
+    @property
+    def require_backward_grad_sync(self) -> bool:
+        """False does what no_sync() does."""
+        return all(wrapping.reducer.synchronises for wrapping in self._wrappings())
+
+    @require_backward_grad_sync.setter
+    def require_backward_grad_sync(self, value: bool) -> None:
+        for wrapping in self._wrappings():
+            wrapping.reducer.synchronises = value
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.is_grad_enabled():
+            self._note_forward()
+        return self.module(*args, **kwargs)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _note_forward(self) -> None:
+        for wrapping in self._wrappings():
+            wrapping.check_types()
+            wrapping.reducer.forward_synchronised = wrapping.reducer.synchronises
+
+    def _set_static_graph(self) -> None:
+        """Graphs may change or stay as they like."""
+
+    @staticmethod
+    def _set_params_and_buffers_to_ignore_for_model(
+        module: nn.Module, params_and_buffers_to_ignore: Iterable[str]
+    ) -> None:
+        vars(module)["_ddp_params_and_buffers_to_ignore"] = list(params_and_buffers_to_ignore)

@@ -1,0 +1,173 @@
+"""One sw_model: fetching whole weights, and editing shards."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from ctypes import byref, c_int, c_int64, c_void_p
+from typing import NamedTuple
+
+import torch
+
+from shardwright import _native
+from shardwright._native import Strategy, filled, sw
+from shardwright.torch._context import context, is_in_backward
+from shardwright.torch._memory import address_of, tensor_at
+from shardwright.torch._mesh import Mesh
+from shardwright.torch._shards import Cut, cut_of
+from shardwright.torch._world import Handle
+
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)  # in the order of sw_dtype
+_FETCHED_UNITS = 2
+
+
+class TensorSpec(NamedTuple):
+    names: list[str]  # a tied tensor has several
+    shape: torch.Size
+    unit: int
+
+
+@contextlib.contextmanager
+def _layout_of(specs: Sequence[TensorSpec]) -> Iterator[c_void_p]:
+    layout = filled(c_void_p(), sw.layout_create)
+    try:
+        for unit in range(1, 1 + max((spec.unit for spec in specs), default=0)):
+            filled(c_int(), sw.layout_add_unit, layout, 0, f"unit {unit}".encode())
+        for index, (names, shape, unit) in enumerate(specs):
+            dims = list(shape) if len(shape) <= _native.MAX_DIMS else [math.prod(shape)]
+            array = (c_int64 * len(dims))(*dims)
+            sw.layout_add_param(layout, unit, names[0].encode(), len(dims), array, None)
+            for alias in names[1:]:
+                sw.layout_tie(layout, unit, alias.encode(), index)
+        yield layout
+    finally:
+        sw.layout_destroy(layout)
+
+
+class Engine:
+    """Creating one is collective. Its weights start as zeros."""
+
+    def __init__(
+        self, mesh: Mesh, specs: Sequence[TensorSpec], dtype: torch.dtype, keeps_whole: bool
+    ) -> None:
+        self.mesh, self.specs, self.dtype = mesh, specs, dtype
+        self.names = [spec.names[0] for spec in specs]
+        self.keeps_whole = keeps_whole
+        strategy = Strategy.ZERO2 if keeps_whole else Strategy.HSDP
+        config = _native.ModelConfig(
+            strategy=Strategy.DDP if mesh.shard_count == 1 else strategy,
+            replicate_count=mesh.replicate_count,
+            shard_count=mesh.shard_count,
+            compute_dtype=DTYPES.index(dtype),
+        )
+        mesh.world.collect_garbage()
+        with _layout_of(specs) as layout:
+            model = filled(c_void_p(), sw.model_create, mesh.world, layout, byref(config))
+        self.model = Handle(mesh.world, model, sw.model_destroy)
+        self.shards = [
+            filled(_native.Shard(), sw.shard_view, model, index) for index in range(len(specs))
+        ]
+        self.cuts = self._find_cuts()
+        self.summon_count = 0
+        self.is_unsharded = False  # by unshard() or a summon: results are whole
+        self._fetching_copies = not (
+            keeps_whole or mesh.shard_count == 1 or sw.comm_maps_memory(mesh.world)
+        )
+        self._brackets: dict[int, tuple[int, int]] = {}  # unit: (pass, its last operation)
+        self._views: dict[int, tuple[int, torch.Tensor]] = {}
+        self._is_editing = False
+
+    def _find_cuts(self) -> list[Cut]:
+        counts = self.mesh.world.numbers(*(shard.elem_count for shard in self.shards))
+        return [
+            cut_of(self.mesh, (0, *itertools.accumulate(column)))
+            for column in zip(*counts[: self.mesh.shard_count], strict=True)
+        ]
+
+    def tensor_of(self, shard: _native.Shard, owner: Handle | None = None) -> torch.Tensor:
+        return tensor_at(shard.data, shard.elem_count, torch.float32, owner or self.model)
+
+    def read(self, index: int, dtype: torch.dtype) -> torch.Tensor:
+        """A whole flat tensor, which is valid during the current operation. Not collective."""
+        if self._is_editing:
+            self.close_edit()
+        if dtype is self.dtype:
+            return self._fetch(index)
+        if self.dtype is torch.float32:
+            return self._fetch(index).to(dtype)
+        whole = torch.empty(self.cuts[index].total, dtype=torch.float32, device="cpu")
+        if len(whole) > 0:
+            sw.param_read(self.model, index, address_of(whole))
+        return whole.to(dtype)
+
+    def _fetch(self, index: int) -> torch.Tensor:
+        unit = self.specs[index].unit
+        bracket = self._brackets.get(unit)
+        if bracket is not None and not self._fetching_copies and index in self._views:
+            return self._views[index][1]
+        if bracket is None:
+            if self._fetching_copies:
+                self._close_brackets(keep_count=_FETCHED_UNITS - 1)
+            direction = _native.BACKWARD if is_in_backward() else _native.FORWARD
+            sw.unit_begin(self.model, unit, direction)
+        else:
+            direction = self._brackets.pop(unit)[0]
+        self._brackets[unit] = (direction, context.operation)
+        address = sw.param_weights(self.model, index)
+        if index not in self._views or self._views[index][0] != address:
+            view = tensor_at(address, self.cuts[index].total, self.dtype, self.model)
+            self._views[index] = (address, view)
+        return self._views[index][1]
+
+    def _close_brackets(self, keep_count: int | None = None) -> None:
+        """All, or the least recently used of those that the current operation doesn't need."""
+        for unit, (direction, operation) in list(self._brackets.items()):
+            if keep_count is not None and (
+                len(self._brackets) <= keep_count or operation == context.operation
+            ):
+                break
+            del self._brackets[unit]
+            sw.unit_end(self.model, unit, direction)
+
+    def begin_write(self, index: int) -> None:
+        """Collective over the shard group, unless an edit is open."""
+        if not self._is_editing:
+            self._close_brackets()
+            sw.edit_begin(self.model)
+            self._is_editing = True
+            if context.held_edits is not None:
+                context.held_edits.append(self)
+        sw.shard_edit(self.model, index, byref(_native.Shard()))
+
+    def end_write(self) -> None:
+        if context.held_edits is None:
+            self.close_edit()
+
+    def close_edit(self) -> None:
+        if self._is_editing:
+            self._is_editing = False
+            sw.edit_end(self.model)
+
+    def settle(self) -> None:
+        """Before a call in which the engine itself changes the weights."""
+        self.close_edit()
+        self._close_brackets()
+
+
+def release_edits() -> None:
+    engines, context.held_edits = context.held_edits or [], None
+    for engine in engines:
+        engine.close_edit()
+
+
+@contextlib.contextmanager
+def one_edit() -> Iterator[None]:
+    """Lets all writes inside share one handshake."""
+    if context.held_edits is not None:
+        yield
+        return
+    context.held_edits = []
+    try:
+        yield
+    finally:
+        release_edits()

@@ -1,0 +1,125 @@
+"""Hooks around forward: they mark where a model's own arithmetic begins, and mix precisions."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.distributed.utils import _apply_to_tensors
+
+from shardwright.torch._context import context
+from shardwright.torch._shards import CastWeights, Weights
+from shardwright.torch._tensor import ShardedTensor
+
+_KEY = "_shardwright_scope"
+_CLAIMED = "_shardwright_has_precision"
+
+
+@dataclasses.dataclass
+class Scope:
+    """A module's settings. They go with a copy of the module."""
+
+    param_dtypes: dict[str, torch.dtype] = dataclasses.field(default_factory=dict)
+    root_input_dtype: torch.dtype | None = None
+    input_dtype: torch.dtype | None = None
+    output_dtype: torch.dtype | None = None
+
+
+@dataclasses.dataclass
+class _Visit:
+    module: nn.Module
+    covered: set[int]  # the modules whose parameters it has replaced with casts
+    originals: list[tuple[dict[str, Any], str, torch.Tensor]]
+
+
+_NO_SCOPE = Scope()
+_visits: list[_Visit] = []
+
+
+class _Cast(torch.autograd.Function):
+    """Reads the engine's own low-precision copy, in forward and again in backward."""
+
+    @staticmethod
+    def forward(_ctx: Any, param: ShardedTensor, dtype: torch.dtype) -> torch.Tensor:
+        assert isinstance(param._shards, Weights)
+        return ShardedTensor.of(CastWeights(param._shards, dtype), param.shape)
+
+    @staticmethod
+    def backward(_ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return grad, None
+
+
+def _cast_parameter(param: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    if isinstance(param, ShardedTensor) and isinstance(param._shards, Weights):
+        return _Cast.apply(param, dtype)  # type: ignore[no-any-return,no-untyped-call]
+    return param.to(dtype)
+
+
+def _cast_parameters(visit: _Visit) -> None:
+    """All below the module, since a parent may read its child's."""
+    casts: dict[tuple[int, torch.dtype], torch.Tensor] = {}
+    for module in visit.module.modules():
+        visit.covered.add(id(module))
+        for name, dtype in vars(module).get(_KEY, _NO_SCOPE).param_dtypes.items():
+            param = module._parameters.get(name)
+            if param is not None and param.dtype is not dtype:
+                if (id(param), dtype) not in casts:
+                    casts[id(param), dtype] = _cast_parameter(param, dtype)
+                visit.originals.append((module._parameters, name, param))
+                module._parameters[name] = casts[id(param), dtype]  # type: ignore[assignment]
+
+
+def _cast_floats(value: Any, dtype: torch.dtype) -> Any:
+    return _apply_to_tensors(lambda t: t.to(dtype) if t.is_floating_point() else t, value)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    scope: Scope = vars(module)[_KEY]
+    is_root = not any(id(module) in visit.covered for visit in _visits)
+    _visits.append(_Visit(module, set(), []))
+    context.forward_depth = len(_visits)
+    if is_root:
+        _cast_parameters(_visits[-1])
+    dtype = scope.root_input_dtype if is_root else scope.input_dtype
+    return None if dtype is None else _cast_floats((args, kwargs), dtype)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _leave(module: nn.Module, _args: Any, output: Any) -> Any:
+    # An earlier hook may have failed before _enter ran, and a KeyboardInterrupt skips this one.
+    while any(visit.module is module for visit in _visits):
+        visit = _visits.pop()
+        for parameters, name, original in visit.originals:
+            parameters[name] = original
+        if visit.module is module:
+            break
+    context.forward_depth = len(_visits)
+    dtype = vars(module)[_KEY].output_dtype
+    return None if dtype is None or output is None else _cast_floats(output, dtype)
+
+
+def scope_of(module: nn.Module) -> Scope:
+    """Installs the hooks if the module has none yet."""
+    if _KEY not in vars(module):
+        vars(module)[_KEY] = Scope()
+        module.register_forward_pre_hook(_enter, prepend=True, with_kwargs=True)
+        module.register_forward_hook(_leave, always_call=True)
+    return vars(module)[_KEY]  # type: ignore[no-any-return]
+
+
+def compute_in(root: nn.Module, dtype: torch.dtype | None, ignored: Iterable[torch.Tensor]) -> None:
+    """Has forward see parameters as `dtype`, in the modules that no inner policy has claimed."""
+    ignored_ids = {id(param) for param in ignored}
+    for module in root.modules():
+        if _CLAIMED in vars(module):
+            continue
+        vars(module)[_CLAIMED] = True
+        # BatchNorm's statistics are fp32. Any other module may be where a recomputation enters.
+        if dtype is not None and not isinstance(module, nn.modules.batchnorm._BatchNorm):
+            scope_of(module).param_dtypes = {
+                name: dtype
+                for name, param in module._parameters.items()
+                if param is not None and param.is_floating_point() and id(param) not in ignored_ids
+            }

@@ -1,0 +1,127 @@
+"""torch.distributed.fsdp.fully_shard on the engine."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, cast
+
+from torch import nn
+
+from shardwright.torch._mesh import flat_mesh, hybrid_mesh
+from shardwright.torch._model_api import ModelMethods, check_device, refuse
+from shardwright.torch._precision import apply_mixed_precision
+from shardwright.torch._wrap import copy_wrapped, wrap
+
+
+class UnshardHandle:
+    def wait(self) -> None:
+        """Weights are fetched as they are used, so there is nothing to wait for."""
+
+
+def _rebuild(original_class: type[nn.Module], state: dict[str, Any]) -> nn.Module:
+    module = object.__new__(original_class)
+    module.__setstate__(state)  # type: ignore[no-untyped-call]
+    return module
+
+
+class FSDPModule(ModelMethods):
+    """The methods that fully_shard() adds to a module."""
+
+    def unshard(self, async_op: bool = False) -> UnshardHandle | None:
+        """Until reshard(), a backward or a step, parameters print whole, and all that is computed
+        from them is a plain tensor. Writes reach the shards at once. Not collective."""
+        for wrapping in self._wrappings():
+            wrapping.engine.is_unsharded = True
+        return UnshardHandle() if async_op else None
+
+    def reshard(self) -> None:
+        for wrapping in self._wrappings():
+            wrapping.engine.is_unsharded = wrapping.engine.summon_count > 0
+
+    def set_requires_gradient_sync(
+        self, requires_gradient_sync: bool, *, recurse: bool = True
+    ) -> None:
+        """False does what no_sync() does, for all of the model that this module is part of."""
+        for wrapping in self._wrappings():
+            wrapping.reducer.synchronises = requires_gradient_sync
+
+    def set_requires_all_reduce(self, requires_all_reduce: bool, *, recurse: bool = True) -> None:
+        self.set_requires_gradient_sync(requires_all_reduce)
+
+    def set_gradient_divide_factor(self, factor: float) -> None:
+        """Divides the sum over ranks by `factor`, and not by their number."""
+        for wrapping in self._wrappings():
+            if wrapping.root is not self and wrapping.reducer.divisor != factor:
+                refuse("a divide factor for part of a model", "set it on the root first")
+            wrapping.reducer.divisor = float(factor)
+
+    set_reduce_scatter_divide_factor = set_gradient_divide_factor
+
+    def _accept(self, *_args: Any, **_kwargs: Any) -> None:
+        """The engine decides this itself, and no result depends on it."""
+
+    set_is_last_backward = set_reshard_after_forward = set_reshard_after_backward = _accept
+    set_modules_to_forward_prefetch = set_modules_to_backward_prefetch = _accept
+    set_unshard_in_backward = set_post_optim_event = reset_iter_state = _accept
+    set_force_sum_reduction_for_comms = set_reduce_scatter_unused_params = _accept
+    set_reduce_scatter_max_input_buffers = set_separate_reduce_scatter_group = _accept
+    set_allocate_memory_from_process_group_for_comm = set_symm_mem_for_comm = _accept
+
+    def _refuse(self, *_args: Any, **_kwargs: Any) -> None:
+        refuse("custom collectives and their hooks", "the engine moves weights and gradients")
+
+    set_custom_all_gather = set_custom_reduce_scatter = set_all_reduce_hook = _refuse
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> nn.Module:
+        return copy_wrapped(cast(nn.Module, self), cast(nn.Module, self), memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _rebuild, (type(self).__bases__[0], cast(nn.Module, self).__getstate__())  # type: ignore[no-untyped-call]
+
+
+@functools.cache
+def _with_methods(original: type) -> type:
+    # The module's own methods win, and the name stays: transformers writes it into config.json.
+    namespace = {"__module__": original.__module__, "__deepcopy__": FSDPModule.__deepcopy__}
+    return type(original.__name__, (original, FSDPModule), namespace)
+
+
+def fully_shard(
+    module: Any,
+    *,
+    mesh: Any = None,
+    reshard_after_forward: bool | int | None = None,
+    shard_placement_fn: Any = None,
+    mp_policy: Any = None,
+    offload_policy: Any = None,
+    ignored_params: Iterable[nn.Parameter] | None = None,
+    dp_mesh_dims: Any = None,
+) -> Any:
+    """Shards a module, or a list of them as one unit, in place, and returns it. Takes PyTorch's
+    arguments; docs/pytorch.md gives the state of each. Collective."""
+    if dp_mesh_dims is not None:
+        refuse("dp_mesh_dims", "pass the data-parallel part of the mesh as `mesh`")
+    check_device(getattr(mesh, "device_type", None))
+    if getattr(mesh, "ndim", 1) == 1:
+        our_mesh = flat_mesh(None, mesh, is_sharded=True)
+    else:
+        our_mesh = hybrid_mesh(None, mesh)
+    members = list(module) if isinstance(module, list | tuple) else [module]
+    ignored = list(ignored_params or ())
+    wrap(
+        nn.ModuleList(members) if isinstance(module, list | tuple) else module,
+        our_mesh,
+        ignored=ignored,
+        keeps_whole=reshard_after_forward is False,
+        param_dtype=getattr(mp_policy, "param_dtype", None),
+    )
+    for member in members:
+        apply_mixed_precision(member, mp_policy, ignored)
+        if not isinstance(member, FSDPModule):
+            member.__class__ = _with_methods(type(member))
+    return module
+
+
+def register_fsdp_forward_method(module: nn.Module, method_name: str) -> None:
+    """Any method of a sharded module may use its parameters, so this only checks the name."""
+    if not hasattr(module, method_name):
+        raise ValueError(f"{type(module).__name__} has no method {method_name}")

@@ -1,0 +1,58 @@
+"""Tensors on memory that the engine owns."""
+
+import ctypes
+
+import torch
+
+
+def tensor_at(address: int | None, count: int, dtype: torch.dtype, owner: object) -> torch.Tensor:
+    """A flat tensor that keeps `owner` alive."""
+    with torch.inference_mode(False):
+        if count == 0 or address is None:
+            return torch.empty(0, dtype=dtype, device="cpu")
+        memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+        memory.owner = owner  # type: ignore[attr-defined]
+        return torch.frombuffer(memory, dtype=dtype)
+
+
+def address_of(tensor: torch.Tensor) -> ctypes.c_void_p:
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Shares memory with `tensor` if that is contiguous."""
+    return tensor.detach().contiguous().view(-1).view(torch.uint8)
+
+
+class Loan:
+    """Engine memory that a script may hold on to for longer than the engine can spare it.
+
+    A script that keeps last step's `p.grad` expects its values to stay. So before the engine
+    writes there again, whatever still refers to the memory is moved to a copy.
+    """
+
+    def __init__(self, address: int | None, count: int, owner: object) -> None:
+        self._place = (address, count, torch.float32, owner)
+        self.memory = tensor_at(*self._place)
+        self._storage: torch.UntypedStorage | None = None
+
+    def lend(self) -> torch.Tensor:
+        if self._storage is None:
+            self._storage = tensor_at(*self._place).untyped_storage()
+        with torch.inference_mode(False):
+            return self.memory.new_empty(0).set_(self._storage)
+
+    def is_lent_as(self, tensor: torch.Tensor) -> bool:
+        return (
+            tensor.layout == torch.strided
+            and tensor.untyped_storage() is self._storage
+            and tensor.dtype == torch.float32
+            and tensor.numel() == self.memory.numel()
+            and tensor.is_contiguous()
+        )
+
+    def recall(self) -> None:
+        storage = self._storage
+        if storage is not None and torch._C._storage_Use_Count(storage._cdata) > 1:
+            storage._swap_data_ptr_(storage.clone())  # type: ignore[attr-defined,no-untyped-call]
+            self._storage = None

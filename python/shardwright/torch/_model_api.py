@@ -1,0 +1,150 @@
+"""What every wrapped model can do, and the base of the wrappers that hold a `.module`."""
+
+import collections
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn, cast
+
+import torch
+from torch import nn
+
+from shardwright.torch._join import joining
+from shardwright.torch._wrap import copy_wrapped
+from shardwright.torch._wrapping import Wrapping, wrappings_of
+
+
+def refuse(what: str, why: str) -> NoReturn:
+    raise NotImplementedError(f"shardwright doesn't support {what}: {why}")
+
+
+def check_device(device: Any) -> None:
+    if device is not None and (isinstance(device, int) or torch.device(device).type != "cpu"):
+        refuse(f"the device {device}", "this build runs on the CPU")
+
+
+class ModelMethods:
+    def _wrappings(self) -> list[Wrapping]:
+        return wrappings_of(cast(nn.Module, self).parameters())
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Inside, backward waits for no other rank, and ranks may run different numbers of them.
+
+        The gradient is averaged by the next backward outside, or else by the optimizer's step.
+        """
+        earlier = [(each.reducer, each.reducer.synchronises) for each in self._wrappings()]
+        for reducer, _ in earlier:
+            reducer.synchronises = False
+        try:
+            yield
+        finally:
+            for reducer, synchronises in earlier:
+                reducer.synchronises = synchronises
+
+    def join(
+        self,
+        divide_by_initial_world_size: bool = True,
+        enable: bool = True,
+        throw_on_early_termination: bool = False,
+    ) -> contextlib.AbstractContextManager[None]:
+        """A context in which ranks may run out of data at different times. Collective."""
+        worlds = [wrapping.world for wrapping in self._wrappings()] if enable else []
+        return joining(worlds, divide_by_initial_world_size, throw_on_early_termination)
+
+    def token_weight(self, token_count: int | torch.Tensor) -> float:
+        """What to multiply a loss that is summed over tokens by, for the gradient to be that of the
+        mean over all ranks' tokens. `token_count` is this rank's in the whole step. Collective."""
+        for wrapping in self._wrappings()[-1:]:
+            join, reducer = wrapping.world.join, wrapping.reducer
+            if join is not None:
+                join.announce(lambda: ("tokens",))
+            total = sum(count for [count] in wrapping.world.numbers(int(token_count)))
+            return (reducer.divisor if join is None else join.divisor(reducer)) / max(total, 1)
+        raise RuntimeError("token_weight() needs a wrapped model that has parameters")
+
+    def check_replicas(self) -> None:
+        """Raises an error that names a replica whose weights have drifted. Collective."""
+        for wrapping in self._wrappings():
+            wrapping.check_replicas()
+
+    def clip_grad_norm_(self, max_norm: float, norm_type: float = 2.0) -> torch.Tensor:
+        """torch.nn.utils.clip_grad_norm_ over the model's parameters. Collective."""
+        for wrapping in self._wrappings():
+            wrapping.reducer.complete()
+        return nn.utils.clip_grad_norm_(cast(nn.Module, self).parameters(), max_norm, norm_type)
+
+    def register_comm_hook(self, state: object, hook: object) -> None:
+        refuse("communication hooks", "the engine averages gradients itself, in fp32")
+
+
+class ModuleWrapper(ModelMethods, nn.Module):
+    """Has the names, attributes and methods of the module inside it."""
+
+    module: nn.Module
+
+    def __init__(self, module: nn.Module) -> None:
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
+        super().__init__()
+        self.training = module.training
+        self._modules["module"] = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("__") or "module" not in vars(self).get("_modules", ()):
+                raise
+        return getattr(self.module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        inner = vars(self).get("_modules", {}).get("module")
+        is_own = name == "module" or name in vars(self) or hasattr(type(self), name)
+        if inner is not None and not is_own and hasattr(inner, name):
+            setattr(inner, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.module[key]  # type: ignore[index]
+
+    def __len__(self) -> int:
+        return len(self.module)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> nn.Module:
+        return copy_wrapped(self, self.module, memo)
+
+    def named_modules(
+        self, memo: set[nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Module]]:
+        memo = set() if memo is None else memo
+        for name, module in super().named_modules(memo, prefix, remove_duplicate):
+            inner_prefix = f"{prefix}.module" if prefix else "module"
+            if name == inner_prefix or name.startswith(inner_prefix + "."):
+                rest = name.removeprefix(inner_prefix)
+                name = prefix + rest if prefix else rest.removeprefix(".")
+            yield name, module
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module.state_dict(*args, **kwargs)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Also takes the names that PyTorch's DDP saves, which start with "module."."""
+        is_prefixed = all(key.startswith("module.") for key in state_dict)
+        if is_prefixed and "module" not in self.module._modules:
+            stripped = ((key.removeprefix("module."), value) for key, value in state_dict.items())
+            state_dict = collections.OrderedDict(stripped)
+        return self.module.load_state_dict(state_dict, strict, assign)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *_: Any, **__: Any) -> None:
+        """For a wrapper inside the module that is loaded, which looks under `.module` next."""
+        moved = {key: state.pop(key) for key in list(state) if key.startswith(prefix)}
+        state.update({f"{prefix}module.{key[len(prefix) :]}": v for key, v in moved.items()})

@@ -1,0 +1,114 @@
+"""Runs around the step of every optimizer that has wrapped parameters."""
+
+import functools
+import sys
+import zlib
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim import optimizer as optimizer_module
+
+from shardwright.torch._context import context
+from shardwright.torch._engine import release_edits
+from shardwright.torch._shards import Shards
+from shardwright.torch._tensor import ShardedTensor, raw_grad, shard_of
+from shardwright.torch._world import World
+from shardwright.torch._wrapping import wrappings_of
+
+_SCALAR_STATE = {"step", "mu_product", "eta", "mu"}
+# The frame of the outermost step. One that raised has left the stack without its second hook.
+_outermost: list[FrameType] = []
+
+
+def parameters_of(optimizer: Optimizer) -> Iterator[torch.Tensor]:
+    return (param for group in optimizer.param_groups for param in group["params"])
+
+
+def shard_state(optimizer: Optimizer) -> None:
+    """Cuts state that was loaded whole as its parameter is cut, and names it for messages."""
+    for param, state in optimizer.state.items():
+        if not isinstance(param, ShardedTensor):
+            continue
+        cut = param._shards.cut
+        for key, value in state.items():
+            if not isinstance(value, torch.Tensor) or key in _SCALAR_STATE:
+                continue
+            is_cut = isinstance(value, ShardedTensor) and value._shards.cut is cut
+            if not is_cut and value.shape == param.shape and value.layout == torch.strided:
+                local = shard_of(value, cut).to(param.device, copy=True)
+                value = ShardedTensor.of(Shards(cut, local, value.dtype, ""), param.shape)
+                state[key] = value
+            if isinstance(value, ShardedTensor) and value._shards.engine is None:
+                value._shards.label = f"the optimizer's {key} of {param._shards.label}"
+                value._shards.recipe = None
+
+
+def _numbers_in(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_numbers_in(item) for item in value]
+    if isinstance(value, torch.Tensor):
+        return value.tolist() if value.numel() == 1 else None
+    return float(value) if isinstance(value, int | float) else None
+
+
+def _check_same_settings(optimizer: Optimizer, world: World) -> None:
+    """Ranks that differ here would each move their part of a tensor by another rule."""
+    settings = [
+        {key: _numbers_in(value) for key, value in group.items() if key != "params"}
+        for group in optimizer.param_groups
+    ]
+    has_grads = [
+        raw_grad(p) is not None for p in parameters_of(optimizer) if type(p) is ShardedTensor
+    ]
+    checksum = zlib.crc32(repr((settings, has_grads)).encode())
+    summary = f"lr {settings[0].get('lr')} and {sum(has_grads)} gradients (checksum {checksum:x})"
+    world.check_same(f"the step of {type(optimizer).__name__}", summary)
+
+
+def _is_running(frame: FrameType, innermost: FrameType | None) -> bool:
+    while innermost is not None and innermost is not frame:
+        innermost = innermost.f_back
+    return innermost is not None
+
+
+def _end_step() -> None:
+    _outermost.clear()
+    context.is_stepping = False
+    release_edits()
+
+
+def _before_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+    frame = sys._getframe(1)
+    if _outermost and _is_running(_outermost[0], frame):
+        return
+    _end_step()
+    wrappings = wrappings_of(parameters_of(optimizer))
+    if not wrappings:
+        return
+    for wrapping in wrappings:
+        wrapping.reducer.complete()
+        wrapping.engine.is_unsharded = wrapping.engine.summon_count > 0
+    for world in dict.fromkeys(wrapping.world for wrapping in wrappings):
+        if world.join is not None:
+            world.join.share_step(optimizer)
+    sharded = [wrapping for wrapping in wrappings if wrapping.engine.mesh.shard_count > 1]
+    for world in dict.fromkeys(wrapping.world for wrapping in sharded):
+        _check_same_settings(optimizer, world)
+    shard_state(optimizer)
+    _outermost.append(frame)
+    context.is_stepping, context.held_edits = True, []
+
+
+def _after_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+    if _outermost and _outermost[0] is sys._getframe(1):
+        _end_step()
+        shard_state(optimizer)
+
+
+@functools.cache
+def install() -> None:
+    optimizer_module.register_optimizer_step_pre_hook(_before_step)
+    optimizer_module.register_optimizer_step_post_hook(_after_step)

@@ -1,0 +1,233 @@
+"""Takes gradients from autograd to the engine, and gives the averages back as `.grad`.
+
+A round is the engine's: it runs from a first gradient to the end of a backward that synchronises.
+Each backward is one micro-batch. A `.grad` that is still there at the start of a round is added to.
+"""
+
+import collections
+import itertools
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_bool, c_double, c_int64, c_void_p
+from typing import Any
+
+import torch
+
+from shardwright import _native
+from shardwright._native import sw
+from shardwright.torch._backward import before_accumulating, call_at_end, weakly
+from shardwright.torch._context import is_in_backward
+from shardwright.torch._engine import Engine
+from shardwright.torch._memory import Loan, tensor_at
+from shardwright.torch._shards import Shards
+from shardwright.torch._tensor import ShardedTensor, raw_grad, set_raw_grad, shard_of, whole_of
+
+_serials = itertools.count()
+
+
+class Reducer:
+    """Plain parameters accumulate locally under no_sync(); sharded ones have no room for that.
+
+    `outsiders` are of types that the engine doesn't hold. Creating one is collective.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        params: Sequence[torch.Tensor],
+        outsiders: Sequence[torch.Tensor],
+        after_round: Callable[[], None],
+    ) -> None:
+        self.serial = next(_serials)
+        self.engine, self.params, self.outsiders = engine, params, outsiders
+        self.world = engine.mesh.world
+        self.is_plain = not any(isinstance(param, ShardedTensor) for param in params)
+        self.synchronises = True
+        self.forward_synchronised = False  # DDP decides in forward
+        self.divisor = float(self.world.size)
+        self.has_unsynchronised = False
+        self.is_round_open = False
+        self._after_round = after_round
+        self._backward: Callable[[], object] | None = None
+        self._is_microbatch_open = False
+        self._missing: collections.Counter[int] = collections.Counter()
+        self._arrived: set[int] = set()
+        self._submitted: set[int] = set()
+        self._owed: dict[int, torch.Tensor] = {}
+        self._held_hooks: list[tuple[Any, dict[int, Any]]] = []
+        self._scale = 1.0
+
+        sw.gradients_finish(engine.model)
+        self._loans = [
+            Loan(shard.data, shard.elem_count, engine.model)
+            for shard, _ in map(self._finished, range(len(params)))
+        ]
+        self._hooks = [
+            before_accumulating(param, weakly(self._on_gradient, index))
+            for index, param in enumerate([*params, *outsiders])
+            if param.is_floating_point() or param.is_complex()
+        ]
+
+    def unhook(self) -> None:
+        while self._hooks:
+            self._hooks.pop()[1].remove()
+
+    def _finished(self, index: int) -> tuple[_native.Shard, bool]:
+        shard, present = _native.Shard(), c_bool()
+        sw.gradient_shard(self.engine.model, index, byref(shard), byref(present))
+        return shard, present.value
+
+    def holds(self, index: int, grad: torch.Tensor | None) -> bool:
+        """Whether `grad` is the engine's own sum."""
+        if isinstance(grad, ShardedTensor):
+            return grad._is_flat and self._loans[index].is_lent_as(grad._shards.buffer)
+        return grad is not None and self._loans[index].is_lent_as(grad)
+
+    def _check_last_backward_ended(self) -> None:
+        if self._backward is not None and self._backward() is None:
+            raise RuntimeError(
+                "an earlier backward failed half-way, and part of its gradient has gone to the "
+                "other ranks; training can't go on from here, so resume from a checkpoint"
+            )
+
+    def _on_gradient(self, index: int, grads: tuple[torch.Tensor | None]) -> tuple[None] | None:
+        if grads[0] is None:
+            return None
+        self._check_last_backward_ended()
+        if self._backward is None:
+            self._begin_backward()
+        if not self.is_round_open or index >= len(self.params):
+            return None
+        self._contribute(index, grads[0])
+        hooks = self.params[index]._post_accumulate_grad_hooks
+        if hooks:  # they expect `.grad`, so they wait for the average
+            self._held_hooks.append((hooks, dict(hooks)))
+            hooks.clear()
+        return (None,)
+
+    def _begin_backward(self) -> None:
+        self._backward = call_at_end(self)
+        self.has_unsynchronised = True
+        if self.is_round_open:
+            return
+        if self.is_plain and not (self.synchronises or self.forward_synchronised):
+            self.recall_all()
+        else:
+            self.open_round()
+
+    def recall_all(self) -> None:
+        """Makes every `.grad` the rank's own."""
+        for loan in self._loans:
+            loan.recall()
+
+    def open_round(self) -> None:
+        join = self.world.join
+        self._scale = 1 / (self.divisor if join is None else join.share_round(self))
+        for index, param in enumerate(self.params):
+            grad = raw_grad(param)
+            if grad is not None and type(grad) is not ShardedTensor and not self.holds(index, grad):
+                self._owed[index], grad = grad, None  # it may differ between ranks
+            self._adopt(index, grad)
+            if not self.is_plain:
+                param._before_grad = self.complete  # type: ignore[attr-defined]
+        self.is_round_open = True
+
+    def _adopt(self, index: int, grad: torch.Tensor | None) -> None:
+        if not self.holds(index, grad):
+            self._loans[index].recall()
+            if grad is not None:
+                dense = grad.to_dense() if grad.layout != torch.strided else grad
+                self._loans[index].memory.copy_(shard_of(dense, self.engine.cuts[index]))
+        sw.gradient_set_present(self.engine.model, index, c_bool(grad is not None))
+
+    def adopt_gradients(self, indices: Sequence[int]) -> None:
+        """Makes the engine's gradient of these parameters what their `.grad` says."""
+        for index in indices:
+            self._adopt(index, raw_grad(self.params[index]))
+
+    def _open_microbatch(self) -> None:
+        self.close_backward()
+        sw.microbatch_begin(self.engine.model)
+        self._is_microbatch_open = True
+        self._arrived, self._submitted = set(), set()
+        specs = zip(self.engine.specs, self.params, strict=True)
+        self._missing = collections.Counter(spec.unit for spec, each in specs if each.requires_grad)
+
+    def _contribute(self, index: int, grad: torch.Tensor) -> None:
+        _, shape, unit = self.engine.specs[index]
+        if not self._is_microbatch_open or unit in self._submitted:
+            self._open_microbatch()
+        address, is_fresh = c_void_p(), c_bool()
+        sw.param_gradient(self.engine.model, index, byref(address), byref(is_fresh))
+        total = tensor_at(address.value, shape.numel(), torch.float32, None).view(shape)
+        if type(grad) is not torch.Tensor or grad.requires_grad:
+            grad = whole_of(grad)
+        if is_fresh and grad.dtype is torch.float32 and grad.layout is torch.strided:
+            torch.mul(grad, self._scale, out=total)
+        else:
+            (total.zero_() if is_fresh else total).add_(grad, alpha=self._scale)
+        if index in self._owed:
+            total.add_(self._owed.pop(index).detach(), alpha=self._scale)
+        if index not in self._arrived:
+            self._arrived.add(index)
+            self._missing[unit] -= 1
+            if self._missing[unit] == 0:
+                sw.unit_submit(self.engine.model, unit)
+                self._submitted.add(unit)
+
+    def close_backward(self) -> None:
+        if self._is_microbatch_open:
+            self._is_microbatch_open = False
+            sw.microbatch_end(self.engine.model, c_double(0), c_int64(0))
+
+    def end_backward(self) -> None:
+        self._backward = None
+        while self._held_hooks:
+            hooks, held = self._held_hooks.pop()
+            hooks.update(held)
+        if self.synchronises or self.forward_synchronised:
+            self.finish_round()
+            for param in self.params:
+                hooks = param._post_accumulate_grad_hooks
+                if hooks and raw_grad(param) is not None:
+                    for hook in list(hooks.values()):
+                        hook(param)
+
+    def complete(self) -> None:
+        """Averages what backward passes under no_sync() have left. Collective if there were any."""
+        if self.has_unsynchronised and not is_in_backward():
+            self._check_last_backward_ended()
+            self.finish_round()
+
+    def finish_round(self) -> None:
+        if not self.is_round_open:
+            self.open_round()
+        with torch.no_grad():
+            while self._owed:
+                self._contribute(*self._owed.popitem())
+            self.close_backward()
+            sw.gradients_finish(self.engine.model)
+            self.is_round_open = self.has_unsynchronised = self.forward_synchronised = False
+            for index, param in enumerate(self.params):
+                if not self.is_plain:
+                    param._before_grad = None  # type: ignore[attr-defined]
+                if self._finished(index)[1] and not self.holds(index, raw_grad(param)):
+                    self._publish(index, param)
+            for param in self.outsiders:
+                self._average_outsider(param)
+            self._after_round()
+
+    def _publish(self, index: int, param: torch.Tensor) -> None:
+        loan, grad = self._loans[index], raw_grad(param)
+        if isinstance(param, ShardedTensor):
+            label = f"the gradient of {self.engine.names[index]}"
+            shards = Shards(self.engine.cuts[index], loan.lend(), param.dtype, label)
+            set_raw_grad(param, ShardedTensor(shards, param._geometry))
+        elif grad is not None and grad.layout == torch.strided:
+            grad.copy_(loan.memory.view(param.shape))
+        else:
+            set_raw_grad(param, loan.lend().view(param.shape).detach())
+
+    def _average_outsider(self, param: torch.Tensor) -> None:
+        if any(has for [has] in self.world.numbers(param.grad is not None)):
+            mine = torch.zeros_like(param) if param.grad is None else param.grad.to_dense()
+            param.grad = self.world.allgather(mine).sum(0).mul_(self._scale).to(param.device)

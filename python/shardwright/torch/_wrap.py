@@ -1,0 +1,194 @@
+"""Decides which parameters a new wrapping takes, and how they are grouped into units."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from shardwright.torch import _optimizer_hooks, _state_dict
+from shardwright.torch._backward import before_accumulating, call_at_end, weakly
+from shardwright.torch._engine import DTYPES, Engine, TensorSpec
+from shardwright.torch._mesh import Mesh
+from shardwright.torch._tensor import ShardedTensor
+from shardwright.torch._world import World
+from shardwright.torch._wrapping import (
+    Anchor,
+    Wrapping,
+    broadcast_buffers,
+    wrapping_of,
+    wrappings_of,
+)
+
+# Larger units are split, since a few of the largest decide how much the engine stages.
+UNIT_ELEMS = 8 << 20
+
+
+def _check_can_be_wrapped(name: str, param: torch.Tensor, mesh: Mesh) -> None:
+    if isinstance(param, nn.parameter.UninitializedParameter):
+        raise ValueError(f"{name} has no shape yet: run a forward before wrapping a lazy module")
+    is_ordinary = isinstance(param, ShardedTensor) or (
+        isinstance(param, nn.Parameter)
+        and type(param).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and (mesh.shard_count == 1 or type(param) is nn.Parameter)
+    )
+    if not is_ordinary or param.layout != torch.strided:
+        raise NotImplementedError(
+            f"{name} is a {type(param).__name__} with layout {param.layout}, and only ordinary "
+            "parameters can be wrapped; leave it out (ignored_states or ignored_params)"
+        )
+    if param.device.type not in ("cpu", "meta"):
+        raise NotImplementedError(f"{name} is on {param.device}, which this build doesn't support")
+
+
+def _units_of(
+    params: Sequence[torch.Tensor], groups: Iterable[Iterable[torch.Tensor]], unit_elems: int
+) -> list[int]:
+    """A parameter goes with the first group that has it. The rest are a group too."""
+    group_of: dict[int, int] = {}
+    for number, group in enumerate(groups):
+        for param in group:
+            group_of.setdefault(id(param), number)
+    units: list[int] = []
+    sizes: list[int] = []
+    newest: dict[int | None, int] = {}
+    for param in params:
+        key = group_of.get(id(param))
+        unit = newest.get(key)
+        # Small tensors, such as biases, stay with the one before them.
+        if unit is None or sizes[unit] + param.numel() > unit_elems < 64 * param.numel():
+            unit = newest[key] = len(sizes)
+            sizes.append(0)
+        sizes[unit] += param.numel()
+        units.append(unit)
+    return units
+
+
+def _groups_in(wrapping: Wrapping) -> list[list[torch.Tensor]]:
+    groups: dict[int, list[torch.Tensor]] = {}
+    for spec, param in zip(wrapping.engine.specs, wrapping.params, strict=True):
+        groups.setdefault(spec.unit, []).append(param)
+    return list(groups.values())
+
+
+def _is_absorbed(earlier: Wrapping, root: nn.Module, mesh: Mesh, present: set[int]) -> bool:
+    """Children that were wrapped first join their parent's engine."""
+    is_inside = all(id(param) in present for param in earlier.params)
+    is_replaced = earlier.is_provisional or earlier.root is root
+    return is_replaced or (earlier.engine.mesh == mesh and is_inside)
+
+
+def _compute_dtype(params: Sequence[torch.Tensor], wanted: torch.dtype | None) -> torch.dtype:
+    dtypes = {param.dtype for param in params} if wanted is None else {wanted}
+    return dtypes.pop() if len(dtypes) == 1 and dtypes <= set(DTYPES) else torch.float32
+
+
+def wrap(
+    root: nn.Module,
+    mesh: Mesh,
+    *,
+    unit_modules: Iterable[nn.Module] = (),
+    ignored: Iterable[torch.Tensor] = (),
+    keeps_whole: bool = False,
+    param_dtype: torch.dtype | None = None,
+    unit_elems: int = UNIT_ELEMS,
+    is_provisional: bool = False,
+) -> Wrapping:
+    """`unit_modules` come innermost first. Collective."""
+    if not isinstance(root, nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, not {type(root).__name__}")
+    ignored_ids = {id(param) for param in ignored}
+    names: dict[int, list[str]] = {}
+    for name, param in root.named_parameters(remove_duplicate=False):
+        names.setdefault(id(param), []).append(name)
+    found = [param for param in root.parameters() if id(param) not in ignored_ids]
+    absorbed = [each for each in wrappings_of(found) if _is_absorbed(each, root, mesh, set(names))]
+    taken = [param for param in found if wrapping_of(param) in (None, *absorbed)]
+    with mesh.world.agreeing():
+        for param in taken:
+            _check_can_be_wrapped(names[id(param)][0], param, mesh)
+    params = [param for param in taken if param.dtype in DTYPES]
+    outsiders = [param for param in taken if param.dtype not in DTYPES]
+
+    groups = [group for earlier in absorbed for group in _groups_in(earlier)]
+    groups += [list(module.parameters()) for module in unit_modules]
+    units = _units_of(params, groups, unit_elems)
+    specs = [TensorSpec(names[id(p)], p.shape, unit) for p, unit in zip(params, units, strict=True)]
+    # Writes to plain parameters aren't seen, so those that are yet to be initialised can't be.
+    could_be_plain = mesh.shard_count == 1 and all(
+        type(param) is not ShardedTensor and param.dtype is torch.float32 for param in params
+    )
+    has_blanks = mesh.world.numbers(any(param.is_meta for param in params))[0][0]
+    is_plain = could_be_plain and not has_blanks
+    dtype = torch.float32 if is_plain else _compute_dtype(params, param_dtype)
+
+    for earlier in absorbed:
+        earlier.retire()
+    for module in root.modules():
+        for waiting in vars(module).pop("_shardwright_copy", ()):
+            waiting.unhook()
+    engine = Engine(mesh, specs, dtype, keeps_whole)
+    wrapping = Wrapping(root, engine, params, outsiders, is_plain=is_plain)
+    wrapping.is_provisional = is_provisional
+    if is_provisional:
+        wrapping.reducer.unhook()
+    wrapping.ignored = ignored_ids.union(*(earlier.ignored for earlier in absorbed))
+    broadcast_buffers(root, mesh.world, 0)
+    _state_dict.install_hooks(root)
+    _optimizer_hooks.install()
+    return wrapping
+
+
+class _CopyInWaiting:
+    """A deep copy has whole weights of its own, so that one rank can make and use it alone.
+
+    If it is ever trained, which takes all ranks, it becomes a replicated model.
+    """
+
+    serial = 1 << 62
+
+    def __init__(
+        self, root: nn.Module, original: "Wrapping | _CopyInWaiting", memo: dict[Any, Any]
+    ) -> None:
+        self._root = root
+        self.world: World = original.world
+        self.ignored: set[int] = {id(memo[key]) for key in original.ignored if key in memo}
+        self.synchronises_buffers: bool = original.synchronises_buffers
+        self._hooks = [
+            before_accumulating(param, weakly(self._on_gradient))
+            for param in root.parameters()
+            if param.is_floating_point()
+        ]
+
+    def _on_gradient(self, _grads: object) -> None:
+        call_at_end(self)
+
+    def close_backward(self) -> None:
+        pass
+
+    def end_backward(self) -> None:
+        if self._hooks:
+            ignored = [param for param in self._root.parameters() if id(param) in self.ignored]
+            wrapping = wrap(self._root, Mesh(self.world, 1), ignored=ignored)
+            wrapping.synchronises_buffers = self.synchronises_buffers
+            wrapping.reducer.finish_round()
+
+    def unhook(self) -> None:
+        while self._hooks:
+            self._hooks.pop()[1].remove()
+
+
+def copy_wrapped(module: nn.Module, root: nn.Module, memo: dict[Any, Any]) -> nn.Module:
+    """For __deepcopy__ of `module`, which is or holds the wrapped `root`. Not collective."""
+    is_outermost = "shardwright copy" not in memo
+    memo["shardwright copy"] = True
+    duplicate = memo[id(module)] = object.__new__(type(module))
+    duplicate.__setstate__(copy.deepcopy(module.__getstate__(), memo))  # type: ignore[no-untyped-call]
+    if is_outermost:
+        del memo["shardwright copy"]
+        waiting = vars(root).get("_shardwright_copy", ())
+        for original in [*waiting, *wrappings_of(root.parameters())][-1:]:
+            copied = _CopyInWaiting(memo[id(root)], original, memo)
+            vars(memo[id(root)])["_shardwright_copy"] = Anchor([copied])
+    return duplicate
