@@ -13,8 +13,8 @@ typedef struct sw_cutter {
     sw_ids ids, labels;
 } sw_cutter;
 
-/* An sw_encoded_visitor. */
-sw_status sw_cutter_add(void *cutter, const sw_encoded_record *record);
+/* An sw_encoded_visitor, whose context is the cutter. */
+sw_status sw_cutter_add(void *context, const sw_encoded_record *record);
 sw_status sw_cutter_finish(sw_cutter *cutter);
 void sw_cutter_free(sw_cutter *cutter);
 

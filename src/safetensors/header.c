@@ -77,7 +77,7 @@ static sw_status parse_tensor(const char *name, const json_t *entry, sw_stored_t
     if (tensor->dim_count < 0)
         return SW_FAIL(SW_ERR_INPUT, "%s needs a shape of at most %d whole numbers", name,
                        SW_SAFETENSORS_MAX_DIMS);
-    int64_t range[2];
+    int64_t range[2] = {0};
     if (read_counts(json_object_get(entry, "data_offsets"), range, 2) != 2)
         return SW_FAIL(SW_ERR_INPUT, "%s needs data_offsets of two whole numbers", name);
     SW_TRY(sw_stored_tensor_measure(tensor));

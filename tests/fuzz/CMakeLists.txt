@@ -1,12 +1,17 @@
 # Each <layer>/fuzz_*.c is a libFuzzer program, linked with sw_<layer>; harness.h says what it holds.
 add_custom_target(fuzzers)
-add_library(fuzz_harness OBJECT harness.c)
+add_library(fuzz_harness OBJECT EXCLUDE_FROM_ALL harness.c)
 target_link_libraries(fuzz_harness PUBLIC sw_base)
 
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */fuzz_*.c)
 foreach(source ${sources})
   get_filename_component(layer ${source} DIRECTORY)
   get_filename_component(name ${source} NAME_WE)
+  if(NOT SW_BUILD_FUZZERS) # only so that the linter knows its flags
+    add_library(${name} OBJECT EXCLUDE_FROM_ALL ${source})
+    target_link_libraries(${name} PRIVATE sw_${layer})
+    continue()
+  endif()
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE fuzz_harness sw_${layer})
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)

@@ -166,7 +166,7 @@ static sw_status read_merge(loader *load, const json_t *spec, int32_t rank)
     const char *left = json_string_value(json_is_array(spec) ? json_array_get(spec, 0) : spec);
     const char *right = json_string_value(json_array_get(spec, 1));
     size_t left_size = !left ? 0 : right ? strlen(left) : strcspn(left, " ");
-    if (json_is_string(spec) && left[left_size]) right = left + left_size + 1;
+    if (left && json_is_string(spec) && left[left_size]) right = left + left_size + 1;
     if (!left || !right) return SW_FAIL(SW_ERR_INPUT, "it must hold two tokens");
 
     sw_buffer *joined = &load->text;
