@@ -2,9 +2,7 @@
 #ifndef SHARDWRIGHT_COMM_H
 #define SHARDWRIGHT_COMM_H
 
-#include <shardwright/types.h>
-
-typedef struct sw_comm sw_comm;
+#include <shardwright/device.h>
 
 typedef struct sw_comm_config {
     size_t struct_size;
@@ -15,9 +13,14 @@ typedef struct sw_comm_config {
     void (*warn)(void *user, const char *message); /* such as of a slow rank or a damaged file */
     bool (*interrupted)(void *user);               /* true ends a wait, and the communicator */
     void *user;
+    sw_device_kind device;
+    int device_index;        /* of the GPU; -1 takes the local rank, modulo the GPUs that it sees */
+    sw_allocate_fn allocate; /* both optional, for GPU memory; they get `user` too */
+    sw_release_fn release;
 } sw_comm_config;
 /* clang-format off */
-#define SW_COMM_CONFIG_INIT {sizeof(sw_comm_config), 1800.0, 0, false, NULL, NULL, NULL}
+#define SW_COMM_CONFIG_INIT \
+    {sizeof(sw_comm_config), 1800.0, 0, false, NULL, NULL, NULL, SW_DEVICE_CPU, -1, NULL, NULL}
 /* clang-format on */
 
 /** Joins the ranks that `shardwright run`, sw_launch(), mpirun or srun started, or makes a world
@@ -55,6 +58,10 @@ SW_API int sw_comm_thread_count(const sw_comm *comm);
 
 /** "shm", "mpi" or "host", as a static string. Not collective. */
 SW_API const char *sw_comm_transport(const sw_comm *comm);
+
+/** What moves weights and gradients, as a static string: the transport's name, or between GPUs
+ *  "nccl" or "staged", which is the transport by way of host memory. Not collective. */
+SW_API const char *sw_comm_carrier(const sw_comm *comm);
 
 /** Whether ranks read each other's memory in place. Not collective. */
 SW_API bool sw_comm_maps_memory(const sw_comm *comm);

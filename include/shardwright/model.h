@@ -28,7 +28,8 @@ typedef struct sw_shard {
     int64_t elem_count; /* may be 0 */
 } sw_shard;
 
-/* Fills one non-empty shard of `param`. On failure it returns through sw_set_error(). */
+/* Fills one non-empty shard of `param`, which is zeroed host memory whatever the device. On failure
+ * it returns through sw_set_error(). */
 typedef sw_status (*sw_init_fn)(void *user, int param, const sw_shard *shard);
 
 typedef struct sw_model_config {
@@ -116,8 +117,12 @@ SW_API sw_status sw_unit_end(sw_model *model, int unit, sw_pass pass);
  *  model owns it, and the address may differ in the next bracket. Not collective. */
 SW_API const void *sw_param_weights(const sw_model *model, int param);
 
-/** Copies a whole tensor's master weights into the caller's `weights`. Not collective. */
+/** Copies a whole tensor's master weights into the caller's `weights`, in host memory.
+ *  Not collective. */
 SW_API sw_status sw_param_read(sw_model *model, int param, float *weights);
+
+/** Like sw_param_read(), into the memory of the model's device. Not collective. */
+SW_API sw_status sw_param_read_to_device(sw_model *model, int param, float *weights);
 
 /* Using this rank's shards. */
 

@@ -29,7 +29,8 @@ typedef enum sw_averaging {
 } sw_averaging;
 
 /* product [rows, columns] = a [rows, depth] times b, which is [depth, columns], or its transpose if
- * `b_is_transposed`. All are row-major. The factors are bf16, and the sums fp32. */
+ * `b_is_transposed`. All are row-major. The factors are bf16, and the sums fp32. They are in
+ * the memory of the model's device, and on a GPU the work goes on the compute stream. */
 typedef struct sw_product {
     float *product;
     const uint16_t *a, *b;
@@ -54,12 +55,13 @@ typedef struct sw_optimizer_config {
     double scale_backoff;
     int64_t scale_growth_interval;
     bool keeps_gradient;     /* the caller clears it; Muon's matrices get their direction in it */
-    sw_multiply_fn multiply; /* for Muon; NULL takes a slow one in plain C */
+    sw_multiply_fn multiply; /* for Muon; NULL takes a plain, slow one */
     void *multiply_user;
+    bool offloads_state; /* on a GPU, keep the slots in pinned host memory that kernels can reach */
 } sw_optimizer_config;
 /* clang-format off */
 #define SW_OPTIMIZER_CONFIG_INIT {sizeof(sw_optimizer_config), SW_AVERAGE_LABELS, 0.0, \
-    SW_SCHEDULE_CONSTANT, 0, 0, 1.0, 1e-7, 0.0, 2.0, 0.5, 2000, false, NULL, NULL}
+    SW_SCHEDULE_CONSTANT, 0, 0, 1.0, 1e-7, 0.0, 2.0, 0.5, 2000, false, NULL, NULL, false}
 /* clang-format on */
 
 typedef struct sw_group_config {

@@ -11,6 +11,7 @@
 
 #include <shardwright/checkpoint.h>
 #include <shardwright/comm.h>
+#include <shardwright/device.h>
 #include <shardwright/embed.h>
 #include <shardwright/gradients.h>
 #include <shardwright/launch.h>

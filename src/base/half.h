@@ -6,26 +6,28 @@
 #include <stdint.h>
 #include <string.h>
 
-static inline uint32_t sw_f32_bits(float value)
+#include "base/inline.h"
+
+SW_INLINE uint32_t sw_f32_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float sw_f32_from_bits(uint32_t bits)
+SW_INLINE float sw_f32_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline float sw_bf16_to_f32(uint16_t value)
+SW_INLINE float sw_bf16_to_f32(uint16_t value)
 {
     return sw_f32_from_bits((uint32_t)value << 16);
 }
 
-static inline uint16_t sw_f32_to_bf16(float value)
+SW_INLINE uint16_t sw_f32_to_bf16(float value)
 {
     uint32_t bits = sw_f32_bits(value);
     uint32_t rounded = bits + 0x7fffU + ((bits >> 16) & 1U);
@@ -33,7 +35,7 @@ static inline uint16_t sw_f32_to_bf16(float value)
     return (uint16_t)(((bits & 0x7fffffffU) > 0x7f800000U ? quiet_nan : rounded) >> 16);
 }
 
-static inline float sw_f16_to_f32(uint16_t value)
+SW_INLINE float sw_f16_to_f32(uint16_t value)
 {
     uint32_t magnitude = value & 0x7fffU;
     uint32_t normal = (magnitude << 13) + (112U << 23);
@@ -43,7 +45,7 @@ static inline float sw_f16_to_f32(uint16_t value)
     return sw_f32_from_bits(bits | (uint32_t)(value & 0x8000U) << 16);
 }
 
-static inline uint16_t sw_f32_to_f16(float value)
+SW_INLINE uint16_t sw_f32_to_f16(float value)
 {
     uint32_t bits = sw_f32_bits(value);
     uint32_t magnitude = bits & 0x7fffffffU;

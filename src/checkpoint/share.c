@@ -171,12 +171,22 @@ static sw_status write_blocks(sw_share *self, sw_file *file, char *block)
     return SW_OK;
 }
 
+static sw_status check_devices(const sw_share *self)
+{
+    for (int64_t i = 0; i <= self->receipt->piece_count; i++) {
+        const sw_device *device = self->extents[i].device;
+        if (device) SW_TRY(device->status(device));
+    }
+    return SW_OK;
+}
+
 sw_status sw_share_write(sw_share *share, const char *path)
 {
     sw_file *file = NULL;
     char *block = sw_pages_alloc(SW_CHECKED_BLOCK_BYTES);
     sw_status status = block ? sw_file_open_writable(path, &file) : SW_ERR_MEMORY;
     if (status == SW_OK) status = write_blocks(share, file, block);
+    if (status == SW_OK) status = check_devices(share);
     sw_pages_free(block, SW_CHECKED_BLOCK_BYTES);
     drop_snapshot(share);
     if (status == SW_OK) status = sw_file_commit(file);

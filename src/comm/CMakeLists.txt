@@ -1,4 +1,4 @@
-sw_add_layer(comm sw_device)
+sw_add_layer(comm sw_device ${CMAKE_DL_LIBS})
 
 option(SW_WITH_MPI "Build the MPI transport where MPI is found" ON)
 if(SW_WITH_MPI)

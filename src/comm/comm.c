@@ -9,6 +9,12 @@
 
 #define LAST_FLUSH_LIMIT_S 10.0
 
+static void drop_carrier(sw_comm *comm)
+{
+    if (comm->carrier->destroy) comm->carrier->destroy(comm->carrier);
+    comm->carrier = &comm->direct;
+}
+
 static void free_comm(sw_comm *comm, bool clean)
 {
     sw_service_stop(comm);
@@ -18,7 +24,9 @@ static void free_comm(sw_comm *comm, bool clean)
         comm->endpoints = endpoint->next;
         endpoint->ops->destroy(endpoint);
     }
+    drop_carrier(comm);
     sw_transfers_free(comm);
+    sw_free(comm->held_messages.bytes);
     for (int rank = 0; comm->peers && rank < comm->size; rank++) {
         sw_peer *peer = &comm->peers[rank];
         sw_free(peer->outbox.bytes);
@@ -29,6 +37,7 @@ static void free_comm(sw_comm *comm, bool clean)
     sw_free(comm->peers);
     sw_pool_destroy(comm->pool);
     comm->transport->ops->destroy(comm->transport, clean);
+    comm->device->destroy(comm->device);
     pthread_cond_destroy(&comm->caller_left);
     pthread_mutex_destroy(&comm->lock);
     sw_free(comm);
@@ -43,13 +52,14 @@ static sw_status apply_config(sw_comm *comm, const sw_comm_config *theirs)
     if (config.thread_count == 0)
         config.thread_count = (int)sw_max(1, sw_cpu_usable_cores() / comm->transport->local_size);
     SW_TRY(sw_pool_create(config.thread_count, &comm->pool));
+    SW_TRY(sw_device_open(&config, comm->transport->local_rank, &comm->device));
 
     const char *mapping = getenv("SHARDWRIGHT_MAPPING");
     const char *delays = getenv("SHARDWRIGHT_TEST_DELAYS");
     sw_comm_lock(comm);
     comm->config = config;
-    comm->maps_memory = comm->transport->ops->map && !config.disable_mapping &&
-                        !(mapping && strcmp(mapping, "0") == 0);
+    comm->maps_memory = comm->transport->ops->map && comm->device->is_host &&
+                        !config.disable_mapping && !(mapping && strcmp(mapping, "0") == 0);
     comm->delay_seed = delays ? strtoull(delays, NULL, 10) : 0;
     sw_comm_unlock(comm);
     return SW_OK;
@@ -64,7 +74,9 @@ static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
     if (status == SW_OK) status = sw_service_start(comm);
     SW_TRY(sw_agree(comm, call, status));
     SW_TRY(sw_check_same(comm, call, "the release", sw_version()));
-    return sw_check_same(comm, call, "mapping", comm->maps_memory ? "on" : "off");
+    SW_TRY(sw_check_same(comm, call, "the device", comm->device->is_host ? "cpu" : "cuda"));
+    SW_TRY(sw_check_same(comm, call, "mapping", comm->maps_memory ? "on" : "off"));
+    return comm->device->is_host || comm->size == 1 ? SW_OK : sw_carrier_choose(comm, call);
 }
 
 sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out)
@@ -77,6 +89,8 @@ sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, s
     comm->config = (sw_comm_config)SW_COMM_CONFIG_INIT;
     comm->stats = (sw_comm_stats)SW_COMM_STATS_INIT;
     comm->transport = transport;
+    comm->direct = sw_carrier_direct(comm);
+    comm->carrier = &comm->direct;
     comm->rank = transport->rank;
     comm->size = transport->size;
     comm->device = sw_device_cpu(sw_cpu_isa());
@@ -91,6 +105,13 @@ sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, s
     return status;
 }
 
+/* Afterwards no transfer is under way between any two ranks. */
+static sw_status meet_for_the_last_time(sw_comm *comm, const char *call)
+{
+    SW_TRY(sw_transfers_await(comm, call));
+    return sw_rendezvous(comm, (sw_call){call, 0});
+}
+
 sw_status sw_comm_destroy(sw_comm *comm)
 {
     if (!comm) return SW_OK;
@@ -101,7 +122,7 @@ sw_status sw_comm_destroy(sw_comm *comm)
     bool had_failed = comm->failure != SW_OK;
     sw_comm_unlock(comm);
 
-    sw_status status = sw_rendezvous(comm, (sw_call){__func__, 0});
+    sw_status status = meet_for_the_last_time(comm, __func__);
     free_comm(comm, status == SW_OK);
     return had_failed && earlier[0] ? sw_set_error(status, earlier) : status;
 }
@@ -109,13 +130,14 @@ sw_status sw_comm_destroy(sw_comm *comm)
 sw_status sw_comm_leave(sw_comm *comm)
 {
     if (!comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: comm is NULL", __func__);
-    sw_status status = sw_rendezvous(comm, (sw_call){__func__, 0});
+    sw_status status = meet_for_the_last_time(comm, __func__);
     sw_service_stop(comm);
     sw_comm_lock(comm);
     if (status == SW_OK) {
         sw_messages_drain(comm, LAST_FLUSH_LIMIT_S);
         sw_failure_receive(comm, SW_ERR_STATE, (sw_bytes){.data = "the ranks have left"});
     }
+    drop_carrier(comm);
     if (comm->transport->ops->leave) comm->transport->ops->leave(comm->transport, status == SW_OK);
     sw_comm_unlock(comm);
     return status;
@@ -176,14 +198,14 @@ const char *sw_comm_transport(const sw_comm *comm)
     return comm->transport->ops->name;
 }
 
+const char *sw_comm_carrier(const sw_comm *comm)
+{
+    return comm->carrier->name;
+}
+
 bool sw_comm_maps_memory(const sw_comm *comm)
 {
     return comm->maps_memory;
-}
-
-const sw_device *sw_comm_device(const sw_comm *comm)
-{
-    return comm->device;
 }
 
 sw_pool *sw_comm_pool(const sw_comm *comm)

@@ -9,7 +9,7 @@
 #include <shardwright/comm.h>
 
 #include "base/pool.h"
-#include "device/device.h"
+#include "device/reservation.h"
 
 void sw_comm_lock(sw_comm *comm);
 void sw_comm_unlock(sw_comm *comm);
@@ -33,6 +33,17 @@ void sw_comm_wake_service(sw_comm *comm);
 
 const sw_device *sw_comm_device(const sw_comm *comm);
 sw_pool *sw_comm_pool(const sw_comm *comm);
+
+/* Note on devices. What a rank tells the others is already true on its device: a message that
+ * vouches for work on a stream is held back until that work is done, and a transfer starts only
+ * once both its buffers are ready. So no transfer ever waits on a stream, and a rank goes on
+ * serving while its compute stream is stuck, as it is in another library's barrier. */
+
+/* The present end of the compute stream. */
+sw_mark sw_comm_mark(const sw_comm *comm);
+/* Serves the other ranks until the compute stream has caught up, so that a collective which
+ * follows vouches for it. */
+sw_status sw_comm_catch_up(sw_comm *comm, const char *call);
 
 /* Waiting. */
 
@@ -106,14 +117,19 @@ void sw_endpoint_release(sw_comm *comm, sw_endpoint *endpoint);
 /* Locked. Messages between two ranks arrive in order. A failure ends the communicator. */
 void sw_endpoint_send(sw_comm *comm, const sw_endpoint *endpoint, int to, sw_bytes head,
                       sw_bytes tail);
+/* Locked. The same to `count` ranks from `first` on, which may include this one, once `mark` has
+ * passed. Such messages keep their order, but others may overtake them. */
+void sw_endpoint_send_after(sw_comm *comm, const sw_endpoint *endpoint, sw_mark mark, int first,
+                            int count, sw_bytes head, sw_bytes tail);
 
 /* A window is device memory that other ranks read: in place, or through the service thread. */
 
 typedef struct sw_window {
     int id;
-    char *memory; /* this rank's */
+    char *memory; /* this rank's, from its start */
     size_t size_bytes;
-    char *mapping; /* all ranks', or NULL */
+    sw_reservation reservation; /* behind `memory`, unless that is mapped */
+    char *mapping;              /* all ranks', or NULL */
     size_t mapping_bytes;
     int sharer_count;
     struct sw_window *next;
@@ -123,17 +139,27 @@ typedef struct sw_window {
  * Close the window after a failure too. */
 sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
                          sw_window *window);
+/* The same for one sharer, where what lies past `start_bytes` is claimed before it is used. */
+sw_status sw_window_reserve(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
+                            sw_window *window);
+/* Locked. */
+sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_bytes);
 /* Locked. Only once no rank reads it any more. Accepts a zeroed window. */
 void sw_window_close(sw_comm *comm, sw_window *window);
-/* That rank's buffer, or NULL if it must be read with sw_window_read(). */
-char *sw_window_memory(const sw_comm *comm, const sw_window *window, int rank);
-/* Locked. Copies from a rank's buffer. `*pending` goes up now, and down again once the bytes are
- * there. A failure ends the communicator. */
+/* Locked. A place in that rank's buffer, or NULL if it must be read with sw_window_read(). */
+char *sw_window_at(const sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes);
+/* Locked. Copies from a rank's buffer to memory that is free once `mark` has passed. `*pending`
+ * goes up now, and down again once the bytes are there for the compute stream. A failure ends the
+ * communicator. */
+void sw_window_read_after(sw_comm *comm, sw_mark mark, const sw_window *window, int rank,
+                          size_t offset_bytes, size_t size_bytes, void *to, int *pending);
+/* Locked. The same, after all that is on the compute stream. */
 void sw_window_read(sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes,
                     size_t size_bytes, void *to, int *pending);
 /* Locked. Waits for `*pending` to reach 0. */
 sw_status sw_window_await(sw_comm *comm, const char *call, int *pending);
 /* Locked. Frees device memory that a transfer may have been using when the communicator failed. */
 void sw_comm_free_buffer(sw_comm *comm, void *memory, size_t size_bytes);
+void sw_comm_free_reservation(sw_comm *comm, sw_reservation *reservation);
 
 #endif

@@ -1,6 +1,17 @@
 /* Objects that live on every rank. Releasing one waits for nobody: it keeps serving its memory
  * until every other rank has said that it is done with it. */
+#include <string.h>
+
+#include "base/numbers.h"
 #include "comm/state.h"
+
+/* The message follows, padded to a multiple of this struct. */
+typedef struct held_message {
+    sw_mark mark;
+    int id, first, count;
+    size_t size_bytes;
+} held_message;
+_Static_assert(sizeof(held_message) % _Alignof(max_align_t) == 0, "messages stay aligned");
 
 void sw_endpoint_open(sw_comm *comm, sw_endpoint *endpoint, const sw_endpoint_ops *ops)
 {
@@ -27,8 +38,50 @@ sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, in
     return endpoint->ops->receive(endpoint, from, message.data, message.size);
 }
 
+static size_t held_bytes(const held_message *message)
+{
+    return sizeof *message + (size_t)sw_round_up((int64_t)message->size_bytes, sizeof *message);
+}
+
+static sw_status send_held(sw_comm *comm, bool *moved)
+{
+    sw_byte_queue *queue = &comm->held_messages;
+    while (sw_comm_holds_messages(comm)) {
+        const held_message *message = (held_message *)(void *)(queue->bytes + queue->start);
+        if (!comm->device->has_passed(comm->device, message->mark)) break;
+        SW_TRY(comm->device->status(comm->device));
+        queue->start += held_bytes(message);
+        *moved = true;
+        sw_bytes bytes = {message + 1, message->size_bytes};
+        for (int rank = message->first; rank < message->first + message->count; rank++)
+            if (rank != comm->rank)
+                sw_message_send(comm, rank, SW_MESSAGE_ENDPOINT, message->id, bytes, (sw_bytes){0});
+        if (comm->rank >= message->first && comm->rank < message->first + message->count)
+            SW_TRY(sw_endpoints_receive(comm, comm->rank, SW_MESSAGE_ENDPOINT, message->id, bytes));
+    }
+    return SW_OK;
+}
+
+void sw_endpoint_send_after(sw_comm *comm, const sw_endpoint *endpoint, sw_mark mark, int first,
+                            int count, sw_bytes head, sw_bytes tail)
+{
+    held_message message = {mark, endpoint->id, first, count, head.size + tail.size};
+    char *room = sw_queue_extend(&comm->held_messages, held_bytes(&message));
+    if (room) {
+        memcpy(room, &message, sizeof message);
+        memcpy(room + sizeof message, head.data, head.size);
+        if (tail.size) memcpy(room + sizeof message + head.size, tail.data, tail.size);
+    }
+    bool moved;
+    sw_status status = room ? send_held(comm, &moved) : SW_ERR_MEMORY;
+    if (status != SW_OK) sw_comm_fail_locally(comm, status);
+    if (sw_comm_holds_messages(comm)) sw_comm_wake_service(comm);
+}
+
 static void retire_released(sw_comm *comm)
 {
+    /* The other ranks may need an endpoint's last words. */
+    if (sw_comm_holds_messages(comm) && comm->failure == SW_OK) return;
     for (sw_endpoint **link = &comm->endpoints; *link;) {
         sw_endpoint *endpoint = *link;
         if (endpoint->released && !endpoint->release_sent && endpoint->ops->is_idle(endpoint)) {
@@ -57,6 +110,7 @@ void sw_endpoint_release(sw_comm *comm, sw_endpoint *endpoint)
 
 sw_status sw_endpoints_advance(sw_comm *comm, bool *moved)
 {
+    SW_TRY(send_held(comm, moved));
     /* An endpoint isn't idle while it has dropped the lock, so it stays in the list meanwhile. */
     for (sw_endpoint *endpoint = comm->endpoints; endpoint; endpoint = endpoint->next)
         if (!endpoint->released && comm->failure == SW_OK)

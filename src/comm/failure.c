@@ -10,6 +10,7 @@ static void record(sw_comm *comm, sw_status status, const char *message)
 {
     comm->failure = status;
     snprintf(comm->failure_message, sizeof comm->failure_message, "%s", message);
+    if (comm->carrier->stop) comm->carrier->stop(comm->carrier);
     sw_comm_wake_service(comm);
 }
 
@@ -44,6 +45,8 @@ void sw_failure_receive(sw_comm *comm, sw_status status, sw_bytes message)
 
 sw_status sw_comm_status(sw_comm *comm, const char *call)
 {
+    sw_status device_status = comm->failure == SW_OK ? comm->device->status(comm->device) : SW_OK;
+    if (device_status != SW_OK) sw_comm_fail_locally(comm, device_status);
     if (comm->failure == SW_OK) return SW_OK;
     return SW_FAIL(comm->failure, "%s on rank %d: %s", call, comm->rank, comm->failure_message);
 }

@@ -17,8 +17,7 @@ static size_t framed_size(size_t size_bytes)
     return sizeof(frame) + (size_t)sw_round_up((int64_t)size_bytes, sizeof(frame));
 }
 
-/* Room for `size_bytes` more at the end of the queue, or NULL. */
-static char *queue_extend(sw_byte_queue *queue, size_t size_bytes)
+char *sw_queue_extend(sw_byte_queue *queue, size_t size_bytes)
 {
     size_t used = queue->end - queue->start;
     if (queue->start > 0 && queue->start >= used) {
@@ -52,7 +51,7 @@ void sw_message_send(sw_comm *comm, int to, sw_message_kind kind, int id, sw_byt
     if (comm->failure != SW_OK && kind != SW_MESSAGE_FAILURE) return;
     frame header = {kind, id, head.size + tail.size};
     size_t total_bytes = framed_size(header.size_bytes);
-    char *room = queue_extend(&comm->peers[to].outbox, total_bytes);
+    char *room = sw_queue_extend(&comm->peers[to].outbox, total_bytes);
     if (!room) {
         sw_comm_fail_locally(comm, SW_ERR_MEMORY);
         return;
@@ -93,6 +92,7 @@ static sw_status dispatch(sw_comm *comm, int from, frame header, sw_bytes messag
     case SW_MESSAGE_ENDPOINT:
     case SW_MESSAGE_RELEASE: return sw_endpoints_receive(comm, from, kind, header.id, message);
     case SW_MESSAGE_READ: return sw_window_serve(comm, from, header.id, message);
+    case SW_MESSAGE_CARRIER: return comm->carrier->receive(comm->carrier, from, message);
     case SW_MESSAGE_PROBE:
     case SW_MESSAGE_ALIVE: sw_watch_receive(comm, from, kind, message); return SW_OK;
     case SW_MESSAGE_FAILURE: sw_failure_receive(comm, (sw_status)header.id, message); return SW_OK;
@@ -123,7 +123,7 @@ sw_status sw_messages_receive(sw_comm *comm, bool *moved)
         SW_TRY(comm->transport->ops->read_control(comm->transport, &from, chunk, &size_bytes));
         if (size_bytes == 0) break;
         *moved = true;
-        char *room = queue_extend(&comm->peers[from].inbox, size_bytes);
+        char *room = sw_queue_extend(&comm->peers[from].inbox, size_bytes);
         if (!room) return SW_ERR_MEMORY;
         memcpy(room, chunk, size_bytes);
         SW_TRY(dispatch_complete(comm, from));

@@ -54,17 +54,26 @@ static bool make_progress(sw_comm *comm)
     if (status == SW_OK) status = sw_messages_flush(comm, &moved);
     if (status == SW_OK) status = sw_transfers_advance(comm, &moved);
     if (status == SW_OK) status = sw_endpoints_advance(comm, &moved);
+    if (status == SW_OK) status = comm->device->status(comm->device);
     if (status != SW_OK) sw_comm_fail_locally(comm, status);
     sw_watch_liveness(comm);
     if (moved) comm->moved_at_s = sw_now_s();
     return moved;
 }
 
-/* A transport that must be polled is asked less often the longer it has been quiet. */
+/* No device rings the doorbell. */
+static bool awaits_device(const sw_comm *comm)
+{
+    return !comm->device->is_host && (comm->awaits_device || comm->transfer_count > 0 ||
+                                      comm->held_reads.first || sw_comm_holds_messages(comm));
+}
+
+/* What must be polled is asked less often the longer it has been quiet. */
 static double pause_s(const sw_comm *comm)
 {
-    if (!comm->transport->needs_polling || comm->failure != SW_OK) return TICK_S;
-    bool busy = comm->transfer_count > 0 || comm->unsent_bytes > 0;
+    if (!(comm->transport->needs_polling || awaits_device(comm)) || comm->failure != SW_OK)
+        return TICK_S;
+    bool busy = comm->transfer_count > 0 || comm->unsent_bytes > 0 || awaits_device(comm);
     double longest = busy ? LONGEST_TRANSFER_POLL_S : LONGEST_POLL_S;
     double pause = SHORTEST_POLL_S + (sw_now_s() - comm->moved_at_s) / 8;
     return pause < longest ? pause : longest;

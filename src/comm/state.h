@@ -5,8 +5,7 @@
 
 #include <pthread.h>
 
-#include "comm/comm.h"
-#include "comm/transport.h"
+#include "comm/carrier.h"
 
 #define SW_CALL_CAPACITY 64
 
@@ -17,7 +16,8 @@ typedef enum sw_message_kind {
     SW_MESSAGE_READ,
     SW_MESSAGE_PROBE,
     SW_MESSAGE_ALIVE,
-    SW_MESSAGE_FAILURE
+    SW_MESSAGE_FAILURE,
+    SW_MESSAGE_CARRIER
 } sw_message_kind;
 
 /* Bytes [start, end) are in use. */
@@ -69,6 +69,7 @@ struct sw_comm {
     sw_comm_config config;
     int rank, size;
     sw_transport *transport;
+    sw_carrier *carrier, direct;
     const sw_device *device;
     sw_pool *pool;
     bool maps_memory;
@@ -82,6 +83,8 @@ struct sw_comm {
 
     sw_peer *peers;
     size_t unsent_bytes;
+    sw_byte_queue held_messages;
+    sw_transfer_queue held_reads;
     int transfer_count;
     sw_transfer *spare_transfers;
     sw_transfer_batch *transfer_batches;
@@ -94,6 +97,7 @@ struct sw_comm {
     void *deferred_context;
 
     sw_waiting waiting;
+    bool awaits_device; /* the caller does */
     int64_t probe_count;
     double liveness_checked_at_s;
     char outside_call[SW_CALL_CAPACITY];
@@ -110,6 +114,8 @@ struct sw_comm {
 sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out);
 
 /* messages.c */
+/* Room for `size_bytes` more at the end of the queue, or NULL. */
+char *sw_queue_extend(sw_byte_queue *queue, size_t size_bytes);
 void sw_message_send(sw_comm *comm, int to, sw_message_kind kind, int id, sw_bytes head,
                      sw_bytes tail);
 sw_status sw_messages_flush(sw_comm *comm, bool *moved);
@@ -129,9 +135,16 @@ sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, in
                                sw_bytes message);
 sw_status sw_endpoints_advance(sw_comm *comm, bool *moved);
 
+static inline bool sw_comm_holds_messages(const sw_comm *comm)
+{
+    return comm->held_messages.start < comm->held_messages.end;
+}
+
 /* window.c */
 sw_status sw_window_serve(sw_comm *comm, int from, int id, sw_bytes message);
 sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
+/* Not locked. Waits for the reads that this rank has under way. */
+sw_status sw_transfers_await(sw_comm *comm, const char *call);
 void sw_transfers_free(sw_comm *comm);
 
 /* failure.c: ends the communicator on all ranks, with this thread's last message. */

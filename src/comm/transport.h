@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "comm/doorbell.h"
+#include "device/device.h"
 
 #define SW_CONTROL_CHUNK_BYTES 16384
 /* Longer reads are split, so that a transport may count in `int`. */
@@ -21,8 +22,13 @@ typedef struct sw_transfer {
     char *data;
     size_t size_bytes;
     uint64_t progress; /* the transport's own; 0 at the start */
-    int *pending;      /* the communicator's */
+
+    /* The communicator's. */
+    int *pending;
     struct sw_transfer *next;
+    sw_mark mark; /* that a read is held for, and what it will then ask for */
+    int window;
+    size_t offset_bytes;
 } sw_transfer;
 
 typedef struct sw_transport_ops {

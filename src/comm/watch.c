@@ -6,7 +6,8 @@
  * that its sender did before it got stuck. If the probe comes back to its origin from a rank that
  * blocks it, the ranks on its trail wait for each other, whatever the rest are doing. No clock
  * enters into that, so slowness is never taken for a deadlock. (Edge chasing: Chandy, Misra and
- * Haas, 1983.) */
+ * Haas, 1983.) A rank that holds messages back for its device has not sent all that it did, so it
+ * takes no part for that time. */
 #include <stdio.h>
 #include <string.h>
 
@@ -48,8 +49,8 @@ void sw_watch_liveness(sw_comm *comm)
 static bool is_blocked_by(const sw_comm *comm, int rank)
 {
     const sw_wait *wait = comm->waiting.wait;
-    return wait && rank != comm->rank && wait->is_blocked_by && !wait->is_over(wait->context) &&
-           wait->is_blocked_by(wait->context, rank);
+    return wait && !sw_comm_holds_messages(comm) && rank != comm->rank && wait->is_blocked_by &&
+           !wait->is_over(wait->context) && wait->is_blocked_by(wait->context, rank);
 }
 
 static void send_to_all(sw_comm *comm, const probe *message)
@@ -65,7 +66,7 @@ static void send_to_all(sw_comm *comm, const probe *message)
 static bool is_stuck_outside(sw_comm *comm, const probe *message)
 {
     sw_peer *origin = &comm->peers[message->origin];
-    if (comm->waiting.wait || !comm->outside_call[0]) return false;
+    if (comm->waiting.wait || !comm->outside_call[0] || sw_comm_holds_messages(comm)) return false;
     if (origin->suspect_wait == message->wait_number)
         return sw_now_s() > origin->suspect_since_s + 1.5 * PROBE_INTERVAL_S;
     origin->suspect_wait = message->wait_number;
@@ -208,7 +209,8 @@ void sw_watch_wait(sw_comm *comm)
     }
     if (waiting->waited_s >= waiting->next_probe_s) {
         waiting->next_probe_s += at_most(PROBE_INTERVAL_S, comm->config.timeout_s / 8);
-        probe message = {comm->rank, waiting->number, ++comm->probe_count, ""};
+        int64_t wait_number = sw_comm_holds_messages(comm) ? -1 : waiting->number;
+        probe message = {comm->rank, wait_number, ++comm->probe_count, ""};
         snprintf(message.trail, sizeof message.trail, "rank %d", comm->rank);
         send_to_all(comm, &message);
     }

@@ -12,23 +12,25 @@ typedef struct read_request {
     uint64_t offset_bytes, size_bytes;
 } read_request;
 
-static sw_status allocate(sw_comm *comm, sw_window *window)
+static sw_status allocate(sw_comm *comm, sw_window *window, size_t start_bytes)
 {
     /* What one process alone uses is better off in private memory, which gets huge pages. */
     if (!comm->maps_memory || comm->size == 1) {
-        window->memory = comm->device->alloc(window->size_bytes);
-        return window->memory ? SW_OK : SW_ERR_MEMORY;
+        SW_TRY(sw_reservation_init(&window->reservation, comm->device, window->size_bytes,
+                                   start_bytes));
+        window->memory = window->reservation.start.memory;
+        return SW_OK;
     }
     void *mapping;
     window->mapping_bytes = window->size_bytes * (size_t)(comm->size / window->sharer_count);
     SW_TRY(comm->transport->ops->map(comm->transport, window->mapping_bytes, &mapping));
     window->mapping = mapping;
-    window->memory = sw_window_memory(comm, window, comm->rank);
+    window->memory = sw_window_at(comm, window, comm->rank, 0);
     return SW_OK;
 }
 
-sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
-                         sw_window *window)
+static sw_status open_window(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
+                             int sharer_count, sw_window *window)
 {
     sw_comm_lock(comm);
     *window = (sw_window){
@@ -38,16 +40,42 @@ sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sha
         .next = comm->windows,
     };
     comm->windows = window;
-    sw_status status = allocate(comm, window);
+    sw_status status = allocate(comm, window, start_bytes);
     sw_comm_unlock(comm);
     return sw_agree(comm, call, status);
 }
 
+sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
+                         sw_window *window)
+{
+    return open_window(comm, call, size_bytes, size_bytes, sharer_count, window);
+}
+
+sw_status sw_window_reserve(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
+                            sw_window *window)
+{
+    return open_window(comm, call, size_bytes, start_bytes, 1, window);
+}
+
+sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_bytes)
+{
+    if (window->mapping) return SW_OK;
+    return sw_reservation_claim(&window->reservation, offset_bytes, size_bytes);
+}
+
+static bool may_free_buffers(const sw_comm *comm)
+{
+    return comm->failure == SW_OK || comm->transfer_count == 0 || !comm->transport->keeps_buffers;
+}
+
 void sw_comm_free_buffer(sw_comm *comm, void *memory, size_t size_bytes)
 {
-    if (comm->failure != SW_OK && comm->transfer_count > 0 && comm->transport->keeps_buffers)
-        return;
-    comm->device->free(memory, size_bytes);
+    if (may_free_buffers(comm)) comm->device->free(comm->device, memory, size_bytes);
+}
+
+void sw_comm_free_reservation(sw_comm *comm, sw_reservation *reservation)
+{
+    sw_reservation_free(reservation, may_free_buffers(comm));
 }
 
 void sw_window_close(sw_comm *comm, sw_window *window)
@@ -61,15 +89,16 @@ void sw_window_close(sw_comm *comm, sw_window *window)
         comm->transport->ops->unmap(comm->transport, window->mapping, window->mapping_bytes,
                                     comm->failure == SW_OK);
     else
-        sw_comm_free_buffer(comm, window->memory, window->size_bytes);
+        sw_comm_free_reservation(comm, &window->reservation);
     *window = (sw_window){0};
 }
 
-char *sw_window_memory(const sw_comm *comm, const sw_window *window, int rank)
+char *sw_window_at(const sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes)
 {
     if (window->mapping)
-        return window->mapping + window->size_bytes * (size_t)(rank / window->sharer_count);
-    return rank == comm->rank ? window->memory : NULL;
+        return window->mapping + window->size_bytes * (size_t)(rank / window->sharer_count) +
+               offset_bytes;
+    return rank == comm->rank ? sw_reservation_at(&window->reservation, offset_bytes, 1) : NULL;
 }
 
 static sw_status add_spare_transfers(sw_comm *comm)
@@ -84,46 +113,90 @@ static sw_status add_spare_transfers(sw_comm *comm)
     return SW_OK;
 }
 
-static sw_status start_transfer(sw_comm *comm, sw_transfer wanted)
+static sw_status enqueue(sw_comm *comm, sw_transfer_queue *queue, sw_transfer wanted)
 {
     if (!comm->spare_transfers) SW_TRY(add_spare_transfers(comm));
     sw_transfer *transfer = comm->spare_transfers;
     comm->spare_transfers = transfer->next;
     *transfer = wanted;
-
-    sw_transfer_queue *queue = &comm->peers[wanted.peer].transfers[wanted.is_send];
+    transfer->next = NULL;
     *(queue->first ? &queue->last->next : &queue->first) = transfer;
     queue->last = transfer;
+    return SW_OK;
+}
+
+static sw_transfer dequeue(sw_comm *comm, sw_transfer_queue *queue)
+{
+    sw_transfer *transfer = queue->first;
+    queue->first = transfer->next;
+    transfer->next = comm->spare_transfers;
+    comm->spare_transfers = transfer;
+    return *transfer;
+}
+
+static sw_status start_transfer(sw_comm *comm, sw_transfer wanted)
+{
+    sw_transfer_queue *queue = &comm->peers[wanted.peer].transfers[wanted.is_send];
+    SW_TRY(enqueue(comm, queue, wanted));
     comm->transfer_count++;
     *(wanted.is_send ? &comm->stats.bytes_sent : &comm->stats.bytes_received) +=
         (int64_t)wanted.size_bytes;
-    const sw_transport_ops *ops = comm->transport->ops;
-    return ops->start ? ops->start(comm->transport, transfer) : SW_OK;
+    return comm->carrier->start(comm->carrier, queue->last);
+}
+
+static sw_status start_or_hold(sw_comm *comm, sw_transfer read, bool *moved)
+{
+    if (!comm->device->has_passed(comm->device, read.mark))
+        return enqueue(comm, &comm->held_reads, read);
+    read_request request = {read.offset_bytes, read.size_bytes};
+    SW_TRY(start_transfer(comm, read));
+    sw_message_send(comm, read.peer, SW_MESSAGE_READ, read.window,
+                    (sw_bytes){&request, sizeof request}, (sw_bytes){0});
+    *moved = true;
+    return SW_OK;
+}
+
+static sw_status start_held_reads(sw_comm *comm, bool *moved)
+{
+    sw_transfer_queue held = comm->held_reads;
+    comm->held_reads.first = NULL;
+    while (held.first && comm->failure == SW_OK)
+        SW_TRY(start_or_hold(comm, dequeue(comm, &held), moved));
+    return SW_OK;
+}
+
+void sw_window_read_after(sw_comm *comm, sw_mark mark, const sw_window *window, int rank,
+                          size_t offset_bytes, size_t size_bytes, void *to, int *pending)
+{
+    const char *in_place = sw_window_at(comm, window, rank, offset_bytes);
+    if (in_place) {
+        comm->device->copy(comm->device, SW_COMPUTE, to, in_place, size_bytes);
+        return;
+    }
+    for (size_t done = 0; done < size_bytes; done += SW_MAX_TRANSFER_BYTES) {
+        size_t rest = size_bytes - done;
+        sw_transfer read = {.peer = rank,
+                            .data = (char *)to + done,
+                            .size_bytes =
+                                rest < SW_MAX_TRANSFER_BYTES ? rest : SW_MAX_TRANSFER_BYTES,
+                            .pending = pending,
+                            .mark = mark,
+                            .window = window->id,
+                            .offset_bytes = offset_bytes + done};
+        ++*pending; /* stays up after a failure, so that no wait ends as if the bytes had come */
+        if (comm->failure != SW_OK) return;
+        bool moved;
+        sw_status status = start_or_hold(comm, read, &moved);
+        if (status != SW_OK) sw_comm_fail_locally(comm, status);
+    }
+    if (comm->transport->needs_polling || !comm->device->is_host) sw_comm_wake_service(comm);
 }
 
 void sw_window_read(sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes,
                     size_t size_bytes, void *to, int *pending)
 {
-    const char *in_place = sw_window_memory(comm, window, rank);
-    if (in_place) {
-        comm->device->copy(to, in_place + offset_bytes, size_bytes);
-        return;
-    }
-    for (size_t done = 0; done < size_bytes; done += SW_MAX_TRANSFER_BYTES) {
-        size_t rest = size_bytes - done;
-        read_request request = {offset_bytes + done,
-                                rest < SW_MAX_TRANSFER_BYTES ? rest : SW_MAX_TRANSFER_BYTES};
-        ++*pending; /* stays up after a failure, so that no wait ends as if the bytes had come */
-        if (comm->failure != SW_OK) return;
-        sw_status status = start_transfer(comm, (sw_transfer){.peer = rank,
-                                                              .data = (char *)to + done,
-                                                              .size_bytes = request.size_bytes,
-                                                              .pending = pending});
-        if (status != SW_OK) sw_comm_fail_locally(comm, status);
-        sw_message_send(comm, rank, SW_MESSAGE_READ, window->id,
-                        (sw_bytes){&request, sizeof request}, (sw_bytes){0});
-    }
-    if (comm->transport->needs_polling) sw_comm_wake_service(comm);
+    sw_window_read_after(comm, sw_comm_mark(comm), window, rank, offset_bytes, size_bytes, to,
+                         pending);
 }
 
 sw_status sw_window_serve(sw_comm *comm, int from, int id, sw_bytes message)
@@ -131,12 +204,13 @@ sw_status sw_window_serve(sw_comm *comm, int from, int id, sw_bytes message)
     const read_request *request = message.data;
     const sw_window *window = comm->windows;
     while (window && window->id != id) window = window->next;
-    if (!window || request->offset_bytes + request->size_bytes > window->size_bytes)
-        return SW_FAIL(SW_ERR_MISMATCH, "rank %d asked for memory that isn't there", from);
-    return start_transfer(comm, (sw_transfer){.peer = from,
-                                              .is_send = true,
-                                              .data = window->memory + request->offset_bytes,
-                                              .size_bytes = request->size_bytes});
+    char *data =
+        window ? sw_reservation_at(&window->reservation, request->offset_bytes, request->size_bytes)
+               : NULL;
+    if (!data) return SW_FAIL(SW_ERR_MISMATCH, "rank %d asked for memory that isn't there", from);
+    return start_transfer(
+        comm, (sw_transfer){
+                  .peer = from, .is_send = true, .data = data, .size_bytes = request->size_bytes});
 }
 
 static sw_status advance_queue(sw_comm *comm, sw_transfer_queue *queue, bool *moved)
@@ -144,24 +218,41 @@ static sw_status advance_queue(sw_comm *comm, sw_transfer_queue *queue, bool *mo
     while (queue->first) {
         sw_transfer *transfer = queue->first;
         bool stepped, done;
-        SW_TRY(comm->transport->ops->advance(comm->transport, transfer, &stepped, &done));
+        SW_TRY(comm->carrier->advance(comm->carrier, transfer, &stepped, &done));
         *moved |= stepped;
         if (!done) break;
         if (transfer->pending) --*transfer->pending;
         comm->transfer_count--;
-        queue->first = transfer->next;
-        transfer->next = comm->spare_transfers;
-        comm->spare_transfers = transfer;
+        dequeue(comm, queue);
     }
     return SW_OK;
 }
 
 sw_status sw_transfers_advance(sw_comm *comm, bool *moved)
 {
+    SW_TRY(start_held_reads(comm, moved));
+    if (comm->carrier->poll && comm->failure == SW_OK)
+        SW_TRY(comm->carrier->poll(comm->carrier, moved));
     for (int rank = 0; rank < comm->size && comm->transfer_count > 0; rank++)
         for (int is_send = 0; is_send < 2 && comm->failure == SW_OK; is_send++)
             SW_TRY(advance_queue(comm, &comm->peers[rank].transfers[is_send], moved));
     return SW_OK;
+}
+
+static bool reads_nothing(void *context)
+{
+    const sw_comm *comm = context;
+    for (int rank = 0; rank < comm->size; rank++)
+        if (comm->peers[rank].transfers[false].first) return false;
+    return !comm->held_reads.first;
+}
+
+sw_status sw_transfers_await(sw_comm *comm, const char *call)
+{
+    sw_comm_lock(comm);
+    sw_status status = sw_comm_wait(comm, &(sw_wait){call, reads_nothing, NULL, comm});
+    sw_comm_unlock(comm);
+    return status;
 }
 
 void sw_transfers_free(sw_comm *comm)

@@ -3,38 +3,28 @@
 #ifndef SW_DEVICE_CPU_KERNELS_H
 #define SW_DEVICE_CPU_KERNELS_H
 
-#include <math.h>
 #include <string.h>
 
-#include "base/half.h"
-#include "base/memory.h"
 #include "base/numbers.h"
-#include "device/device.h"
+#include "device/cpu_memory.h"
+#include "device/formulas.h"
 
-#define SUM_LANES 16
 /* Short enough that the stages of a fused pass find each other's results in the first cache. */
 #define FUSED_ELEMS 1024
 
 extern const sw_device sw_device_cpu_ref, sw_device_cpu_avx2, sw_device_cpu_avx512;
 
-static inline void cpu_copy(void *to, const void *from, size_t size_bytes)
+static inline void cpu_add(const sw_device *self, sw_stream stream, float *restrict sum,
+                           const float *restrict term, int64_t count)
 {
-    memcpy(to, from, size_bytes);
-}
-
-static inline void cpu_zero(void *memory, size_t size_bytes)
-{
-    memset(memory, 0, size_bytes);
-}
-
-static inline void cpu_add(float *restrict sum, const float *restrict term, int64_t count)
-{
+    (void)self, (void)stream;
     for (int64_t i = 0; i < count; i++) sum[i] += term[i];
 }
 
-static inline void cpu_cast(void *restrict to, sw_dtype dtype, const float *restrict from,
-                            int64_t count)
+static inline void cpu_cast(const sw_device *self, void *restrict to, sw_dtype dtype,
+                            const float *restrict from, int64_t count)
 {
+    (void)self;
     uint16_t *halves = to;
     if (dtype == SW_BF16)
         for (int64_t i = 0; i < count; i++) halves[i] = sw_f32_to_bf16(from[i]);
@@ -46,19 +36,21 @@ static inline void cpu_cast(void *restrict to, sw_dtype dtype, const float *rest
 
 static inline double block_squares(const float values[SW_BLOCK_ELEMS])
 {
-    double lanes[SUM_LANES] = {0};
-    for (int row = 0; row < SW_BLOCK_ELEMS; row += SUM_LANES) {
+    double lanes[SW_SUM_LANES] = {0};
+    for (int row = 0; row < SW_BLOCK_ELEMS; row += SW_SUM_LANES) {
 #pragma GCC unroll 1 /* keeps GCC vectorising across lanes, not across rows */
-        for (int lane = 0; lane < SUM_LANES; lane++)
+        for (int lane = 0; lane < SW_SUM_LANES; lane++)
             lanes[lane] += (double)values[row + lane] * values[row + lane];
     }
-    for (int width = SUM_LANES / 2; width > 0; width /= 2)
+    for (int width = SW_SUM_LANES / 2; width > 0; width /= 2)
         for (int lane = 0; lane < width; lane++) lanes[lane] += lanes[lane + width];
     return lanes[0];
 }
 
-static inline void cpu_sum_squares(const float *values, int64_t count, sw_exact_sum *sum)
+static inline void cpu_sum_squares(const sw_device *self, const float *values, int64_t count,
+                                   sw_exact_sum *sum)
 {
+    (void)self;
     for (; count >= SW_BLOCK_ELEMS; values += SW_BLOCK_ELEMS, count -= SW_BLOCK_ELEMS)
         sw_exact_sum_add(sum, block_squares(values));
     if (count == 0) return;
@@ -67,35 +59,20 @@ static inline void cpu_sum_squares(const float *values, int64_t count, sw_exact_
     sw_exact_sum_add(sum, block_squares(padded));
 }
 
-static inline float effective_gradient(const sw_update_rule *rule, float gradient, float weight)
-{
-    return gradient * rule->gradient_factor + rule->coupled_decay * weight;
-}
-
-static inline float adam_direction(const sw_update_rule *rule, float first, float second)
-{
-    return first * rule->first_correction / (sqrtf(second) * rule->second_correction + rule->eps);
-}
-
-static inline float lamb_direction(const sw_update_rule *rule, float first, float second,
-                                   float weight)
-{
-    return adam_direction(rule, first, second) + rule->direction_decay * weight;
-}
-
 static inline void move_moments(sw_update_rule rule, const float *restrict weights,
                                 const float *restrict gradient, float *restrict first,
                                 float *restrict second, int64_t count)
 {
     for (int64_t i = 0; i < count; i++) {
         float g = effective_gradient(&rule, gradient[i], weights[i]);
-        first[i] = rule.first_keep * first[i] + rule.first_gain * g;
-        second[i] = rule.second_keep * second[i] + rule.second_gain * g * g;
+        first[i] = next_first(&rule, first[i], g);
+        second[i] = next_second(&rule, second[i], g);
     }
 }
 
-static inline void cpu_lamb_moments(const sw_update_rule *rule, const sw_update_buffers *buffers,
-                                    int64_t count, sw_exact_sum squares[2])
+static inline void cpu_lamb_moments(const sw_device *self, const sw_update_rule *rule,
+                                    const sw_update_buffers *buffers, int64_t count,
+                                    sw_exact_sum squares[2])
 {
     for (int64_t at = 0; at < count; at += FUSED_ELEMS) {
         int64_t length = sw_min(FUSED_ELEMS, count - at);
@@ -105,14 +82,16 @@ static inline void cpu_lamb_moments(const sw_update_rule *rule, const sw_update_
         move_moments(*rule, weights, buffers->gradient + at, first, second, length);
         for (int64_t i = 0; i < length; i++)
             direction[i] = lamb_direction(rule, first[i], second[i], weights[i]);
-        cpu_sum_squares(weights, length, &squares[0]);
-        cpu_sum_squares(direction, length, &squares[1]);
+        cpu_sum_squares(self, weights, length, &squares[0]);
+        cpu_sum_squares(self, direction, length, &squares[1]);
     }
 }
 
-static inline void cpu_muon_momentum(const sw_update_rule *shared_rule, float *restrict gradient,
-                                     float *restrict momentum, int64_t count)
+static inline void cpu_muon_momentum(const sw_device *self, const sw_update_rule *shared_rule,
+                                     float *restrict gradient, float *restrict momentum,
+                                     int64_t count)
 {
+    (void)self;
     sw_update_rule rule = *shared_rule;
     for (int64_t i = 0; i < count; i++) {
         float gain = rule.first_gain * (gradient[i] * rule.gradient_factor);
@@ -128,7 +107,7 @@ static inline void step_sgd(sw_update_rule rule, float *restrict weights,
         weights[i] -= rule.step_size * effective_gradient(&rule, gradient[i], weights[i]);
     for (int64_t i = 0; momentum && i < count; i++) {
         float g = effective_gradient(&rule, gradient[i], weights[i]);
-        momentum[i] = rule.first_keep * momentum[i] + rule.first_gain * g;
+        momentum[i] = next_first(&rule, momentum[i], g);
         weights[i] -=
             rule.step_size * (rule.nesterov ? g + rule.first_keep * momentum[i] : momentum[i]);
     }
@@ -140,8 +119,8 @@ static inline void step_adamw(sw_update_rule rule, float *restrict weights,
 {
     for (int64_t i = 0; i < count; i++) {
         float g = effective_gradient(&rule, gradient[i], weights[i]);
-        first[i] = rule.first_keep * first[i] + rule.first_gain * g;
-        second[i] = rule.second_keep * second[i] + rule.second_gain * g * g;
+        first[i] = next_first(&rule, first[i], g);
+        second[i] = next_second(&rule, second[i], g);
         weights[i] = weights[i] * rule.weight_keep -
                      rule.step_size * adam_direction(&rule, first[i], second[i]);
     }
@@ -163,13 +142,13 @@ static inline void step_average(sw_update_rule rule, float *restrict average,
         average[i] = rule.average_keep * average[i] + rule.average_gain * weights[i];
 }
 
-static inline void refresh_copy(sw_weights weights, int64_t count)
+static inline void refresh_copy(const sw_device *self, sw_weights weights, int64_t count)
 {
-    if (weights.copy) cpu_cast(weights.copy, weights.copy_dtype, weights.master, count);
+    if (weights.copy) cpu_cast(self, weights.copy, weights.copy_dtype, weights.master, count);
 }
 
-static inline void cpu_update(const sw_update_rule *rule, const sw_update_buffers *buffers,
-                              int64_t count)
+static inline void cpu_update(const sw_device *self, const sw_update_rule *rule,
+                              const sw_update_buffers *buffers, int64_t count)
 {
     for (int64_t at = 0; at < count; at += FUSED_ELEMS) {
         int64_t length = sw_min(FUSED_ELEMS, count - at);
@@ -183,22 +162,58 @@ static inline void cpu_update(const sw_update_rule *rule, const sw_update_buffer
                 step_adamw(*rule, weights.master, gradient, first, buffers->second + at, length);
             else
                 step_lamb(*rule, weights.master, first, buffers->second + at, length);
-            refresh_copy(weights, length);
+            refresh_copy(self, weights, length);
         }
         if (buffers->average.master) {
             sw_weights average = sw_weights_at(buffers->average, at);
             step_average(*rule, average.master, weights.master, length);
-            refresh_copy(average, length);
+            refresh_copy(self, average, length);
         }
     }
 }
 
+static inline void cpu_muon_pack(const sw_device *self, uint16_t *halves, const float *matrix,
+                                 int64_t rows, int64_t columns, float divisor)
+{
+    (void)self;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++)
+            halves[packed_index(row, column, rows, columns)] =
+                sw_f32_to_bf16(matrix[row * columns + column] / divisor);
+}
+
+static inline void cpu_muon_unpack(const sw_device *self, float *matrix, const uint16_t *halves,
+                                   int64_t rows, int64_t columns)
+{
+    (void)self;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t column = 0; column < columns; column++)
+            matrix[row * columns + column] =
+                sw_bf16_to_f32(halves[packed_index(row, column, rows, columns)]);
+}
+
+static inline void cpu_muon_blend(const sw_device *self, uint16_t *halves, float keep,
+                                  const float *term, float gain, int64_t count)
+{
+    (void)self;
+    for (int64_t i = 0; i < count; i++)
+        halves[i] = sw_f32_to_bf16(keep * sw_bf16_to_f32(halves[i]) + gain * term[i]);
+}
+
+static inline void cpu_multiply(const sw_device *self, const sw_product *p)
+{
+    (void)self;
+    for (int64_t row = 0; row < p->rows; row++)
+        for (int64_t column = 0; column < p->columns; column++)
+            p->product[row * p->columns + column] = product_element(p, row, column);
+}
+
 #define CPU_DEVICE_TABLE(table_name)                                                               \
     {                                                                                              \
-        .name = (table_name), .alloc = sw_pages_alloc, .free = sw_pages_free, .copy = cpu_copy,    \
-        .zero = cpu_zero, .add = cpu_add, .cast = cpu_cast, .sum_squares = cpu_sum_squares,        \
-        .lamb_moments = cpu_lamb_moments, .muon_momentum = cpu_muon_momentum,                      \
-        .update = cpu_update,                                                                      \
+        .name = (table_name), CPU_MEMORY_ENTRIES, .add = cpu_add, .cast = cpu_cast,                \
+        .sum_squares = cpu_sum_squares, .lamb_moments = cpu_lamb_moments, .update = cpu_update,    \
+        .muon_momentum = cpu_muon_momentum, .muon_pack = cpu_muon_pack,                            \
+        .muon_unpack = cpu_muon_unpack, .muon_blend = cpu_muon_blend, .multiply = cpu_multiply,    \
     }
 
 #endif

@@ -1,5 +1,12 @@
-/* The device table: memory, and the kernels that the engine and the optimizers run on flat buffers.
- * An element's result never depends on where a buffer is cut, as long as cuts fall on blocks. */
+/* The device table: memory, streams, and the kernels that the engine and the optimizers run on flat
+ * buffers. An element's result never depends on where a buffer is cut, as long as cuts fall on
+ * blocks, nor on the device.
+ *
+ * Note on streams. A call only puts work on a stream: the compute stream, unless it takes one. A
+ * mark is a point on a stream, which the host can ask about and another stream can wait for. The
+ * CPU does all work at once, and its marks are 0, so one schedule serves every device. The first
+ * failure of any call is kept for `status`, and from then on every mark counts as passed.
+ * Any thread may call the table. */
 #ifndef SW_DEVICE_DEVICE_H
 #define SW_DEVICE_DEVICE_H
 
@@ -38,29 +45,87 @@ typedef struct sw_update_buffers {
     sw_weights average;    /* its master is NULL if there is none */
 } sw_update_buffers;
 
-typedef struct sw_device {
+typedef enum sw_stream {
+    SW_COMPUTE,  /* the caller's. It never waits for another rank, but the caller's own work may. */
+    SW_TRANSFER, /* gathers weights and carries gradients, and only ever those that are ready */
+    SW_REDUCE,   /* adds gradients up */
+    SW_STREAM_COUNT
+} sw_stream;
+
+/* Of two marks on one stream, the later is the larger. 0 has always passed. */
+typedef int64_t sw_mark;
+
+typedef struct sw_device sw_device;
+
+struct sw_device {
     const char *name;
-    /* Zeroed and page-aligned; NULL sets the message. */
-    void *(*alloc)(size_t size_bytes);
-    void (*free)(void *memory, size_t size_bytes);
-    void (*copy)(void *to, const void *from, size_t size_bytes);
-    void (*zero)(void *memory, size_t size_bytes);
-    void (*add)(float *sum, const float *term, int64_t count);
-    void (*cast)(void *to, sw_dtype dtype, const float *from, int64_t count);
-    /* Adds one term to `sum` for each block of SW_BLOCK_ELEMS values. */
-    void (*sum_squares)(const float *values, int64_t count, sw_exact_sum *sum);
+    sw_device_kind kind;
+    int index;
+    unsigned char uuid[16];
+    /* Its memory is the host's and takes room only once it is touched, and its kernels run on the
+     * thread that calls them. */
+    bool is_host;
+
+    /* Zeroed and 256-byte aligned; NULL sets the message. Freeing comes after all streams' work. */
+    void *(*alloc)(const sw_device *self, size_t size_bytes);
+    void (*free)(const sw_device *self, void *memory, size_t size_bytes);
+    /* Zeroed host memory that copies and kernels reach too. Freeing may wait for the device. */
+    void *(*alloc_pinned)(const sw_device *self, size_t size_bytes);
+    void (*free_pinned)(const sw_device *self, void *memory, size_t size_bytes);
+    /* Between its own and pinned memory. */
+    void (*copy)(const sw_device *self, sw_stream stream, void *to, const void *from,
+                 size_t size_bytes);
+    void (*zero)(const sw_device *self, void *memory, size_t size_bytes);
+    /* From and to any host memory, which is free or filled when they return. */
+    void (*upload)(const sw_device *self, void *to, const void *host, size_t size_bytes);
+    sw_status (*download)(const sw_device *self, void *host, const void *from, size_t size_bytes);
+
+    sw_mark (*mark)(const sw_device *self, sw_stream stream);
+    bool (*has_passed)(const sw_device *self, sw_mark mark);
+    void (*wait)(const sw_device *self, sw_stream stream, sw_mark mark);
+    /* For other libraries: makes the GPU this thread's device, and gives the cudaStream_t. */
+    void *(*native_stream)(const sw_device *self, sw_stream stream);
+    void (*set_compute_stream)(const sw_device *self, void *native_stream);
+    sw_status (*status)(const sw_device *self);
+    void (*destroy)(const sw_device *self);
+
+    void (*add)(const sw_device *self, sw_stream stream, float *sum, const float *term,
+                int64_t count);
+    void (*cast)(const sw_device *self, void *to, sw_dtype dtype, const float *from, int64_t count);
+    /* Adds one term to `sum`, in its own memory, for each block of SW_BLOCK_ELEMS values. */
+    void (*sum_squares)(const sw_device *self, const float *values, int64_t count,
+                        sw_exact_sum *sum);
     /* LAMB's first pass: moves the moments on, and sums the squares of weights and direction. */
-    void (*lamb_moments)(const sw_update_rule *rule, const sw_update_buffers *buffers,
-                         int64_t count, sw_exact_sum squares[2]);
-    /* Muon's first pass: moves the momentum on, and puts the direction in the gradient's place. */
-    void (*muon_momentum)(const sw_update_rule *rule, float *gradient, float *momentum,
-                          int64_t count);
+    void (*lamb_moments)(const sw_device *self, const sw_update_rule *rule,
+                         const sw_update_buffers *buffers, int64_t count, sw_exact_sum squares[2]);
     /* Updates state, weights, average and their compute copies in one pass over memory. */
-    void (*update)(const sw_update_rule *rule, const sw_update_buffers *buffers, int64_t count);
-} sw_device;
+    void (*update)(const sw_device *self, const sw_update_rule *rule,
+                   const sw_update_buffers *buffers, int64_t count);
+
+    /* Muon's first pass: moves the momentum on, and puts the direction in the gradient's place. */
+    void (*muon_momentum)(const sw_device *self, const sw_update_rule *rule, float *gradient,
+                          float *momentum, int64_t count);
+    /* Between a matrix, divided by `divisor`, and bf16 that is transposed if rows > columns. */
+    void (*muon_pack)(const sw_device *self, uint16_t *halves, const float *matrix, int64_t rows,
+                      int64_t columns, float divisor);
+    void (*muon_unpack)(const sw_device *self, float *matrix, const uint16_t *halves, int64_t rows,
+                        int64_t columns);
+    /* halves = keep * halves + gain * term, in bf16. */
+    void (*muon_blend)(const sw_device *self, uint16_t *halves, float keep, const float *term,
+                       float gain, int64_t count);
+    /* Plain and slow, for callers that bring none. */
+    void (*multiply)(const sw_device *self, const sw_product *product);
+};
 
 /* Every level gives the bits of SW_ISA_BASELINE, the reference. */
 const sw_device *sw_device_cpu(sw_isa isa);
+
+/* The device that `config` asks for. Release `*out` with its `destroy`. */
+sw_status sw_device_open(const sw_comm_config *config, int local_rank, const sw_device **out);
+
+/* Of the device's memory, as the compute stream leaves it. */
+sw_status sw_device_checksum(const sw_device *device, const void *memory, size_t size_bytes,
+                             uint64_t *checksum);
 
 static inline sw_weights sw_weights_at(sw_weights weights, int64_t offset)
 {

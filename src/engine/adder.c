@@ -5,19 +5,26 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 
-#define SLOTS_BYTES (SW_ADDER_SLOTS * SW_ADDER_CHUNK_ELEMS * sizeof(float))
-
-sw_status sw_adder_init(sw_adder *adder, size_t expected_count)
+static size_t slots_bytes(const sw_adder *adder)
 {
+    return SW_ADDER_SLOTS * (size_t)adder->chunk_elems * sizeof(float);
+}
+
+sw_status sw_adder_init(sw_adder *adder, size_t expected_count, int64_t longest_elems)
+{
+    const sw_device *device = sw_comm_device(adder->comm);
+    adder->chunk_elems =
+        device->is_host ? SW_ADDER_CHUNK_ELEMS
+                        : sw_min(SW_ADDER_GPU_CHUNK_ELEMS, sw_max(longest_elems, SW_BLOCK_ELEMS));
     SW_TRY(sw_reserve(&adder->queue, &adder->capacity, expected_count, sizeof *adder->queue));
     if (sw_comm_maps_memory(adder->comm) || sw_comm_size(adder->comm) == 1) return SW_OK;
-    adder->slots = sw_comm_device(adder->comm)->alloc(SLOTS_BYTES);
+    adder->slots = device->alloc(device, slots_bytes(adder));
     return adder->slots ? SW_OK : SW_ERR_MEMORY;
 }
 
 void sw_adder_free(sw_adder *adder)
 {
-    if (adder->slots) sw_comm_free_buffer(adder->comm, adder->slots, SLOTS_BYTES);
+    if (adder->slots) sw_comm_free_buffer(adder->comm, adder->slots, slots_bytes(adder));
     sw_free(adder->queue);
 }
 
@@ -44,7 +51,7 @@ static bool extend_last(sw_adder *adder, const sw_addition *next)
         return false;
     int64_t padded = sw_round_up(last->count, SW_BLOCK_ELEMS);
     if (last->offset + padded != next->offset || last->sum + padded != next->sum ||
-        padded + next->count > SW_ADDER_CHUNK_ELEMS)
+        padded + next->count > adder->chunk_elems)
         return false;
     last->count = padded + next->count;
     return true;
@@ -52,11 +59,11 @@ static bool extend_last(sw_adder *adder, const sw_addition *next)
 
 sw_status sw_adder_push(sw_adder *adder, sw_addition addition)
 {
-    for (int64_t done = 0; done < addition.count; done += SW_ADDER_CHUNK_ELEMS) {
+    for (int64_t done = 0; done < addition.count; done += adder->chunk_elems) {
         sw_addition chunk = addition;
         chunk.offset += done;
         chunk.sum += done;
-        chunk.count = sw_min(SW_ADDER_CHUNK_ELEMS, addition.count - done);
+        chunk.count = sw_min(adder->chunk_elems, addition.count - done);
         if (!extend_last(adder, &chunk)) SW_TRY(append(adder, chunk));
     }
     return SW_OK;
@@ -67,40 +74,44 @@ sw_status sw_adder_push_receipt(sw_adder *adder, int rank, int64_t number)
     return append(adder, (sw_addition){.rank = rank, .offset = number});
 }
 
-static const float *term_of(const sw_adder *adder, const sw_addition *addition)
+/* NULL if the term has to travel. */
+static const float *in_place(const sw_adder *adder, const sw_addition *addition)
 {
-    const float *in_place =
-        (const float *)sw_window_memory(adder->comm, addition->window, addition->rank);
-    return in_place ? in_place + addition->offset
-                    : adder->slots + addition->slot * SW_ADDER_CHUNK_ELEMS;
+    return (const float *)sw_window_at(adder->comm, addition->window, addition->rank,
+                                       (size_t)addition->offset * sizeof(float));
+}
+
+static float *slot_of(const sw_adder *adder, const sw_addition *addition)
+{
+    return adder->slots + addition->slot * adder->chunk_elems;
 }
 
 static void request_terms(sw_adder *adder)
 {
     while (adder->requested < adder->count && adder->requested - adder->first < SW_ADDER_SLOTS) {
         sw_addition *addition = &adder->queue[adder->requested++];
-        addition->slot = adder->next_slot;
+        int slot = addition->slot = adder->next_slot;
         adder->next_slot = (adder->next_slot + 1) % SW_ADDER_SLOTS;
-        if (!addition->window || sw_window_memory(adder->comm, addition->window, addition->rank))
-            continue;
-        sw_window_read(
-            adder->comm, addition->window, addition->rank, (size_t)addition->offset * sizeof(float),
-            (size_t)addition->count * sizeof(float),
-            adder->slots + addition->slot * SW_ADDER_CHUNK_ELEMS, &adder->pending[addition->slot]);
+        if (!addition->window || in_place(adder, addition)) continue;
+        sw_window_read_after(adder->comm, adder->vacated[slot], addition->window, addition->rank,
+                             (size_t)addition->offset * sizeof(float),
+                             (size_t)addition->count * sizeof(float), slot_of(adder, addition),
+                             &adder->pending[slot]);
     }
 }
 
 static void add(sw_adder *adder, sw_addition addition)
 {
     const sw_device *device = sw_comm_device(adder->comm);
-    const float *term = term_of(adder, &addition);
+    const float *own = in_place(adder, &addition), *term = own ? own : slot_of(adder, &addition);
     adder->is_adding = true;
     sw_comm_unlock(adder->comm);
     if (addition.is_first)
-        device->copy(addition.sum, term, (size_t)addition.count * sizeof *term);
+        device->copy(device, SW_REDUCE, addition.sum, term, (size_t)addition.count * sizeof *term);
     else
-        device->add(addition.sum, term, addition.count);
+        device->add(device, SW_REDUCE, addition.sum, term, addition.count);
     sw_comm_lock(adder->comm);
+    if (!own) adder->vacated[addition.slot] = device->mark(device, SW_REDUCE);
     adder->is_adding = false;
 }
 

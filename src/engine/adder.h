@@ -1,13 +1,15 @@
 /* A queue of additions from other ranks' memory into this rank's, done strictly in order and in
- * the background. Where memory isn't mapped, the next few terms travel while one is added.
- * All functions but the first are locked. */
+ * the background, on the reduce stream. Where memory isn't mapped, the next few terms travel while
+ * one is added. All functions but the first are locked. */
 #ifndef SW_ENGINE_ADDER_H
 #define SW_ENGINE_ADDER_H
 
 #include "comm/comm.h"
 
 #define SW_ADDER_SLOTS 8
+/* The CPU's chunks fit its cache. A GPU's are long beside the delay of starting one. */
 #define SW_ADDER_CHUNK_ELEMS ((int64_t)1 << 18)
+#define SW_ADDER_GPU_CHUNK_ELEMS ((int64_t)1 << 22)
 
 typedef struct sw_addition {
     const sw_window *window; /* NULL for a receipt */
@@ -26,13 +28,15 @@ typedef struct sw_adder {
     sw_addition *queue; /* [first, requested) are on their way; [requested, count) wait */
     size_t first, requested, count, capacity;
     float *slots; /* NULL where every term can be read in place */
+    int64_t chunk_elems;
     int pending[SW_ADDER_SLOTS];
+    sw_mark vacated[SW_ADDER_SLOTS];
     int next_slot;
     bool is_adding; /* with the lock dropped */
 } sw_adder;
 
 /* Completes a struct whose first three fields are set. Free it after a failure too. */
-sw_status sw_adder_init(sw_adder *adder, size_t expected_count);
+sw_status sw_adder_init(sw_adder *adder, size_t expected_count, int64_t longest_elems);
 void sw_adder_free(sw_adder *adder);
 
 sw_status sw_adder_push(sw_adder *adder, sw_addition addition);

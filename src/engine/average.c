@@ -14,7 +14,8 @@ static void average_span(void *context, int64_t task, int worker)
     sw_update_buffers buffers = {
         .weights = sw_model_weights_at(self->model, span->unit, span->range.start),
         .average = sw_model_weights_at(self->average, span->unit, span->range.start)};
-    self->model->device->update(&self->rule, &buffers, sw_range_size(span->range));
+    self->model->device->update(self->model->device, &self->rule, &buffers,
+                                sw_range_size(span->range));
 }
 
 sw_status sw_model_check_average(const sw_model *average, const sw_model *model, double decay,
@@ -32,7 +33,7 @@ sw_status sw_model_average(sw_model *average, sw_model *model, double decay)
     SW_TRY(sw_write_check(average, __func__));
     SW_TRY(sw_write_begin(average, __func__));
     job self = {average, model, {.average_keep = (float)decay, .average_gain = (float)(1 - decay)}};
-    sw_pool_run(sw_comm_pool(model->comm), model->span_count, average_span, &self);
+    sw_spans_run(model, average_span, &self);
     for (int param = 0; param < model->layout->param_count; param++)
         sw_write_mark(average, param, true);
     sw_write_end(average);

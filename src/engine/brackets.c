@@ -8,7 +8,8 @@ void sw_unit_copy_drop(const sw_model *model, sw_unit_copy *copy)
     sw_comm_lock(model->comm);
     if (copy->master) sw_comm_free_buffer(model->comm, copy->master, count * sizeof(float));
     sw_comm_unlock(model->comm);
-    if (copy->compute) model->device->free(copy->compute, count * sw_dtype_size(model->dtype));
+    if (copy->compute)
+        model->device->free(model->device, copy->compute, count * sw_dtype_size(model->dtype));
     sw_free(copy);
 }
 
@@ -18,10 +19,11 @@ static sw_status read_summoned(const sw_model *model, sw_bracket *bracket)
     bracket->weights = (const char *)copy->master;
     if (model->dtype != SW_F32) {
         size_t size_bytes = ((size_t)copy->elem_count + 1) * sw_dtype_size(model->dtype);
-        if (!copy->compute) copy->compute = model->device->alloc(size_bytes);
+        if (!copy->compute) copy->compute = model->device->alloc(model->device, size_bytes);
         if (!copy->compute) return SW_ERR_MEMORY;
         /* The caller may have changed the copy since the last bracket. */
-        model->device->cast(copy->compute, model->dtype, copy->master, copy->elem_count);
+        model->device->cast(model->device, copy->compute, model->dtype, copy->master,
+                            copy->elem_count);
         bracket->weights = copy->compute;
     }
     copy->is_in_bracket = true;
@@ -50,7 +52,9 @@ static sw_status add_reader(sw_model *model, int unit, const char *call)
 static void remove_reader(sw_model *model, int unit)
 {
     sw_bracket *bracket = &model->brackets[unit];
-    if (--bracket->reader_count > 0 || !bracket->reading) return;
+    if (--bracket->reader_count > 0) return;
+    sw_cache_leave(model, unit);
+    if (!bracket->reading) return;
     bracket->reading->is_in_bracket = false;
     sw_unit_copy_drop(model, bracket->reading);
     bracket->reading = NULL;

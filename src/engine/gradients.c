@@ -106,6 +106,8 @@ static sw_status pull(sw_model *model, sw_call call, sw_status (*queue)(sw_model
                               &(sw_wait){call.name, is_drained, NULL, &model->reduction.adder});
     sw_comm_unlock(model->comm);
     SW_TRY(status);
+    model->device->wait(model->device, SW_COMPUTE, model->device->mark(model->device, SW_REDUCE));
+    SW_TRY(sw_comm_catch_up(model->comm, call.name));
     return sw_rendezvous(model->comm, call);
 }
 
@@ -121,6 +123,9 @@ sw_status sw_model_finish(sw_model *model, const char *name)
     sw_comm_unlock(model->comm);
     SW_TRY(status);
 
+    bool sums_are_read =
+        model->team.count < sw_mesh_size(&model->mesh) || model->mesh.replicate_count > 1;
+    if (sums_are_read) SW_TRY(sw_comm_catch_up(model->comm, name));
     int64_t earlier_count = self->tally.microbatch_count;
     SW_TRY(exchange_reports(model, call));
     if (self->tally.microbatch_count == earlier_count) return SW_OK;

@@ -62,11 +62,10 @@ static sw_status start_contribution(sw_model *model, int unit, const char *call)
     }
     sw_comm_settle(model->comm);
     sw_comm_lock(model->comm);
-    sw_status status = sw_staging_take(model, unit, call, &contribution->offset);
+    sw_status status =
+        sw_staging_take(model, unit, call, &contribution->offset, &contribution->gradient);
     sw_comm_unlock(model->comm);
-    SW_TRY(status);
-    contribution->gradient = (float *)model->staging.window.memory + contribution->offset;
-    return SW_OK;
+    return status;
 }
 
 sw_status sw_param_gradient(sw_model *model, int param, float **gradient, bool *fresh)
@@ -88,7 +87,7 @@ sw_status sw_param_gradient(sw_model *model, int param, float **gradient, bool *
     if (fresh)
         *fresh = !self->is_used[param];
     else if (!self->is_used[param])
-        model->device->zero(*gradient, (size_t)info->elem_count * sizeof(float));
+        model->device->zero(model->device, *gradient, (size_t)info->elem_count * sizeof(float));
     self->is_used[param] = true;
     return SW_OK;
 }
@@ -103,8 +102,12 @@ static void hand_over(sw_model *model, int unit)
     contribution->was_handed_over = true;
     for (int i = 0; i < place->param_count; i++) self->flags[i] = self->is_used[place->params[i]];
 
-    sw_note note = {SW_NOTE_CONTRIBUTION, unit, self->closed.microbatch_count,
-                    contribution->gradient ? contribution->offset : SW_NOT_STAGED, -1};
+    sw_note note = {SW_NOTE_CONTRIBUTION,
+                    unit,
+                    self->closed.microbatch_count,
+                    contribution->gradient ? contribution->offset : SW_NOT_STAGED,
+                    -1,
+                    0};
     sw_comm_lock(model->comm);
     if (note.offset != SW_NOT_STAGED)
         note.number = sw_staging_hand_over(model, unit, note.microbatch, note.offset);

@@ -15,8 +15,7 @@ void sw_model_free(sw_model *model)
     sw_window_close(model->comm, &model->compute_copy);
     sw_window_close(model->comm, &model->master);
     sw_free(model->brackets);
-    sw_free(model->spans);
-    sw_free(model->worker_sums);
+    sw_spans_free(model);
     sw_placement_free(&model->place);
     sw_layout_destroy(model->layout);
     sw_free(model);
@@ -82,8 +81,7 @@ static sw_status build(sw_comm *comm, const sw_layout *layout, const sw_model_co
     SW_TRY(find_place(model, config));
 
     model->brackets = sw_calloc((size_t)layout->unit_count, sizeof *model->brackets);
-    model->worker_sums = sw_calloc((size_t)sw_comm_thread_count(comm), sizeof *model->worker_sums);
-    if (!model->brackets || !model->worker_sums) return SW_ERR_MEMORY;
+    if (!model->brackets) return SW_ERR_MEMORY;
     SW_TRY(sw_spans_init(model));
     SW_TRY(sw_writes_init(model));
     SW_TRY(sw_cache_init(model));
@@ -105,8 +103,35 @@ static sw_status open_windows(sw_model *model, sw_call call)
     /* Pages that are never touched, such as those of frozen tensors, take no memory. */
     size_t sum = model->gradient_is_whole ? whole : local;
     size_t staging = model->is_trainable ? (size_t)model->staging.arena.size + whole : 0;
-    SW_TRY(sw_window_open(comm, call, sum * sizeof(float), 1, &model->reduction.window));
-    return sw_window_open(comm, call, staging * sizeof(float), 1, &model->staging.window);
+    size_t used_sum = model->is_trainable ? sum : 0;
+    size_t used_staging =
+        model->staging.arena.size > 0 ? (size_t)model->staging.arena.size : staging;
+    SW_TRY(sw_window_reserve(comm, call, sum * sizeof(float), used_sum * sizeof(float),
+                             &model->reduction.window));
+    return sw_window_reserve(comm, call, staging * sizeof(float), used_staging * sizeof(float),
+                             &model->staging.window);
+}
+
+static sw_status copy_shard(void *context, int param, const sw_shard *shard)
+{
+    const sw_model *model = context;
+    sw_shard source;
+    SW_TRY(sw_shard_view(model, param, &source));
+    model->device->copy(model->device, SW_COMPUTE, shard->data, source.data,
+                        (size_t)source.elem_count * sizeof(float));
+    return SW_OK;
+}
+
+static sw_status fill_shard(const sw_device *device, sw_init_fn init, void *user, int param,
+                            sw_shard shard)
+{
+    if (device->is_host || init == copy_shard) return init(user, param, &shard);
+    size_t size_bytes = (size_t)shard.elem_count * sizeof(float);
+    sw_shard on_host = {sw_pages_alloc(size_bytes), shard.offset, shard.elem_count};
+    sw_status status = on_host.data ? init(user, param, &on_host) : SW_ERR_MEMORY;
+    if (status == SW_OK) device->upload(device, shard.data, on_host.data, size_bytes);
+    sw_pages_free(on_host.data, size_bytes);
+    return status;
 }
 
 static sw_status fill_shards(sw_model *model, sw_init_fn init, void *user)
@@ -114,7 +139,7 @@ static sw_status fill_shards(sw_model *model, sw_init_fn init, void *user)
     for (int param = 0; param < model->layout->param_count; param++) {
         sw_shard shard;
         SW_TRY(sw_shard_view(model, param, &shard));
-        if (shard.elem_count > 0) SW_TRY(init(user, param, &shard));
+        if (shard.elem_count > 0) SW_TRY(fill_shard(model->device, init, user, param, shard));
     }
     return SW_OK;
 }
@@ -141,10 +166,12 @@ static sw_status initialise(sw_model *model, sw_call call, const sw_model_config
 {
     bool is_first = model->mesh.replica_index == 0;
     bool fills = is_first && config->init;
-    SW_TRY(sw_agree(model->comm, call,
-                    fills ? fill_shards(model, config->init, config->init_user) : SW_OK));
+    sw_status status = fills ? fill_shards(model, config->init, config->init_user) : SW_OK;
+    if (status == SW_OK) status = sw_comm_catch_up(model->comm, call.name);
+    SW_TRY(sw_agree(model->comm, call, status));
     if (!is_first) SW_TRY(copy_first_replica(model, call.name));
     sw_model_refresh_copy(model, NULL);
+    SW_TRY(sw_comm_catch_up(model->comm, call.name));
     return sw_rendezvous(model->comm, call);
 }
 
@@ -182,15 +209,6 @@ sw_status sw_model_create(sw_comm *comm, const sw_layout *layout, const sw_model
                            ? sw_config_read(&ours, config, "sw_model_config")
                            : SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
     return create(comm, (sw_call){__func__, 0}, status, layout, &ours, false, out);
-}
-
-static sw_status copy_shard(void *model, int param, const sw_shard *shard)
-{
-    sw_shard source;
-    SW_TRY(sw_shard_view(model, param, &source));
-    ((sw_model *)model)
-        ->device->copy(shard->data, source.data, (size_t)source.elem_count * sizeof(float));
-    return SW_OK;
 }
 
 sw_status sw_model_clone(sw_model *model, sw_model **out)

@@ -37,7 +37,7 @@ struct sw_model {
     sw_window master, compute_copy;
     sw_span *spans; /* those of a tensor follow each other */
     int64_t span_count;
-    sw_worker_sum *worker_sums;
+    sw_worker_sum *worker_sums; /* on the device */
 
     sw_bracket *brackets;
     int summon_count;
@@ -77,13 +77,18 @@ typedef enum sw_contents {
 } sw_contents;
 
 sw_status sw_spans_init(sw_model *model);
+void sw_spans_free(sw_model *model);
+/* The threads that sw_spans_run() uses. */
+int sw_spans_worker_count(const sw_model *model);
+void sw_spans_run(const sw_model *model, sw_task_fn run, void *context);
 sw_weights sw_model_weights_at(const sw_model *model, int unit, int64_t position);
 float *sw_model_gradient_at(const sw_model *model, int unit, int64_t position);
 /* This rank's shard of a tensor within `buffer`. */
 sw_shard sw_model_shard_in(const sw_model *model, int param, float *buffer, bool is_whole);
-/* Locked. Starts to copy a range of a unit from its owners in this rank's shard group. */
-void sw_model_read(sw_model *model, sw_contents contents, int unit, sw_range range, void *to,
-                   int *pending);
+/* Locked. Starts to copy a range of a unit from its owners in this rank's shard group, to
+ * memory that is free once `mark` has passed. */
+void sw_model_read(sw_model *model, sw_mark mark, sw_contents contents, int unit, sw_range range,
+                   void *to, int *pending);
 /* Casts this rank's shards of the flagged tensors, or with NULL of all, to the compute type. */
 void sw_model_refresh_copy(sw_model *model, const bool *params);
 

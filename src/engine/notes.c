@@ -12,13 +12,27 @@ static sw_status handle(sw_model *model, int from, const sw_note *note, const bo
 
 void sw_note_send(sw_model *model, sw_group to, sw_note note, sw_bytes flags)
 {
-    for (int rank = to.first; rank < to.first + to.count; rank++)
-        if (rank != model->rank)
-            sw_endpoint_send(model->comm, &model->endpoint, rank, (sw_bytes){&note, sizeof note},
-                             flags);
-    if (!sw_group_has(to, model->rank)) return;
+    note.mark = sw_comm_mark(model->comm);
+    if (to.count > 1) {
+        sw_endpoint_send_after(model->comm, &model->endpoint, note.mark, to.first, to.count,
+                               (sw_bytes){&note, sizeof note}, flags);
+        return;
+    }
     sw_status status = handle(model, model->rank, &note, flags.data);
     if (status != SW_OK) sw_comm_fail_locally(model->comm, status);
+}
+
+void sw_note_send_receipt(sw_model *model, int to, int64_t number)
+{
+    sw_note note = {.kind = SW_NOTE_RECEIPT, .number = number};
+    if (to != model->rank) {
+        sw_endpoint_send(model->comm, &model->endpoint, to, (sw_bytes){&note, sizeof note},
+                         (sw_bytes){0});
+        return;
+    }
+    /* Another rank's term has been copied by now, but this rank's is added where it lies. */
+    model->staging.vacated = model->device->mark(model->device, SW_REDUCE);
+    sw_staging_receive(model, number);
 }
 
 static sw_status receive(sw_endpoint *self, int from, const void *message, size_t size_bytes)

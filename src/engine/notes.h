@@ -21,6 +21,7 @@ typedef struct sw_note {
     int64_t microbatch; /* of the sender, from 0 in each round */
     int64_t offset;     /* in its staging */
     int64_t number;     /* for the receipt; -1 if none is wanted */
+    sw_mark mark;       /* on the sender's compute stream, of all that it did before */
 } sw_note;
 
 /* Consecutive ranks. */
@@ -33,8 +34,11 @@ static inline bool sw_group_has(sw_group group, int rank)
     return rank >= group.first && rank < group.first + group.count;
 }
 
-/* Locked. A note to this rank is handled at once. A failure ends the communicator. */
+/* Locked. `to` includes this rank. All get the note once the compute stream has got here, but a
+ * rank alone gets it at once, and has its streams wait instead. A failure ends the communicator. */
 void sw_note_send(sw_model *model, sw_group to, sw_note note, sw_bytes flags);
+/* Locked. Sends at once. */
+void sw_note_send_receipt(sw_model *model, int to, int64_t number);
 
 extern const sw_endpoint_ops sw_model_endpoint_ops;
 

@@ -17,8 +17,16 @@ static record *record_at(const sw_reduction *self, size_t at)
 
 static void send_receipt(void *model, int rank, int64_t number)
 {
-    sw_note_send(model, (sw_group){rank, 1}, (sw_note){.kind = SW_NOTE_RECEIPT, .number = number},
-                 (sw_bytes){0});
+    sw_note_send_receipt(model, rank, number);
+}
+
+static int64_t largest_part(const sw_model *model)
+{
+    int64_t largest = 0;
+    for (int unit = 0; unit < model->layout->unit_count; unit++)
+        if (model->place.units[unit].is_trainable)
+            largest = sw_max(largest, model->place.units[unit].shard_elems);
+    return largest;
 }
 
 sw_status sw_reduction_init(sw_model *model)
@@ -43,7 +51,7 @@ sw_status sw_reduction_init(sw_model *model)
     SW_TRY(
         sw_reserve(&self->announced, &self->announced_capacity, contributions, self->record_bytes));
     self->adder = (sw_adder){.comm = model->comm, .on_receipt = send_receipt, .context = model};
-    return sw_adder_init(&self->adder, 2 * (contributions + chunks));
+    return sw_adder_init(&self->adder, 2 * (contributions + chunks), largest_part(model));
 }
 
 void sw_reduction_free(sw_model *model)
@@ -128,6 +136,8 @@ static sw_status admit(sw_model *model, const record *entry)
     const sw_unit_place *place = &model->place.units[entry->note.unit];
     int from = model->team.first + (int)(entry->index % model->team.count);
     bool is_staged = entry->note.offset != SW_NOT_STAGED;
+    if (is_staged && from == model->rank)
+        model->device->wait(model->device, SW_REDUCE, entry->note.mark);
     for (int i = 0; i < place->param_count; i++) {
         if (!entry->is_used[i]) continue;
         if (is_staged) SW_TRY(queue_tensor(model, entry, from, place->params[i]));
@@ -212,5 +222,6 @@ sw_status sw_reduction_close(sw_model *model, const char *call)
     memset(self->team, 0, (size_t)model->team.count * sizeof *self->team);
     memset(self->cursors, 0, (size_t)model->layout->unit_count * sizeof *self->cursors);
     self->is_open = false;
+    model->device->wait(model->device, SW_COMPUTE, model->device->mark(model->device, SW_REDUCE));
     return SW_OK;
 }

@@ -8,7 +8,12 @@ static uint64_t checksum(const sw_model *model, int param)
 {
     sw_shard shard =
         sw_model_shard_in(model, param, (float *)model->master.memory, model->weights_are_whole);
-    return XXH3_64bits(shard.data, (size_t)shard.elem_count * sizeof(float));
+    uint64_t result;
+    /* The exchange that follows then fails. */
+    sw_comm_abort(model->comm,
+                  sw_device_checksum(model->device, shard.data,
+                                     (size_t)shard.elem_count * sizeof(float), &result));
+    return result;
 }
 
 static uint64_t checksum_of(const sw_model *model, int rank, int index)

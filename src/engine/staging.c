@@ -61,18 +61,25 @@ static const sw_parcel *oldest_in_the_way(const sw_staging *staging, int unit)
     return NULL;
 }
 
-sw_status sw_staging_take(sw_model *model, int unit, const char *call, int64_t *offset)
+sw_status sw_staging_take(sw_model *model, int unit, const char *call, int64_t *offset,
+                          float **room)
 {
     sw_staging *staging = &model->staging;
-    while ((*offset = sw_arena_claim(&staging->arena, model->place.units[unit].elem_count)) < 0) {
+    int64_t count = model->place.units[unit].elem_count;
+    while ((*offset = sw_arena_claim(&staging->arena, count)) < 0) {
         const sw_parcel *parcel = oldest_in_the_way(staging, unit);
         if (!parcel) {
             *offset = staging->arena.size + sw_buffer_offset(&model->place, unit, 0, true);
+            SW_TRY(sw_window_claim(&staging->window, (size_t)*offset * sizeof(float),
+                                   (size_t)count * sizeof(float)));
             break;
         }
         SW_TRY(sw_comm_wait(model->comm,
                             &(sw_wait){call, has_gone, is_held_up_by, &(awaited){model, *parcel}}));
     }
+    model->device->wait(model->device, SW_COMPUTE, staging->vacated);
+    *room = (float *)sw_window_at(model->comm, &staging->window, model->rank,
+                                  (size_t)*offset * sizeof(float));
     return SW_OK;
 }
 

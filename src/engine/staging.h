@@ -13,13 +13,14 @@ typedef struct sw_parcel {
 } sw_parcel;
 
 typedef struct sw_staging {
-    /* The arena, then a place of its own for each unit, whose pages are touched only under zero1,
+    /* The arena, then a place of its own for each unit, which takes memory only under zero1,
      * or if a micro-batch works on more units at once than the arena holds. */
     sw_window window;
     sw_arena arena;
     sw_parcel *parcels; /* handed over, oldest first */
     int parcel_count;
     int64_t sent_count;
+    sw_mark vacated; /* on the reduce stream: room that has been returned is free from there on */
 } sw_staging;
 
 sw_status sw_staging_init(sw_model *model);
@@ -27,7 +28,8 @@ void sw_staging_close(sw_model *model);
 int64_t sw_staging_arena_elems(const sw_mesh *mesh, int64_t working_elems);
 
 /* May wait for earlier contributions to be added. */
-sw_status sw_staging_take(sw_model *model, int unit, const char *call, int64_t *offset);
+sw_status sw_staging_take(sw_model *model, int unit, const char *call, int64_t *offset,
+                          float **room);
 /* Keeps the room until the receipts for the number that it returns have come. */
 int64_t sw_staging_hand_over(sw_model *model, int unit, int64_t microbatch, int64_t offset);
 void sw_staging_receive(sw_model *model, int64_t number);

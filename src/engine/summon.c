@@ -1,5 +1,4 @@
 #include <shardwright/summon.h>
-#include <xxhash.h>
 
 #include "base/memory.h"
 #include "engine/model.h"
@@ -19,9 +18,10 @@ static size_t gradient_bytes(const sw_model *model)
     return ((size_t)sw_model_whole_elems(model) + 1) * sizeof(float);
 }
 
-static uint64_t checksum(const sw_unit_copy *copy)
+static sw_status checksum(const sw_model *model, const sw_unit_copy *copy, uint64_t *result)
 {
-    return XXH3_64bits(copy->master, (size_t)copy->elem_count * sizeof(float));
+    return sw_device_checksum(model->device, copy->master, (size_t)copy->elem_count * sizeof(float),
+                              result);
 }
 
 static sw_status read_range(sw_model *model, sw_contents contents, int unit, sw_range range,
@@ -31,7 +31,7 @@ static sw_status read_range(sw_model *model, sw_contents contents, int unit, sw_
     sw_comm_lock(model->comm);
     sw_status status = sw_writes_await(model, call);
     if (status == SW_OK) {
-        sw_model_read(model, contents, unit, range, to, &pending);
+        sw_model_read(model, sw_comm_mark(model->comm), contents, unit, range, to, &pending);
         status = sw_window_await(model->comm, call, &pending);
     }
     sw_comm_unlock(model->comm);
@@ -45,16 +45,17 @@ static sw_status hold_copy(sw_model *model, int unit, const char *call)
         copy = sw_calloc(1, sizeof *copy);
         if (!copy) return SW_ERR_MEMORY;
         copy->elem_count = model->place.units[unit].elem_count;
-        copy->master = model->device->alloc(((size_t)copy->elem_count + 1) * sizeof(float));
+        copy->master =
+            model->device->alloc(model->device, ((size_t)copy->elem_count + 1) * sizeof(float));
         sw_status status = copy->master
                                ? read_range(model, SW_MASTER, unit, (sw_range){0, copy->elem_count},
                                             copy->master, call)
                                : SW_ERR_MEMORY;
+        if (status == SW_OK) status = checksum(model, copy, &copy->checksum);
         if (status != SW_OK) {
             sw_unit_copy_drop(model, copy);
             return status;
         }
-        copy->checksum = checksum(copy);
         model->brackets[unit].summoned = copy;
     }
     copy->summon_count++;
@@ -78,7 +79,7 @@ static sw_status copy_gradients(sw_summon *summon, const char *call)
 {
     sw_model *model = summon->model;
     summon->has_gradient = sw_calloc((size_t)model->layout->param_count, sizeof(bool));
-    summon->gradients = model->device->alloc(gradient_bytes(model));
+    summon->gradients = model->device->alloc(model->device, gradient_bytes(model));
     if (!summon->has_gradient || !summon->gradients) return SW_ERR_MEMORY;
     for (int param = 0; param < model->layout->param_count; param++) {
         if (!holds(summon, param) || !model->reduction.is_carried[param]) continue;
@@ -129,7 +130,11 @@ sw_status sw_summon_begin(sw_model *model, int unit, unsigned flags, sw_summon *
     if ((flags & SW_SUMMON_WRITE_BACK) && (flags & SW_SUMMON_RANK0_ONLY))
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: write-back needs a copy on every rank", __func__);
     sw_comm_settle(model->comm);
-    if (flags & SW_SUMMON_GRADIENTS) SW_TRY(sw_model_finish(model, __func__));
+    if (flags & SW_SUMMON_GRADIENTS) {
+        SW_TRY(sw_model_finish(model, __func__));
+        SW_TRY(sw_comm_catch_up(model->comm, __func__));
+        SW_TRY(sw_rendezvous(model->comm, sw_model_call(model, __func__)));
+    }
 
     sw_summon *summon;
     sw_status status = build(model, unit, flags, __func__, &summon);
@@ -165,7 +170,8 @@ static void keep_own_shards(const sw_summon *summon, int unit)
         int param = place->params[i];
         sw_shard shard = sw_model_shard_in(model, param, (float *)model->master.memory,
                                            model->weights_are_whole);
-        model->device->copy(shard.data, sw_summon_weights(summon, param) + shard.offset,
+        model->device->copy(model->device, SW_COMPUTE, shard.data,
+                            sw_summon_weights(summon, param) + shard.offset,
                             (size_t)shard.elem_count * sizeof(float));
         sw_write_mark(model, param, false);
     }
@@ -177,7 +183,9 @@ static sw_status write_back(const sw_summon *summon, const char *call)
     bool is_writing = false;
     for (int unit = summon->first_unit; unit < summon->end_unit; unit++) {
         sw_unit_copy *copy = model->brackets[unit].summoned;
-        uint64_t now = checksum(copy);
+        uint64_t now;
+        sw_status status = checksum(model, copy, &now);
+        if (status != SW_OK) return sw_comm_abort(model->comm, status);
         if (now == copy->checksum) continue;
         if (!is_writing) {
             SW_TRY(sw_brackets_check_closed(model, call));

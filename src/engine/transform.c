@@ -6,7 +6,7 @@ static sw_status collect(sw_model *model, const char *call, int param)
 {
     int pending = 0;
     sw_comm_lock(model->comm);
-    sw_model_read(model, SW_GRADIENT, model->layout->params[param].unit,
+    sw_model_read(model, sw_comm_mark(model->comm), SW_GRADIENT, model->layout->params[param].unit,
                   sw_param_range(&model->place, param), model->staging.window.memory, &pending);
     sw_status status = sw_window_await(model->comm, call, &pending);
     sw_comm_unlock(model->comm);
@@ -34,6 +34,7 @@ sw_status sw_model_transform_gradients(sw_model *model, const char *name, const 
 {
     sw_call call = sw_model_call(model, name);
     int size = sw_mesh_size(&model->mesh);
+    SW_TRY(sw_comm_catch_up(model->comm, name));
     SW_TRY(sw_rendezvous(model->comm, call));
     for (int first = 0; first < count; first += size) {
         sw_status status = SW_OK;
@@ -42,6 +43,7 @@ sw_status sw_model_transform_gradients(sw_model *model, const char *name, const 
             SW_TRY(collect(model, name, param));
             status = transform(context, param, (float *)model->staging.window.memory);
         }
+        if (status == SW_OK) status = sw_comm_catch_up(model->comm, name);
         SW_TRY(sw_agree(model->comm, call, status));
         SW_TRY(take_back(model, name, params + first, (int)sw_min(size, count - first)));
         SW_TRY(sw_rendezvous(model->comm, call));

@@ -12,8 +12,16 @@ typedef struct squares {
     sw_exact_sum sums[2];
 } squares;
 
+typedef struct span_sums {
+    sw_exact_sum sums[2];
+    char apart[64]; /* from the next span's cache line */
+} span_sums;
+
 struct sw_lamb {
-    squares *spans, *tensors;
+    const sw_device *device;
+    span_sums *on_device, *spans;
+    size_t spans_bytes;
+    squares *tensors;
     int *shared; /* the tensors of which this rank has a part but not all */
     int shared_count;
     squares *outgoing;
@@ -24,11 +32,14 @@ sw_status sw_lamb_create(const sw_model *model, sw_lamb **out)
     sw_lamb *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
     size_t most_shared = 2 * (size_t)model->layout->unit_count;
+    self->device = model->device;
+    self->spans_bytes = (size_t)model->span_count * sizeof *self->spans;
+    self->on_device = self->device->alloc(self->device, self->spans_bytes);
     self->spans = sw_calloc((size_t)model->span_count, sizeof *self->spans);
     self->tensors = sw_calloc((size_t)model->layout->param_count, sizeof *self->tensors);
     self->shared = sw_calloc(most_shared, sizeof *self->shared);
     self->outgoing = sw_calloc(most_shared, sizeof *self->outgoing);
-    if (!self->spans || !self->tensors || !self->shared || !self->outgoing) {
+    if (!self->on_device || !self->spans || !self->tensors || !self->shared || !self->outgoing) {
         sw_lamb_destroy(self);
         return SW_ERR_MEMORY;
     }
@@ -45,6 +56,7 @@ sw_status sw_lamb_create(const sw_model *model, sw_lamb **out)
 void sw_lamb_destroy(sw_lamb *lamb)
 {
     if (!lamb) return;
+    if (lamb->on_device) lamb->device->free(lamb->device, lamb->on_device, lamb->spans_bytes);
     sw_free(lamb->spans);
     sw_free(lamb->tensors);
     sw_free(lamb->shared);
@@ -63,20 +75,17 @@ static void move_moments(void *context, int64_t task, int worker)
     (void)worker;
     const sw_optimizer *optimizer = context;
     const sw_span *span = &optimizer->model->spans[task];
-    squares result = {.param = span->param};
-    if (takes_part(optimizer, span->param)) {
-        sw_update_buffers buffers = sw_span_buffers(optimizer, span);
-        optimizer->model->device->lamb_moments(&optimizer->tensors[span->param].rule, &buffers,
-                                               sw_range_size(span->range), result.sums);
-    }
-    optimizer->lamb->spans[task] = result;
+    const sw_lamb *self = optimizer->lamb;
+    if (!takes_part(optimizer, span->param)) return;
+    sw_update_buffers buffers = sw_span_buffers(optimizer, span);
+    self->device->lamb_moments(self->device, &optimizer->tensors[span->param].rule, &buffers,
+                               sw_range_size(span->range), self->on_device[task].sums);
 }
 
-static void merge(sw_lamb *self, const squares *parts, size_t count)
+static void merge(sw_lamb *self, int64_t param, const sw_exact_sum sums[2])
 {
-    for (size_t i = 0; i < count; i++)
-        for (int which = 0; which < 2; which++)
-            sw_exact_sum_merge(&self->tensors[parts[i].param].sums[which], &parts[i].sums[which]);
+    for (int which = 0; which < 2; which++)
+        sw_exact_sum_merge(&self->tensors[param].sums[which], &sums[which]);
 }
 
 static sw_bytes shared_with(void *context, int rank)
@@ -100,13 +109,20 @@ sw_status sw_lamb_prepare(sw_optimizer *optimizer, sw_call call)
     sw_model *model = optimizer->model;
     sw_lamb *self = optimizer->lamb;
     memset(self->tensors, 0, (size_t)model->layout->param_count * sizeof *self->tensors);
-    sw_pool_run(sw_comm_pool(model->comm), model->span_count, move_moments, optimizer);
-    merge(self, self->spans, (size_t)model->span_count);
+    self->device->zero(self->device, self->on_device, self->spans_bytes);
+    sw_spans_run(model, move_moments, optimizer);
+    sw_status status =
+        self->device->download(self->device, self->spans, self->on_device, self->spans_bytes);
+    if (status != SW_OK) return sw_comm_abort(model->comm, status);
+    for (int64_t span = 0; span < model->span_count; span++)
+        merge(self, model->spans[span].param, self->spans[span].sums);
     if (model->mesh.shard_count > 1) {
         SW_TRY(sw_exchange_each(model->comm, call, shared_with, optimizer));
         for (int rank = 0; rank < sw_mesh_size(&model->mesh); rank++) {
-            sw_bytes parts = sw_exchanged(model->comm, rank);
-            merge(self, parts.data, parts.size / sizeof(squares));
+            sw_bytes bytes = sw_exchanged(model->comm, rank);
+            const squares *parts = bytes.data;
+            for (size_t i = 0; i < bytes.size / sizeof *parts; i++)
+                merge(self, parts[i].param, parts[i].sums);
         }
     }
     for (int param = 0; param < model->layout->param_count; param++) {

@@ -18,10 +18,11 @@ typedef struct sized_param {
 } sized_param;
 
 struct sw_muon {
+    const sw_device *device;
     sized_param *by_size; /* ranks work in step, so each turn gets matrices of like size */
     int *params;
-    uint16_t *halves; /* the matrix, then its Gram matrix */
-    size_t half_capacity;
+    uint16_t *halves; /* on the device: the matrix, then its Gram matrix */
+    size_t halves_bytes;
 };
 
 static int larger_first(const void *left, const void *right)
@@ -36,6 +37,7 @@ sw_status sw_muon_create(const sw_model *model, sw_muon **out)
     sw_muon *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
     int count = model->layout->param_count;
+    self->device = model->device;
     self->by_size = sw_calloc((size_t)count, sizeof *self->by_size);
     self->params = sw_calloc((size_t)count, sizeof *self->params);
     if (!self->by_size || !self->params) {
@@ -54,54 +56,64 @@ void sw_muon_destroy(sw_muon *muon)
     if (!muon) return;
     sw_free(muon->by_size);
     sw_free(muon->params);
-    sw_free(muon->halves);
+    if (muon->halves) muon->device->free(muon->device, muon->halves, muon->halves_bytes);
     sw_free(muon);
 }
 
-static sw_status multiply_plainly(void *user, const sw_product *p)
+static sw_status multiply(const sw_optimizer *optimizer, sw_product product)
 {
-    (void)user;
-    int64_t down = p->b_is_transposed ? 1 : p->columns, across = p->b_is_transposed ? p->depth : 1;
-    for (int64_t row = 0; row < p->rows; row++) {
-        for (int64_t column = 0; column < p->columns; column++) {
-            float sum = 0;
-            for (int64_t k = 0; k < p->depth; k++)
-                sum += sw_bf16_to_f32(p->a[row * p->depth + k]) *
-                       sw_bf16_to_f32(p->b[k * down + column * across]);
-            p->product[row * p->columns + column] = sum;
-        }
-    }
+    const sw_optimizer_config *config = &optimizer->config;
+    if (config->multiply) return config->multiply(config->multiply_user, &product);
+    optimizer->model->device->multiply(optimizer->model->device, &product);
     return SW_OK;
 }
 
-static void blend(uint16_t *halves, float keep, const float *product, float gain, int64_t count)
+/* Whole blocks, so that the Gram matrix is aligned as a fast product wants it. */
+static int64_t gram_offset(int64_t elem_count)
 {
-    for (int64_t i = 0; i < count; i++)
-        halves[i] = sw_f32_to_bf16(keep * sw_bf16_to_f32(halves[i]) + gain * product[i]);
+    return sw_round_up(elem_count, SW_BLOCK_ELEMS);
 }
 
 /* `x` has no more rows than columns. `product` has room for as many elements. */
 static sw_status iterate(const sw_optimizer *optimizer, uint16_t *x, int64_t rows, int64_t columns,
                          float *product)
 {
-    const sw_optimizer_config *config = &optimizer->config;
-    sw_multiply_fn multiply = config->multiply ? config->multiply : multiply_plainly;
-    void *user = config->multiply_user;
-    uint16_t *gram = x + rows * columns;
+    const sw_device *device = optimizer->model->device;
+    uint16_t *gram = x + gram_offset(rows * columns);
     for (int round = 0; round < ROUNDS; round++) {
-        SW_TRY(multiply(user, &(sw_product){product, x, x, rows, rows, columns, true}));
-        optimizer->model->device->cast(gram, SW_BF16, product, rows * rows);
-        SW_TRY(multiply(user, &(sw_product){product, gram, gram, rows, rows, rows, false}));
-        blend(gram, CUBIC_COEFFICIENT, product, QUINTIC_COEFFICIENT, rows * rows);
-        SW_TRY(multiply(user, &(sw_product){product, gram, x, rows, columns, rows, false}));
-        blend(x, LINEAR_COEFFICIENT, product, 1, rows * columns);
+        SW_TRY(multiply(optimizer, (sw_product){product, x, x, rows, rows, columns, true}));
+        device->cast(device, gram, SW_BF16, product, rows * rows);
+        SW_TRY(multiply(optimizer, (sw_product){product, gram, gram, rows, rows, rows, false}));
+        device->muon_blend(device, gram, CUBIC_COEFFICIENT, product, QUINTIC_COEFFICIENT,
+                           rows * rows);
+        SW_TRY(multiply(optimizer, (sw_product){product, gram, x, rows, columns, rows, false}));
+        device->muon_blend(device, x, LINEAR_COEFFICIENT, product, 1, rows * columns);
     }
     return SW_OK;
 }
 
-static float round_to_bf16(float value)
+static sw_status provide_halves(sw_muon *self, int64_t count)
 {
-    return sw_bf16_to_f32(sw_f32_to_bf16(value));
+    size_t size_bytes = (size_t)count * sizeof *self->halves;
+    if (size_bytes <= self->halves_bytes) return SW_OK;
+    if (self->halves) self->device->free(self->device, self->halves, self->halves_bytes);
+    self->halves = self->device->alloc(self->device, size_bytes);
+    self->halves_bytes = self->halves ? size_bytes : 0;
+    return self->halves ? SW_OK : SW_ERR_MEMORY;
+}
+
+/* Rounds the matrix to bf16 on the way. */
+static sw_status measure(const sw_optimizer *optimizer, float *matrix, int64_t count, float *norm)
+{
+    const sw_device *device = optimizer->model->device;
+    sw_exact_sum squares, *on_device = &optimizer->model->worker_sums->sum;
+    device->cast(device, optimizer->muon->halves, SW_BF16, matrix, count);
+    device->muon_unpack(device, matrix, optimizer->muon->halves, 1, count);
+    device->zero(device, on_device, sizeof squares);
+    device->sum_squares(device, matrix, count, on_device);
+    SW_TRY(device->download(device, &squares, on_device, sizeof squares));
+    *norm = (float)sqrt(sw_exact_sum_value(&squares));
+    return SW_OK;
 }
 
 static sw_status orthogonalise(void *context, int param, float *matrix)
@@ -109,28 +121,16 @@ static sw_status orthogonalise(void *context, int param, float *matrix)
     sw_optimizer *optimizer = context;
     sw_muon *self = optimizer->muon;
     const sw_param_info *info = &optimizer->model->layout->params[param];
-    int64_t rows = info->shape[0], columns = info->shape[1], count = info->elem_count;
-    int64_t short_side = sw_min(rows, columns);
-    SW_TRY(sw_reserve(&self->halves, &self->half_capacity,
-                      (size_t)(count + short_side * short_side), sizeof *self->halves));
-
-    sw_exact_sum squares = {0};
-    for (int64_t i = 0; i < count; i++) matrix[i] = round_to_bf16(matrix[i]);
-    optimizer->model->device->sum_squares(matrix, count, &squares);
-    float norm = round_to_bf16(
-        fmaxf((float)sqrt(sw_exact_sum_value(&squares)), optimizer->tensors[param].rule.eps));
+    int64_t rows = info->shape[0], columns = info->shape[1], short_side = sw_min(rows, columns);
+    float norm;
+    SW_TRY(provide_halves(self, gram_offset(info->elem_count) + short_side * short_side));
+    SW_TRY(measure(optimizer, matrix, info->elem_count, &norm));
+    norm = sw_bf16_to_f32(sw_f32_to_bf16(fmaxf(norm, optimizer->tensors[param].rule.eps)));
     if (norm == 0) return SW_OK;
 
-    int64_t down = rows > columns ? 1 : columns, across = rows > columns ? rows : 1;
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t column = 0; column < columns; column++)
-            self->halves[row * down + column * across] =
-                sw_f32_to_bf16(matrix[row * columns + column] / norm);
+    self->device->muon_pack(self->device, self->halves, matrix, rows, columns, norm);
     SW_TRY(iterate(optimizer, self->halves, short_side, sw_max(rows, columns), matrix));
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t column = 0; column < columns; column++)
-            matrix[row * columns + column] =
-                sw_bf16_to_f32(self->halves[row * down + column * across]);
+    self->device->muon_unpack(self->device, matrix, self->halves, rows, columns);
     return SW_OK;
 }
 
@@ -147,7 +147,7 @@ static void move_momentum(void *context, int64_t task, int worker)
     const sw_model *model = optimizer->model;
     const sw_span *span = &model->spans[task];
     if (!takes_part(optimizer, span->param)) return;
-    model->device->muon_momentum(&optimizer->tensors[span->param].rule,
+    model->device->muon_momentum(model->device, &optimizer->tensors[span->param].rule,
                                  sw_model_gradient_at(model, span->unit, span->range.start),
                                  sw_span_buffers(optimizer, span).first,
                                  sw_range_size(span->range));
@@ -176,7 +176,7 @@ sw_status sw_muon_prepare(sw_optimizer *optimizer, sw_call call)
     for (int i = 0; i < model->layout->param_count; i++)
         if (takes_part(optimizer, self->by_size[i].param) && self->by_size[i].elem_count > 0)
             self->params[count++] = self->by_size[i].param;
-    sw_pool_run(sw_comm_pool(model->comm), model->span_count, move_momentum, optimizer);
+    sw_spans_run(model, move_momentum, optimizer);
     SW_TRY(sw_model_transform_gradients(model, call.name, self->params, count, orthogonalise,
                                         optimizer));
     for (int i = 0; i < count; i++)

@@ -11,16 +11,25 @@ static size_t slot_bytes(const sw_model *model)
     return ((size_t)model->place.local_elems + 1) * sizeof(float);
 }
 
+static sw_status provide_slots(sw_optimizer *self, const sw_group_config *group)
+{
+    const sw_device *device = self->model->device;
+    for (int slot = 0; slot < sw_group_slot_count(group); slot++) {
+        if (self->slots[slot]) continue;
+        self->slots[slot] = (self->config.offloads_state ? device->alloc_pinned : device->alloc)(
+            device, slot_bytes(self->model));
+        if (!self->slots[slot]) return SW_ERR_MEMORY;
+    }
+    return SW_OK;
+}
+
 static sw_status allocate(sw_optimizer *self)
 {
     const sw_model *model = self->model;
     size_t param_count = (size_t)model->layout->param_count;
     self->tensors = sw_calloc(param_count, sizeof *self->tensors);
     self->has_group = sw_calloc(param_count, sizeof *self->has_group);
-    for (int slot = 0; slot < 2; slot++)
-        self->slots[slot] = model->device->alloc(slot_bytes(model));
-    if (!self->tensors || !self->has_group || !self->slots[0] || !self->slots[1])
-        return SW_ERR_MEMORY;
+    if (!self->tensors || !self->has_group) return SW_ERR_MEMORY;
     for (size_t param = 0; param < param_count; param++) self->tensors[param].group = -1;
     return SW_OK;
 }
@@ -48,9 +57,11 @@ sw_status sw_optimizer_create(sw_model *model, const sw_optimizer_config *config
 void sw_optimizer_destroy(sw_optimizer *optimizer)
 {
     if (!optimizer) return;
-    for (int slot = 0; slot < 2; slot++)
-        if (optimizer->slots[slot])
-            optimizer->model->device->free(optimizer->slots[slot], slot_bytes(optimizer->model));
+    const sw_model *model = optimizer->model;
+    const sw_device *device = model->device;
+    for (int slot = 0; slot < 2 && optimizer->slots[slot]; slot++)
+        (optimizer->config.offloads_state ? device->free_pinned : device->free)(
+            device, optimizer->slots[slot], slot_bytes(model));
     sw_lamb_destroy(optimizer->lamb);
     sw_muon_destroy(optimizer->muon);
     sw_free(optimizer->groups);
@@ -93,6 +104,7 @@ static sw_status enrol_all(sw_optimizer *self, const sw_group_config *config, co
     for (int i = 0; params && i < param_count; i++) SW_TRY(enrol(self, config, params[i]));
     for (int param = 0; !params && param < self->model->layout->param_count; param++)
         if (!self->has_group[param]) SW_TRY(enrol(self, config, param));
+    SW_TRY(provide_slots(self, config));
     if (config->algorithm == SW_LAMB && !self->lamb)
         SW_TRY(sw_lamb_create(self->model, &self->lamb));
     if (config->algorithm == SW_MUON && !self->muon)
@@ -129,6 +141,7 @@ sw_status sw_optimizer_set_group(sw_optimizer *optimizer, int group, const sw_gr
     SW_TRY(read_group(optimizer, config, __func__, &ours));
     if (ours.algorithm != optimizer->groups[group].algorithm)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: a group keeps its algorithm", __func__);
+    SW_TRY(provide_slots(optimizer, &ours));
     optimizer->groups[group] = ours;
     return SW_OK;
 }

@@ -26,7 +26,7 @@ struct sw_optimizer {
     size_t group_capacity;
     sw_tensor_state *tensors;
     bool *has_group;
-    float *slots[2]; /* a shard of each unit; only the pages in use take memory */
+    float *slots[2]; /* a shard of each unit, or NULL until a group needs it */
     sw_model *average;
     double average_decay;
     sw_lamb *lamb; /* NULL until a group needs it */

@@ -34,7 +34,8 @@ static void update_span(void *context, int64_t task, int worker)
     if (tensor->is_updated && self->groups[tensor->group].algorithm == SW_MUON)
         buffers.first = NULL;
     if (tensor->is_updated || self->average)
-        self->model->device->update(&tensor->rule, &buffers, sw_range_size(span->range));
+        self->model->device->update(self->model->device, &tensor->rule, &buffers,
+                                    sw_range_size(span->range));
 }
 
 static double scheduled_lr(const sw_optimizer *self, int group)
@@ -68,8 +69,7 @@ static sw_status write_weights(sw_optimizer *self, const char *call)
         if (tensor->is_updated) sw_write_mark(model, param, true);
         if (self->average) sw_write_mark(self->average, param, true);
     }
-    if (status == SW_OK)
-        sw_pool_run(sw_comm_pool(model->comm), model->span_count, update_span, self);
+    if (status == SW_OK) sw_spans_run(model, update_span, self);
     if (status == SW_OK && self->average) sw_write_end(self->average);
     sw_write_end(model);
     return status;

@@ -109,14 +109,29 @@ static void differing_arguments_are_named(sw_comm *comm)
     assert_fails(sw_comm_broadcast(comm, all, 1, is_last), SW_ERR_MISMATCH, "from rank 1");
 }
 
+static void *device_memory(sw_comm *comm, size_t size)
+{
+    return sw_comm_device(comm)->alloc(sw_comm_device(comm), size);
+}
+
+/* Frees the device's memory, and gives what it held. */
+static unsigned char *take_bytes(sw_comm *comm, void *memory, size_t size)
+{
+    unsigned char *bytes = malloc(size);
+    assert_ok(sw_comm_download(comm, bytes, memory, size));
+    sw_comm_device(comm)->free(sw_comm_device(comm), memory, size);
+    return bytes;
+}
+
 static void open_filled(sw_comm *comm, size_t size, sw_window *window)
 {
     unsigned char *bytes = bytes_of(sw_comm_rank(comm), size);
     assert_ok(sw_window_open(comm, call, size, 1, window));
     sw_comm_lock(comm);
-    sw_comm_device(comm)->copy(window->memory, bytes, size);
+    assert_ok(sw_comm_upload(comm, window->memory, bytes, size));
     sw_comm_unlock(comm);
     free(bytes);
+    assert_ok(sw_comm_catch_up(comm, call.name));
     assert_ok(sw_comm_barrier(comm));
 }
 
@@ -148,16 +163,17 @@ static void many_reads_of_windows_are_under_way_at_once(sw_comm *comm)
         reads[i].rank = (sw_comm_rank(comm) + 1 + i) % sw_comm_size(comm);
         reads[i].size = i == 0 ? SIZE : i == 1 ? 0 : (size_t)roll(&dice, 1 << (8 + i));
         reads[i].first = (size_t)roll(&dice, SIZE - (int)reads[i].size + 1);
-        reads[i].to = sw_comm_device(comm)->alloc(reads[i].size + 1);
+        reads[i].to = device_memory(comm, reads[i].size + 1);
         sw_window_read(comm, &window, reads[i].rank, reads[i].first, reads[i].size, reads[i].to,
                        &pending);
     }
     assert_ok(sw_window_await(comm, call.name, &pending));
     sw_comm_unlock(comm);
     for (int i = 0; i < READS; i++) {
-        expect_bytes(reads[i].to, reads[i].rank, reads[i].first, reads[i].size);
-        assert_int_equal(reads[i].to[reads[i].size], 0);
-        sw_comm_device(comm)->free(reads[i].to, reads[i].size + 1);
+        unsigned char *got = take_bytes(comm, reads[i].to, reads[i].size + 1);
+        expect_bytes(got, reads[i].rank, reads[i].first, reads[i].size);
+        assert_int_equal(got[reads[i].size], 0);
+        free(got);
     }
     close_together(comm, &window);
 }
@@ -230,7 +246,7 @@ static void a_busy_rank_serves_its_window(sw_comm *comm)
         SIZE = 700000
     };
     int rank = sw_comm_rank(comm), pending = 0, number = 0;
-    char *to = sw_comm_device(comm)->alloc(SIZE);
+    char *to = device_memory(comm, SIZE);
     counter self = {0};
     sw_window window;
     sw_endpoint_open(comm, &self.endpoint, &counter_ops);
@@ -244,10 +260,11 @@ static void a_busy_rank_serves_its_window(sw_comm *comm)
         sw_endpoint_send(comm, &self.endpoint, 0, (sw_bytes){&number, sizeof number},
                          (sw_bytes){0});
         sw_comm_unlock(comm);
-        expect_bytes(to, 0, 0, SIZE);
     }
+    unsigned char *got = take_bytes(comm, to, SIZE);
+    if (rank > 0) expect_bytes(got, 0, 0, SIZE);
+    free(got);
     close_together(comm, &window);
-    sw_comm_device(comm)->free(to, SIZE);
     sw_endpoint_release(comm, &self.endpoint);
     while (!self.is_destroyed) sw_sleep_s(1e-3);
 }
@@ -257,17 +274,19 @@ static void offsets_go_past_32_bits(sw_comm *comm)
 {
     const size_t far = ((size_t)1 << 32) + 12345;
     int rank = sw_comm_rank(comm), next = (rank + 1) % sw_comm_size(comm), pending = 0;
-    int *to = sw_comm_device(comm)->alloc(sizeof *to);
+    int *to = device_memory(comm, sizeof *to);
     sw_window window;
     assert_ok(sw_window_open(comm, call, far + sizeof rank, 1, &window));
-    sw_comm_device(comm)->copy(window.memory + far, &rank, sizeof rank);
+    assert_ok(sw_comm_upload(comm, window.memory + far, &rank, sizeof rank));
+    assert_ok(sw_comm_catch_up(comm, call.name));
     assert_ok(sw_comm_barrier(comm));
     sw_comm_lock(comm);
     sw_window_read(comm, &window, next, far, sizeof *to, to, &pending);
     assert_ok(sw_window_await(comm, call.name, &pending));
     sw_comm_unlock(comm);
-    assert_int_equal(*to, next);
-    sw_comm_device(comm)->free(to, sizeof *to);
+    unsigned char *got = take_bytes(comm, to, sizeof *to);
+    assert_memory_equal(got, &next, sizeof next);
+    free(got);
     close_together(comm, &window);
 }
 

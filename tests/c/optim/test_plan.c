@@ -43,7 +43,7 @@ static sw_plan measure(const sw_optimizer *optimizer)
             resident_bytes(optimizer->slots[slot], (size_t)model->place.local_elems * 4);
     /* What a strategy holds on to is state, and what it reuses is a buffer. */
     *(model->cache.arena.size ? &used.buffer_bytes : &used.weight_bytes) +=
-        resident_bytes(model->cache.memory, model->cache.size_bytes);
+        resident_bytes(model->cache.memory.start.memory, model->cache.memory.start.size_bytes);
     *(model->staging.arena.size ? &used.buffer_bytes : &used.gradient_bytes) +=
         window_bytes(&model->staging.window);
     return used;

@@ -1,0 +1,60 @@
+/* The direct carrier, and the choice among the others. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/nccl_library.h"
+#include "comm/state.h"
+
+static sw_status direct_start(sw_carrier *self, sw_transfer *transfer)
+{
+    sw_transport *transport = self->comm->transport;
+    return transport->ops->start ? transport->ops->start(transport, transfer) : SW_OK;
+}
+
+static sw_status direct_advance(sw_carrier *self, sw_transfer *transfer, bool *moved, bool *done)
+{
+    sw_transport *transport = self->comm->transport;
+    return transport->ops->advance(transport, transfer, moved, done);
+}
+
+sw_carrier sw_carrier_direct(sw_comm *comm)
+{
+    return (sw_carrier){comm->transport->ops->name, comm, direct_start, .advance = direct_advance};
+}
+
+typedef struct place {
+    unsigned char uuid[16];
+    bool wants_nccl;
+} place;
+
+static bool can_use_nccl(const sw_comm *comm)
+{
+    for (int rank = 0; rank < comm->size; rank++) {
+        const place *theirs = sw_exchanged(comm, rank).data;
+        if (!theirs->wants_nccl) return false;
+        for (int other = 0; other < rank; other++)
+            if (memcmp(theirs->uuid, sw_exchanged(comm, other).data, sizeof theirs->uuid) == 0)
+                return false; /* NCCL refuses ranks that share a GPU */
+    }
+    return true;
+}
+
+sw_status sw_carrier_choose(sw_comm *comm, sw_call call)
+{
+    const char *setting = getenv("SHARDWRIGHT_NCCL");
+    place mine = {.wants_nccl = !(setting && strcmp(setting, "0") == 0)};
+    memcpy(mine.uuid, comm->device->uuid, sizeof mine.uuid);
+    SW_TRY(sw_exchange(comm, call, (sw_bytes){&mine, sizeof mine}, false));
+    if (!can_use_nccl(comm)) return sw_carrier_start_staged(comm, call);
+
+    sw_nccl nccl;
+    sw_status status = sw_agree(comm, call, sw_nccl_load(&nccl));
+    if (status == SW_OK) return sw_carrier_start_nccl(comm, call);
+    if (status != SW_ERR_UNSUPPORTED) return status;
+    char message[SW_ERROR_CAPACITY];
+    snprintf(message, sizeof message,
+             "%s; data goes between GPUs by way of the host, which is slow", sw_last_error());
+    if (comm->rank == 0) sw_comm_warn(comm, message);
+    return sw_carrier_start_staged(comm, call);
+}

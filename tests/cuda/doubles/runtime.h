@@ -1,0 +1,45 @@
+/* A double of the CUDA runtime, made to show a missing event.
+ *
+ * - Work runs only inside later calls, in a random order that the streams and events allow. A
+ *   stream is eager for a while, and then does nothing until something depends on it.
+ * - Device memory faults when the host touches it, and holds poison when it is new or freed.
+ * - What would be undefined or would block on a GPU ends the process with a message.
+ *
+ * CUDA_VISIBLE_DEVICES lists the GPUs, by default "0". SW_EMULATION_SEED varies the orders, and
+ * SW_EMULATION_MEMORY_MIB limits the memory. SW_EMULATION_UNGUARDED=1 lets the host touch it, and
+ * does all work at once. SW_EMULATION_DROP=wait:S has stream S ignore events, and
+ * SW_EMULATION_DROP=query:S has its events claim to be done, where S counts streams in order of
+ * creation from 0, the default stream. Tests must then fail. */
+#ifndef SW_DOUBLES_RUNTIME_H
+#define SW_DOUBLES_RUNTIME_H
+
+#include <cuda_runtime_api.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The double of NCCL is a library of its own. */
+#define SW_DOUBLE_API __attribute__((visibility("default")))
+
+/* Adds work that is tried again until it returns true. It can reach device memory. */
+SW_DOUBLE_API cudaError_t sw_double_enqueue(cudaStream_t stream, bool (*attempt)(void *),
+                                            void *context);
+/* Waits for all streams, as many calls of the driver do. */
+SW_DOUBLE_API void sw_double_wait_for_device(void);
+/* The number in CUDA_VISIBLE_DEVICES of this thread's GPU. */
+SW_DOUBLE_API int sw_double_physical_device(void);
+/* Inside work: fails unless the range is live device memory. */
+SW_DOUBLE_API void sw_double_expect_device_memory(const void *memory, size_t size_bytes);
+SW_DOUBLE_API __attribute__((noreturn)) void sw_double_fail(const char *problem);
+
+typedef struct sw_double_counts {
+    int64_t device_bytes, allocation_count;
+    int64_t wait_count; /* calls in which the host would have waited for a stream */
+} sw_double_counts;
+sw_double_counts sw_double_count(void);
+
+/* From now on, calls fail as they do after a kernel has faulted. */
+void sw_double_break(void);
+
+#endif

@@ -1,0 +1,102 @@
+/* The GPUs that there are, and errors. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "doubles/runtime_state.h"
+
+#define MAX_DEVICES 16
+
+static _Thread_local int current = -1;
+
+void sw_double_fail(const char *problem)
+{
+    fprintf(stderr, "CUDA emulation: %s\n", problem);
+    abort();
+}
+
+static int list_devices(int numbers[MAX_DEVICES])
+{
+    const char *setting = getenv("CUDA_VISIBLE_DEVICES"), *text = setting ? setting : "0";
+    int count = 0;
+    for (char *end; count < MAX_DEVICES; text = end + (*end == ',')) {
+        numbers[count] = (int)strtol(text, &end, 10);
+        if (end == text) break;
+        count++;
+    }
+    return count;
+}
+
+/* CUDA would take GPU 0, which is the wrong one on all ranks but the first. */
+int sw_double_current_device(void)
+{
+    if (current < 0) sw_double_fail("this thread has not chosen its GPU");
+    return current;
+}
+
+int sw_double_physical_device(void)
+{
+    int numbers[MAX_DEVICES] = {0};
+    list_devices(numbers);
+    return numbers[sw_double_current_device()];
+}
+
+cudaError_t cudaGetDeviceCount(int *count)
+{
+    int numbers[MAX_DEVICES];
+    *count = list_devices(numbers);
+    return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaSetDevice(int device)
+{
+    int numbers[MAX_DEVICES];
+    if (device != current && (device < 0 || device >= list_devices(numbers)))
+        return cudaErrorInvalidDevice;
+    current = device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int *device)
+{
+    *device = sw_double_current_device();
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
+{
+    int numbers[MAX_DEVICES];
+    if (device < 0 || device >= list_devices(numbers)) return cudaErrorInvalidDevice;
+    *prop =
+        (struct cudaDeviceProp){.name = "an emulated GPU", .major = 8, .multiProcessorCount = 4};
+    memcpy(prop->uuid.bytes, &numbers[device], sizeof *numbers);
+    return cudaSuccess;
+}
+
+cudaError_t cudaDriverGetVersion(int *driverVersion)
+{
+    *driverVersion = CUDART_VERSION;
+    return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const void *func)
+{
+    *attr = (struct cudaFuncAttributes){.maxThreadsPerBlock = 1024};
+    return func ? cudaSuccess : cudaErrorInvalidDeviceFunction;
+}
+
+cudaError_t cudaGetLastError(void)
+{
+    return cudaSuccess;
+}
+
+const char *cudaGetErrorString(cudaError_t error)
+{
+    switch (error) {
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
+    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    default: return "invalid argument";
+    }
+}

@@ -1,0 +1,256 @@
+/* Device memory is carved from one range, and no address is ever used twice. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "doubles/runtime_state.h"
+
+#define RANGE_BYTES ((size_t)1 << 38)
+#define PAGE_BYTES ((size_t)4096)
+#define POISON 0xff /* a NaN in every floating-point type */
+/* Poisoning more would cost the tests of huge, untouched buffers their speed. */
+#define MOST_POISON_BYTES ((size_t)4 << 20)
+#define WATCHED_AFTER_FREEING 16
+
+typedef struct allocation {
+    char *start;
+    size_t size_bytes;
+    bool is_pinned;
+    bool is_held; /* by the host: allocated and not freed, whatever the streams have got to */
+    bool is_live; /* for work on the streams */
+    struct allocation *next;
+} allocation;
+
+static char *range, *range_top;
+static bool range_is_open;
+static allocation *allocations;
+
+bool sw_double_is_unguarded(void)
+{
+    static int is_unguarded = -1;
+    if (is_unguarded < 0) is_unguarded = getenv("SW_EMULATION_UNGUARDED") != NULL;
+    return is_unguarded;
+}
+
+void sw_double_open_memory(bool is_open)
+{
+    if (is_open == range_is_open || sw_double_is_unguarded()) return;
+    range_is_open = is_open;
+    if (range_top > range &&
+        mprotect(range, (size_t)(range_top - range), is_open ? PROT_READ | PROT_WRITE : PROT_NONE))
+        sw_double_fail("mprotect failed");
+}
+
+static allocation *find(const void *memory, size_t size_bytes)
+{
+    for (allocation *it = allocations; it; it = it->next)
+        if ((const char *)memory >= it->start &&
+            (const char *)memory + size_bytes <= it->start + it->size_bytes)
+            return it;
+    return NULL;
+}
+
+static allocation *expect_held(const void *memory, size_t size_bytes)
+{
+    allocation *found = find(memory, size_bytes);
+    if (!found || !found->is_held) sw_double_fail("memory is pageable, freed or out of bounds");
+    return found;
+}
+
+static const allocation *expect_live(const void *memory, size_t size_bytes)
+{
+    const allocation *found = find(memory, size_bytes);
+    if (!found || !found->is_live)
+        sw_double_fail("work reached memory before its allocation or after its freeing");
+    return found;
+}
+
+void sw_double_expect_device_memory(const void *memory, size_t size_bytes)
+{
+    if (expect_live(memory, size_bytes)->is_pinned) sw_double_fail("this is host memory");
+}
+
+/* With some room after it, to catch an overrun. */
+static size_t padded_bytes(const allocation *it)
+{
+    return (it->size_bytes + 256 + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+}
+
+static size_t poisoned_bytes(const allocation *it)
+{
+    return it->size_bytes < MOST_POISON_BYTES ? it->size_bytes : MOST_POISON_BYTES;
+}
+
+static void expect_poison(const char *start, size_t size_bytes, const char *problem)
+{
+    if (size_bytes > 0 &&
+        ((unsigned char)*start != POISON || memcmp(start, start + 1, size_bytes - 1) != 0))
+        sw_double_fail(problem);
+}
+
+static allocation *add(char *start, size_t size_bytes, bool is_pinned)
+{
+    allocation *it = malloc(sizeof *it);
+    *it = (allocation){start, size_bytes, is_pinned, true, is_pinned, allocations};
+    return allocations = it;
+}
+
+static void forget(allocation *it)
+{
+    allocation **link = &allocations;
+    while (*link != it) link = &(*link)->next;
+    *link = it->next;
+    free(it);
+}
+
+static bool come_to_life(void *context)
+{
+    allocation *it = context;
+    it->is_live = true;
+    memset(it->start, POISON, poisoned_bytes(it));
+    memset(it->start + it->size_bytes, POISON, padded_bytes(it) - it->size_bytes);
+    return true;
+}
+
+static bool pass_away(void *context)
+{
+    static allocation *watched[WATCHED_AFTER_FREEING];
+    static int turn;
+    allocation *it = context, *oldest = watched[turn];
+    if (!it->is_live) sw_double_fail("memory is freed before its allocation");
+    it->is_live = false;
+    expect_poison(it->start + it->size_bytes, padded_bytes(it) - it->size_bytes,
+                  "a write went past the end of an allocation");
+    memset(it->start, POISON, poisoned_bytes(it));
+    watched[turn] = it;
+    turn = (turn + 1) % WATCHED_AFTER_FREEING;
+    if (!oldest) return true;
+    expect_poison(oldest->start, poisoned_bytes(oldest), "freed memory was written");
+    madvise(oldest->start, padded_bytes(oldest), MADV_DONTNEED);
+    forget(oldest);
+    return true;
+}
+
+static size_t total_bytes(void)
+{
+    const char *limit = getenv("SW_EMULATION_MEMORY_MIB");
+    return (limit ? strtoull(limit, NULL, 10) : 80 << 10) << 20;
+}
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
+{
+    *total = total_bytes();
+    *free = *total - (size_t)sw_double_count().device_bytes;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream)
+{
+    sw_double_enter();
+    if (size > total_bytes() - (size_t)sw_double_totals.device_bytes)
+        return sw_double_leave(cudaErrorMemoryAllocation);
+    if (!range) {
+        range = range_top =
+            mmap(NULL, RANGE_BYTES, sw_double_is_unguarded() ? PROT_READ | PROT_WRITE : PROT_NONE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (range == MAP_FAILED) sw_double_fail("there is no address space for device memory");
+        madvise(range, RANGE_BYTES, MADV_NOHUGEPAGE);
+    }
+    allocation *it = add(range_top, size, false);
+    range_top += padded_bytes(it);
+    if (range_top > range + RANGE_BYTES) sw_double_fail("the addresses have run out");
+    sw_double_totals.device_bytes += (int64_t)size;
+    sw_double_totals.allocation_count++;
+    *devPtr = it->start;
+    return sw_double_leave(sw_double_push(hStream, come_to_life, it));
+}
+
+cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream)
+{
+    sw_double_enter();
+    allocation *it = expect_held(devPtr, 1);
+    if (it->start != devPtr || it->is_pinned) sw_double_fail("this is not what was allocated");
+    it->is_held = false;
+    sw_double_totals.device_bytes -= (int64_t)it->size_bytes;
+    return sw_double_leave(sw_double_push(hStream, pass_away, it));
+}
+
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags)
+{
+    (void)flags;
+    char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return cudaErrorMemoryAllocation;
+    sw_double_enter();
+    sw_double_current_device();
+    sw_double_drain_all();
+    memset(start, POISON, size < PAGE_BYTES ? size : PAGE_BYTES);
+    *pHost = add(start, size, true)->start;
+    return sw_double_leave(cudaSuccess);
+}
+
+cudaError_t cudaFreeHost(void *ptr)
+{
+    sw_double_enter();
+    allocation *it = expect_held(ptr, 1);
+    if (it->start != ptr || !it->is_pinned) sw_double_fail("this is not what was allocated");
+    munmap(ptr, it->size_bytes);
+    forget(it);
+    sw_double_drain_all();
+    return sw_double_leave(cudaSuccess);
+}
+
+typedef struct filling {
+    char *to;
+    const char *from; /* NULL to fill with `value` */
+    int value;
+    size_t size_bytes;
+} filling;
+
+static bool fill(void *context)
+{
+    filling job = *(filling *)context;
+    free(context);
+    expect_live(job.to, job.size_bytes);
+    if (job.from) {
+        expect_live(job.from, job.size_bytes);
+        memcpy(job.to, job.from, job.size_bytes);
+        return true;
+    }
+    bool can_drop_pages =
+        job.value == 0 && job.size_bytes > MOST_POISON_BYTES && (uintptr_t)job.to % PAGE_BYTES == 0;
+    size_t dropped_bytes = can_drop_pages ? job.size_bytes / PAGE_BYTES * PAGE_BYTES : 0;
+    if (can_drop_pages) madvise(job.to, dropped_bytes, MADV_DONTNEED);
+    memset(job.to + dropped_bytes, job.value, job.size_bytes - dropped_bytes);
+    return true;
+}
+
+static cudaError_t push_filling(cudaStream_t stream, filling job)
+{
+    filling *copy = malloc(sizeof job);
+    *copy = job;
+    return sw_double_push(stream, fill, copy);
+}
+
+cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream)
+{
+    sw_double_enter();
+    expect_held(devPtr, count);
+    return sw_double_leave(push_filling(stream, (filling){devPtr, NULL, value, count}));
+}
+
+cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
+                            cudaStream_t stream)
+{
+    const char *to = dst, *from = src;
+    sw_double_enter();
+    bool to_host = expect_held(to, count)->is_pinned,
+         from_host = expect_held(from, count)->is_pinned;
+    enum cudaMemcpyKind actual =
+        from_host ? (to_host ? cudaMemcpyHostToHost : cudaMemcpyHostToDevice)
+                  : (to_host ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice);
+    if (kind != cudaMemcpyDefault && kind != actual) sw_double_fail("a copy has the wrong kind");
+    if (to < from + count && from < to + count) sw_double_fail("a copy overlaps itself");
+    cudaError_t result = push_filling(stream, (filling){dst, from, 0, count});
+    if (actual == cudaMemcpyHostToHost) sw_double_drain(stream);
+    return sw_double_leave(result);
+}

@@ -1,0 +1,24 @@
+/* What the parts of the runtime's double share. All of it is under one lock. */
+#ifndef SW_DOUBLES_RUNTIME_STATE_H
+#define SW_DOUBLES_RUNTIME_STATE_H
+
+#include "doubles/runtime.h"
+
+extern sw_double_counts sw_double_totals;
+
+/* A call begins with one and ends with the other, which lets streams move on and gives the result.
+ */
+void sw_double_enter(void);
+cudaError_t sw_double_leave(cudaError_t result);
+
+cudaError_t sw_double_push(cudaStream_t stream, bool (*attempt)(void *), void *context);
+void sw_double_drain(cudaStream_t stream);
+void sw_double_drain_all(void);
+
+/* This thread's GPU. Fails if it has chosen none. */
+int sw_double_current_device(void);
+bool sw_double_is_unguarded(void);
+/* Opens device memory for work, or closes it to the host again. */
+void sw_double_open_memory(bool is_open);
+
+#endif
