@@ -298,21 +298,23 @@ static void a_read_may_be_longer_than_one_transfer(sw_comm *comm)
     const size_t size = SW_MAX_TRANSFER_BYTES + 100, marked = 200;
     if (sw_comm_size(comm) != 2 || sw_comm_maps_memory(comm)) return;
     unsigned char *mark = bytes_of(sw_comm_rank(comm), marked);
-    char *to = sw_comm_device(comm)->alloc(size);
+    char *to = device_memory(comm, size);
     int pending = 0;
     sw_window window;
     assert_ok(sw_window_open(comm, call, size, 1, &window));
-    sw_comm_device(comm)->copy(window.memory + size - marked, mark, marked);
+    assert_ok(sw_comm_upload(comm, window.memory + size - marked, mark, marked));
+    assert_ok(sw_comm_catch_up(comm, call.name));
     assert_ok(sw_comm_barrier(comm));
     if (sw_comm_rank(comm) == 0) {
         sw_comm_lock(comm);
         sw_window_read(comm, &window, 1, 0, size, to, &pending);
         assert_ok(sw_window_await(comm, call.name, &pending));
         sw_comm_unlock(comm);
-        expect_bytes(to + size - marked, 1, 0, marked);
+        assert_ok(sw_comm_download(comm, mark, to + size - marked, marked));
+        expect_bytes(mark, 1, 0, marked);
     }
     close_together(comm, &window);
-    sw_comm_device(comm)->free(to, size);
+    sw_comm_device(comm)->free(sw_comm_device(comm), to, size);
     free(mark);
 #endif
 }
