@@ -106,13 +106,13 @@ sw_status sw_model_check_average(const sw_model *average, const sw_model *model,
 
 /* gradients.c, norm.c and transform.c. All are collective. */
 
-sw_status sw_model_finish(sw_model *model, const char *call);
+sw_status sw_model_finish(sw_model *model, const char *name);
 /* Of the finished gradient of the flagged tensors, or with NULL of all. */
 sw_status sw_model_gradient_norm(sw_model *model, const char *call, const bool *included,
                                  double *norm);
 /* Has one rank run `transform` on each listed tensor's whole finished gradient. */
 typedef sw_status (*sw_transform_fn)(void *context, int param, float *gradient);
-sw_status sw_model_transform_gradients(sw_model *model, const char *call, const int *params,
+sw_status sw_model_transform_gradients(sw_model *model, const char *name, const int *params,
                                        int count, sw_transform_fn transform, void *context);
 
 #endif

@@ -123,8 +123,9 @@ static sw_status build(sw_model *model, int unit, unsigned flags, const char *ca
 
 sw_status sw_summon_begin(sw_model *model, int unit, unsigned flags, sw_summon **out)
 {
-    if (out) *out = NULL;
-    SW_TRY(sw_model_check_unit(out ? model : NULL, unit == SW_ALL_UNITS ? 0 : unit, __func__));
+    if (!out) return sw_model_check(NULL, __func__);
+    *out = NULL;
+    SW_TRY(sw_model_check_unit(model, unit == SW_ALL_UNITS ? 0 : unit, __func__));
     if (flags & ~(unsigned)KNOWN_FLAGS)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: unknown flags in %#x", __func__, flags);
     if ((flags & SW_SUMMON_WRITE_BACK) && (flags & SW_SUMMON_RANK0_ONLY))

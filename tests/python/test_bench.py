@@ -37,6 +37,16 @@ def test_figures_are_measured_and_published(shardwright, tmp_path):
     assert "fsdp2" in "".join(ElementTree.parse(docs / "benchmarks.svg").getroot().itertext())
 
 
+def test_traffic_is_counted_and_its_cost_published(shardwright, tmp_path):
+    files = ["--shardwright", shardwright.path, "--out", tmp_path]
+    lines = bench("traffic", *files, "--strategies", "ddp", "--steps", 1).splitlines()
+    cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    assert ["ddp", "4", "3", "8", "3"] in cells
+    docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    bench("publish", "--out", tmp_path, "--docs", docs)
+    assert "engine's extra time" in (docs / "traffic.md").read_text()
+
+
 def test_time_spent_stopped_does_not_count(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(ROOT)
     from bench.measure import Process, Run

@@ -257,10 +257,9 @@ static void a_small_dev_shm_is_enough_and_stays_empty(void **state)
     if (!command_succeeds(WORDS("unshare", "-rm", "mount", "-t", "tmpfs", "none", "/dev/shm")))
         skip_because("this user can't mount /dev/shm in a namespace of its own");
     job ranks = {0};
-    job_add(&ranks, WORDS("unshare", "-rm", "sh", "-c",
-                          "mount -t tmpfs -o size=64m none /dev/shm && \"$@\"; "
-                          "echo \"left: [$(ls -A /dev/shm)]\"",
-                          "sh"));
+    const char *script = "mount -t tmpfs -o size=64m none /dev/shm && \"$@\"; "
+                         "echo \"left: [$(ls -A /dev/shm)]\"";
+    job_add(&ranks, WORDS("unshare", "-rm", "sh", "-c", script, "sh"));
     start(&ranks, "mapped", "fills_a_large_model");
     job_finish(&ranks);
     job_expect_text(&ranks, "launcher: rank 1 failed first, signal 9");

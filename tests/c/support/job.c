@@ -31,7 +31,8 @@ static _Noreturn void become_command(const job *self, int output)
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
-    for (; strchr(*words, '=') && **words != '/'; words++) putenv(*words);
+    for (; *words && strchr(*words, '=') && **words != '/'; words++) putenv(*words);
+    if (!*words) _exit(127);
     execvp(*words, words);
     perror(*words);
     _exit(127);

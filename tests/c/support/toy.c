@@ -38,16 +38,21 @@ toy_spec toy_empty(void)
     return self;
 }
 
+static float *first_weights(int param, int64_t count)
+{
+    float *weights = calloc((size_t)count + 1, sizeof *weights);
+    for (int64_t i = 0; i < count; i++) weights[i] = toy_value(toy_key(0, 0, (uint64_t)param), i);
+    return weights;
+}
+
 void toy_add_param(toy_spec *self, int unit, int ndim, const int64_t *shape)
 {
     char name[16];
-    int param;
-    snprintf(name, sizeof name, "p%d", self->param_count++);
-    assert_ok(sw_layout_add_param(self->layout, unit, name, ndim, shape, &param));
+    int param = self->param_count++;
+    snprintf(name, sizeof name, "p%d", param);
+    assert_ok(sw_layout_add_param(self->layout, unit, name, ndim, shape, NULL));
     self->uses[unit][param] = true;
-    self->weights[param] = calloc((size_t)toy_elems(self, param) + 1, sizeof(float));
-    for (int64_t i = 0; i < toy_elems(self, param); i++)
-        self->weights[param][i] = toy_value(toy_key(0, 0, (uint64_t)param), i);
+    self->weights[param] = first_weights(param, toy_elems(self, param));
 }
 
 int toy_add_unit(toy_spec *self, int parent)
