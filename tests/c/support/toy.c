@@ -53,7 +53,7 @@ void toy_add_param(toy_spec *self, int unit, int ndim, const int64_t *shape)
     assert_ok(sw_layout_add_param(self->layout, unit, name, ndim, shape, NULL));
     self->uses[unit][param] = true;
     self->weights[param] = first_weights(param, toy_elems(self, param));
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): toy_free() frees them */
 
 int toy_add_unit(toy_spec *self, int parent)
 {
