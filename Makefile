@@ -24,7 +24,7 @@ ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
-.PHONY: bench-traffic test-mpi-builds examples
+.PHONY: bench-traffic test-mpi-builds test-arm examples
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -83,6 +83,18 @@ test_variant = $(call configure,$(BUILD)/$(1),-DSW_BUILD_TESTS=ON -DCMAKE_BUILD_
 test-mpi-builds: packages-test ## the transport's tests with MPICH, and a build without MPI
 	@$(call test_variant,mpich,-DMPI_EXECUTABLE_SUFFIX=.mpich,comm_test_conformance,mpi/*)
 	@$(call test_variant,no-mpi,-DSW_WITH_MPI=OFF,engine_test_failures,a_launcher_*)
+
+ARM_SOURCES = $(filter-out %/onednn.c,$(shell find src/nn -name '*.c' -not -path '*/cuda/*')) \
+	$(addprefix src/base/,cpu.c error.c memory.c pool.c random.c thread.c types.c) \
+	$(filter-out %/suite.c $(wildcard tests/c/nn/test_*),$(wildcard tests/c/nn/*.c)) \
+	tests/c/nn/cross/main.c
+
+test-arm: packages-arm ## the NEON kernels against their reference, under qemu-user
+	@mkdir -p $(BUILD)
+	@aarch64-linux-gnu-gcc -std=c11 -O3 -Wall -Wextra -Werror -Wno-format-truncation -static \
+		-ffp-contract=off -fno-math-errno -fno-trapping-math -D_GNU_SOURCE '-DSW_VERSION_STRING="test"' \
+		-Iinclude -Isrc -Itests/c $(ARM_SOURCES) -lm -pthread -o $(BUILD)/nn_test_arm
+	qemu-aarch64 $(BUILD)/nn_test_arm
 
 lint: packages-test packages-lint python-env ## clang-format, clang-tidy, ruff and mypy
 	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)

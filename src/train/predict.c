@@ -37,7 +37,9 @@ static sw_status pick_candidates(const sw_tokenizer *tokenizer, float *logits, i
                                  sw_candidate *candidates, int64_t candidate_count)
 {
     double largest = -INFINITY, sum = 0;
-    for (int64_t id = 0; id < class_count; id++) largest = fmax(largest, logits[id]);
+    /* Not with fmax(), on which GCC 12 for Arm crashes here. */
+    for (int64_t id = 0; id < class_count; id++)
+        if (logits[id] > largest) largest = logits[id];
     for (int64_t id = 0; id < class_count; id++) sum += exp(logits[id] - largest);
     if (!isfinite(sum)) return SW_FAIL(SW_ERR_NUMERIC, "the model's output is not finite");
 

@@ -8,9 +8,7 @@
 
 #define QUERY_TILE SW_KEY_TILE
 /* Tiles on the diagonal are half hidden, so causal attention gains from smaller ones. */
-#ifndef CAUSAL_QUERY_TILE
 #define CAUSAL_QUERY_TILE (QUERY_TILE / 2)
-#endif
 
 typedef struct head_task {
     const sw_loops *loops;

@@ -8,6 +8,7 @@
 
 #define TASK_ELEMS 32768 /* enough work to be worth handing to a thread */
 #define MIN_TASK_ROWS 8
+#define STRIP_MULTIPLE 32 /* whole cache lines */
 
 /* Whole huge pages, which spread a packed block evenly over the sets of the cache. */
 #define WORKER_BYTES ((size_t)4 << 20)
@@ -65,15 +66,36 @@ static sw_status by_rows(void *state, sw_range_fn loop, const void *args, sw_mat
     return run_ranges(state, (ranges){loop, args, matrix.rows, step});
 }
 
-/* For sums over rows: one thread adds up a column, in order. */
+/* For sums over rows: one thread adds up a column, in order, so the cuts change no bit. */
 static sw_status by_columns(void *state, sw_range_fn loop, const void *args, sw_matrix matrix)
 {
-    return run_ranges(state, (ranges){loop, args, matrix.cols, SW_STRIP_COLS});
+    const sw_workers *workers = state;
+    int64_t cols = sw_max(matrix.cols, 1);
+    int64_t strip_count = sw_round_up(sw_ceil_div(cols, SW_STRIP_COLS), workers->count);
+    int64_t step = sw_round_up(sw_ceil_div(cols, strip_count), STRIP_MULTIPLE);
+    return run_ranges(state, (ranges){loop, args, matrix.cols, step});
 }
 
 static const sw_loops *loops_of(const sw_workers *workers)
 {
     return workers->options.loops;
+}
+
+static void zero_rows(const void *matrix, int64_t first, int64_t end)
+{
+    sw_matrix rows = sw_matrix_rows(*(const sw_matrix *)matrix, first, end - first);
+    sw_backend_reference().kernels.zero(NULL, &rows);
+}
+
+static sw_status zero(void *state, const sw_matrix *matrix)
+{
+    return by_rows(state, zero_rows, matrix, *matrix);
+}
+
+static sw_status matmul(void *state, const sw_matmul_args *args)
+{
+    if (args->out.rows != 1 || args->transpose_a) return sw_cpu_matmul(state, args);
+    return by_columns(state, loops_of(state)->multiply_one_row, args, args->out);
 }
 
 static sw_status copy(void *state, const sw_copy_args *args)
@@ -169,7 +191,8 @@ sw_status sw_backend_create_cpu(const sw_cpu_options *options, int thread_count,
     sw_kernels *kernels = &out->kernels;
     kernels->destroy = destroy;
     kernels->copy = copy;
-    kernels->matmul = sw_cpu_matmul;
+    kernels->zero = zero;
+    kernels->matmul = matmul;
     kernels->column_sum = column_sum;
     kernels->gather = gather;
     kernels->scatter_add = scatter_add;

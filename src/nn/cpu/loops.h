@@ -55,6 +55,7 @@ typedef struct sw_loops {
     sw_range_fn copy, gather, activation, dropout, norm, norm_backward, rotate, cross_entropy;
     /* Ranges of columns. */
     sw_range_fn column_sum, scatter_add;
+    sw_range_fn multiply_one_row; /* where `a` is one row, and not transposed */
 
     /* Turns products into weights after dropout, neither divided by the sum nor scaled for what was
      * dropped, and returns the factor that brings what was summed over earlier tiles to the same

@@ -43,8 +43,7 @@ static sw_status run_tiles(sw_workers *workers, const tiling *tiles, sw_work_fn 
     return sw_workers_run(workers, count, work, tiles);
 }
 
-/* The loops' own product. Its bits don't depend on the cuts, so they may follow the thread count.
- */
+/* The loops' own product. Its bits don't depend on the cuts, which may so follow the threads. */
 
 #define CUT_ROWS SW_GROUP_ROWS
 #define CUT_COLS 48
@@ -68,7 +67,7 @@ static tiling cut_for_threads(const sw_matmul_args *args, int64_t thread_count)
         int64_t rows = sw_round_up(sw_ceil_div(args->out.rows, down), CUT_ROWS);
         int64_t cols = sw_round_up(sw_ceil_div(args->out.cols, thread_count / down), CUT_COLS);
         int64_t cost = rows * cols + packing_cost * (cols * sw_ceil_div(rows, SW_BLOCK_ROWS) +
-                                                     rows * sw_ceil_div(cols, SW_BLOCK_COLS));
+                                                     (args->transpose_a ? rows : rows / 2));
         if (cost >= best_cost) continue;
         best_cost = cost;
         best.rows = rows;

@@ -290,6 +290,7 @@ const kernel_case kernel_cases[] = {
     {"matmul, whole patches", matmul, 64, 192, 64, .varied = PRODUCTS, .always = BIAS},
     {"matmul, one row", matmul, 1, 421, 803, .varied = TRANSPOSE_B | PADDED | FP32_OUT,
      .always = BIAS},
+    {"matmul, one short row", matmul, 1, 21, 45, .varied = PRODUCTS | POISONED, .always = BIAS},
     {"matmul, few rows", matmul, 3, 70, 130, .varied = PRODUCTS, .always = BIAS},
     {"matmul, deep", matmul, 35, 50, 1603, .varied = PRODUCTS, .always = BIAS | PADDED},
     {"matmul, very deep", matmul, 64, 64, 8192, .always = TRANSPOSE_A | FP32_OUT},

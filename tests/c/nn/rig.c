@@ -160,7 +160,8 @@ static sw_status check_values(const char *name, sw_matrix actual, sw_matrix expe
     double largest = 0, smallest_step = actual.dtype == SW_F16 ? 0x1p-24 : 0;
     for (int64_t row = 0; row < actual.rows; row++)
         for (int64_t col = 0; col < actual.cols; col++)
-            largest = fmax(largest, fabs(sw_get(expected, row, col)));
+            if (fabs(sw_get(expected, row, col)) > largest)
+                largest = fabs(sw_get(expected, row, col));
     for (int64_t row = 0; row < actual.rows; row++)
         for (int64_t col = 0; col < actual.cols; col++) {
             double got = sw_get(actual, row, col), wanted = sw_get(expected, row, col);

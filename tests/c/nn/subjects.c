@@ -18,23 +18,26 @@ static sw_status add(subjects *all, const char *name, sw_cpu_options options)
     return SW_OK;
 }
 
-sw_status subjects_add_cpu(subjects *all)
+sw_status subjects_add_builtin(subjects *all)
 {
     sw_cpu_options options;
     for (sw_isa isa = SW_ISA_BASELINE; isa <= sw_cpu_isa(); isa++) {
         SW_TRY(sw_cpu_choose(isa, &options));
         SW_TRY(add(all, sw_isa_name(isa), (sw_cpu_options){.loops = options.loops}));
     }
-    if (sw_cpu_isa() < SW_ISA_AVX512_BF16)
-        SW_TRY(add(all, "emulated bf16", (sw_cpu_options){.loops = &emulated_bf16_loops}));
-#ifndef WITHOUT_ONEDNN
+    if (sw_cpu_isa() == SW_ISA_AVX512_BF16) return SW_OK;
+    return add(all, "emulated bf16", (sw_cpu_options){.loops = &emulated_bf16_loops});
+}
+
+sw_status subjects_add_cpu(subjects *all)
+{
+    sw_cpu_options options;
+    SW_TRY(subjects_add_builtin(all));
     SW_TRY(sw_cpu_choose(sw_cpu_isa(), &options));
     options.onednn = SW_ONEDNN_ALWAYS;
     if (options.onednn_has_bf16) SW_TRY(add(all, "oneDNN with bf16", options));
     options.onednn_has_bf16 = false;
-    SW_TRY(add(all, "oneDNN without bf16", options));
-#endif
-    return SW_OK;
+    return add(all, "oneDNN without bf16", options);
 }
 
 void subjects_release(subjects *all)

@@ -61,7 +61,7 @@ INLINE void multiply_step(vec sums[PATCH_ROWS][PATCH_VECTORS], const float *a, i
     }
 #pragma GCC unroll 8
     for (int i = 0; i < PATCH_ROWS; i++) {
-        vec down = broadcast(a + i * a_row_stride);
+        vec down = pairs ? broadcast(a + i * a_row_stride) : splat(a[i * a_row_stride]);
 #pragma GCC unroll 4
         for (int j = 0; j < vectors; j++)
             sums[i][j] = pairs ? add_pair_products(down, across[j], sums[i][j])
