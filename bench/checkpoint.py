@@ -18,7 +18,8 @@ from bench import harness, tables, workloads
 
 OURS, PEER = "shardwright", "torch.distributed.checkpoint"
 TITLES = ["seconds", OURS, PEER, "speed-up"]
-SAVE, PAUSE = "save, until durable", "training paused by a save in the background"
+SAVE, PAUSE = "save, until durable", "pause of a background save that copies at once"
+LAZY = "pause of `train`, against the peer's whole save"
 COLD, WARM = "load from the disk", "load from the page cache"
 RESUME, DISK = "verify, then load from the disk", "plain write and fsync of as many bytes"
 BERT_BASE = {"model_type": "bert", "vocab_size": 30522, "hidden_size": 768}
@@ -50,6 +51,13 @@ def evict(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def fill_cache(folder: Path) -> None:
+    for path in folder.iterdir():
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 20):
+                pass
+
+
 def remove(folder: Path) -> None:
     """Also waits for the file system to finish, so that the next turn doesn't pay for it."""
     shutil.rmtree(folder)
@@ -75,10 +83,13 @@ def take_turn(name: str, ranks: Ranks, folder: Path, seconds: Seconds) -> int:
     size = sum(path.stat().st_size for path in folder.iterdir())
     evict(folder)
     seconds[COLD, name].append(ranks.ask("load", folder))
+    fill_cache(folder)
     seconds[WARM, name].append(ranks.ask("load", folder))
     if name == OURS:
         evict(folder)
         seconds[RESUME, name].append(ranks.ask("resume", folder))
+        remove(folder)
+        seconds[LAZY, name].append(ranks.ask("lazy", folder))
     remove(folder)
     seconds[PAUSE, name].append(ranks.ask("background", folder))
     remove(folder)
@@ -92,9 +103,9 @@ def rows_of(seconds: Seconds) -> list[list[str]]:
 
     return [
         *(row(each, seconds[each, OURS], seconds[each, PEER]) for each in [SAVE, PAUSE]),
-        row("our pause, against its whole save", seconds[PAUSE, OURS], seconds[SAVE, PEER]),
+        row(LAZY, seconds[LAZY, OURS], seconds[SAVE, PEER]),
         *(row(each, seconds[each, OURS], seconds[each, PEER]) for each in [COLD, WARM]),
-        row(f"{RESUME} (it has no checksums)", seconds[RESUME, OURS], seconds[COLD, PEER]),
+        row(f"{RESUME} (the peer only loads)", seconds[RESUME, OURS], seconds[COLD, PEER]),
         [DISK, tables.spread(seconds[DISK, ""]), "", ""],
     ]
 

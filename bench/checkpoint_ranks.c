@@ -11,7 +11,8 @@
 #include "base/json.h"
 #include "models/arch.h"
 
-#define POLL_INTERVAL_S 0.2
+/* Stands for a forward and backward pass. */
+#define STEP_S 0.5
 
 static void must(sw_status status)
 {
@@ -43,17 +44,24 @@ static void take_step(sw_model *model, sw_optimizer *optimizer)
     must(result.applied ? SW_OK : sw_set_error(SW_ERR_STATE, "the step was skipped"));
 }
 
+static double pass_a_step(sw_comm *comm)
+{
+    must(sw_comm_barrier(comm)); /* a step waits for the slowest rank too */
+    double started_s = sw_now_s();
+    sw_sleep_s(STEP_S);
+    return sw_now_s() - started_s;
+}
+
 /* Returns the time that was left to the training. */
-static double save_in_background(sw_comm *comm, const sw_state *state, const char *path)
+static double save_in_background(sw_comm *comm, const sw_state *state, const char *path,
+                                 unsigned flags)
 {
     sw_save *save;
     double free_s = 0;
-    must(sw_save_begin(state, path, 0, SW_SAVE_BACKGROUND, &save));
+    must(sw_save_begin(state, path, 0, flags, &save));
     for (bool is_done = false; !is_done;) {
-        must(sw_comm_barrier(comm)); /* a step waits for the slowest rank too */
-        double started_s = sw_now_s();
-        sw_sleep_s(POLL_INTERVAL_S);
-        free_s += sw_now_s() - started_s;
+        free_s += pass_a_step(comm);
+        sw_save_detach(save);
         must(sw_save_poll(save, &is_done));
     }
     must(sw_save_end(save));
@@ -80,7 +88,10 @@ static void serve(sw_comm *comm, const sw_state *state)
 
         double started_s = sw_now_s();
         if (strcmp(action, "save") == 0) must(sw_checkpoint_save(state, path, 0));
-        if (strcmp(action, "background") == 0) started_s += save_in_background(comm, state, path);
+        if (strcmp(action, "background") == 0)
+            started_s += save_in_background(comm, state, path, SW_SAVE_BACKGROUND);
+        if (strcmp(action, "lazy") == 0)
+            started_s += save_in_background(comm, state, path, SW_SAVE_LAZY);
         if (strcmp(action, "load") == 0) load(comm, state, path, false);
         if (strcmp(action, "resume") == 0) load(comm, state, path, true);
         if (sw_comm_rank(comm) == 0) printf("%f\n", sw_now_s() - started_s);

@@ -57,18 +57,25 @@ SW_API sw_status sw_state_set_file(sw_state *state, const char *name, const void
 typedef struct sw_save sw_save;
 
 typedef enum sw_save_flag {
-    /* Copy this rank's share and write it on another thread, if the host has memory to spare. */
-    SW_SAVE_BACKGROUND = 1
+    /* Write on another thread, from a copy if the host has memory to spare. */
+    SW_SAVE_BACKGROUND = 1,
+    /* The same, but the tensors must stay as they are until sw_save_detach() or sw_save_end(). Much
+     * of them can then be written during the next forward and backward pass, and needs no copy. */
+    SW_SAVE_LAZY = 2
 } sw_save_flag;
 
 /** Starts to save `state` as the folder `path`, whose parents are made if need be. It appears
  *  complete and durable or not at all, and atomically replaces a checkpoint that is there. With a
  *  `keep_count` above 0, `path` must be in a series, whose older checkpoints are then removed until
- *  that many are left. On return, `state` and all that it borrows may be changed or destroyed, but
- *  not the communicator. End one save before the next in the same folder begins. Release `*out`
- *  with sw_save_end(); it is NULL on failure. Collective. */
+ *  that many are left. On return, `state` and all that it borrows may be changed or destroyed,
+ *  except for the communicator and as SW_SAVE_LAZY says. End one save before the next in the same
+ *  folder begins. Release `*out` with sw_save_end(); it is NULL on failure. Collective. */
 SW_API sw_status sw_save_begin(const sw_state *state, const char *path, int keep_count,
                                unsigned flags, sw_save **out);
+
+/** Lets the tensors of a lazy save change from now on: copies what is still to be written, or
+ *  without the memory for that, waits for it. Accepts NULL and any other save. Not collective. */
+SW_API void sw_save_detach(sw_save *save);
 
 /** Moves a save on without waiting for the disk, and says whether sw_save_end() would return at
  *  once. Only these two calls make a checkpoint appear, so call this one every step. Collective. */

@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -14,12 +15,17 @@
 #include "base/numbers.h"
 
 #define READ_CHUNK_BYTES (64 << 10)
+#ifndef RWF_DONTCACHE
+#define RWF_DONTCACHE 0x80 /* since Linux 6.14 */
+#endif
 #define LOCK_POLL_S 0.05
 #define FAULT_SPAN_BYTES (2 << 20) /* what one touch of a mapping may bring in */
 
 struct sw_file {
     int fd;
     int64_t size;
+    bool bypasses_cache;
+    int read_flags;
     char *path;
     char *temporary; /* a replacement's name until it is committed */
     void *mapping;
@@ -140,11 +146,20 @@ int64_t sw_file_size(const sw_file *file)
     return file->size;
 }
 
+void sw_file_read_once(sw_file *file)
+{
+    char byte;
+    if (preadv2(file->fd, &(struct iovec){&byte, 1}, 1, 0, RWF_DONTCACHE) > 0)
+        file->read_flags = RWF_DONTCACHE;
+}
+
 sw_status sw_file_read_at(const sw_file *file, int64_t offset, void *bytes, size_t size)
 {
     for (size_t done = 0; done < size;) {
         int64_t at = offset + (int64_t)done;
-        ssize_t count = pread(file->fd, (char *)bytes + done, size - done, at);
+        struct iovec rest = {(char *)bytes + done, size - done};
+        ssize_t count = file->read_flags ? preadv2(file->fd, &rest, 1, at, file->read_flags)
+                                         : pread(file->fd, rest.iov_base, rest.iov_len, at);
         if (count < 0 && errno == EINTR) continue;
         if (count < 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot read %s", file->path);
         if (count == 0)
@@ -152,6 +167,18 @@ sw_status sw_file_read_at(const sw_file *file, int64_t offset, void *bytes, size
         done += (size_t)count;
     }
     return SW_OK;
+}
+
+void sw_file_bypass_cache(sw_file *file)
+{
+    file->bypasses_cache = fcntl(file->fd, F_SETFL, O_DIRECT) == 0;
+}
+
+static bool returns_to_cache(sw_file *file)
+{
+    if (!file->bypasses_cache) return false;
+    file->bypasses_cache = false;
+    return fcntl(file->fd, F_SETFL, 0) == 0;
 }
 
 sw_status sw_file_write_at(sw_file *file, int64_t offset, const void *bytes, size_t size)
@@ -162,6 +189,7 @@ sw_status sw_file_write_at(sw_file *file, int64_t offset, const void *bytes, siz
         if (sw_file_may_change(&wanted))
             count = pwrite(file->fd, (const char *)bytes + done, wanted, offset + (int64_t)done);
         if (count < 0 && errno == EINTR) continue;
+        if (count < 0 && errno == EINVAL && returns_to_cache(file)) continue;
         if (count == 0) errno = ENOSPC;
         if (count <= 0) return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot write %s", file->path);
         done += (size_t)count;

@@ -62,11 +62,17 @@ const char *sw_file_path(const sw_file *file);
 /* The size at opening, kept current by writes through this handle. */
 int64_t sw_file_size(const sw_file *file);
 sw_status sw_file_refresh_size(sw_file *file);
+/* Says that what is read is needed only once. Where the kernel can, it then keeps none of it in the
+ * page cache that wasn't there before, and so needs no fresh memory. */
+void sw_file_read_once(sw_file *file);
 /* All of the bytes, or a failure. Several threads may read at once. */
 sw_status sw_file_read_at(const sw_file *file, int64_t offset, void *bytes, size_t size);
 sw_status sw_file_write_at(sw_file *file, int64_t offset, const void *bytes, size_t size);
 sw_status sw_file_append(sw_file *file, const void *bytes, size_t size);
 sw_status sw_file_truncate(sw_file *file, int64_t size);
+/* Lets page-aligned writes go straight to the disk where the file system can, which spares the
+ * processor and the page cache a copy. The first write that is not aligned ends it. */
+void sw_file_bypass_cache(sw_file *file);
 /* Has the disk start on a range that was written, so that sw_file_commit() has less to wait for. */
 void sw_file_start_flush(sw_file *file, int64_t offset, int64_t size);
 /* Makes the contents durable, and moves a replacement to its place: a kill at any instant leaves

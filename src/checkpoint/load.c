@@ -127,6 +127,8 @@ static sw_status list_reads(const loader *self, sw_reads *reads)
         const sw_entry *entry = &self->entries.list[i];
         int source = source_of(self, entry);
         if (source < 0) continue;
+        const sw_model *model = entry->item->model;
+        if (model && model->mesh.replicate_count > 1) reads->is_read_once = false;
         sw_shard shard;
         if (entry->item->kind == SW_ITEM_MODEL)
             SW_TRY(sw_shard_edit(entry->item->model, entry->param, &shard));
@@ -147,11 +149,14 @@ static sw_status read_tensors(const loader *self)
             status = sw_edit_begin(items[opened_count].model);
         if (status == SW_OK) opened_count++;
     }
-    sw_reads reads = {.checkpoint = self->checkpoint};
+    sw_reads reads = {.checkpoint = self->checkpoint, .is_read_once = true};
     if (status == SW_OK) status = list_reads(self, &reads);
     status = sw_reads_finish(&reads, sw_comm_pool(self->state->comm), status);
-    for (size_t i = 0; i < opened_count; i++)
-        if (items[i].kind == SW_ITEM_MODEL) (void)sw_edit_end(items[i].model);
+    for (size_t i = 0; i < opened_count; i++) {
+        sw_model *model = items[i].model;
+        if (items[i].kind == SW_ITEM_MODEL) (void)sw_edit_end(model);
+        if (model && status == SW_OK) status = model->device->status(model->device);
+    }
     return status;
 }
 

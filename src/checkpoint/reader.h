@@ -33,6 +33,7 @@ typedef struct sw_read {
 /* Start from {checkpoint}. */
 typedef struct sw_reads {
     const sw_checkpoint *checkpoint;
+    bool is_read_once; /* no other rank wants the same bytes, and nobody later */
     sw_read *list;
     size_t count, capacity;
 } sw_reads;

@@ -119,6 +119,7 @@ static sw_status run_files(sw_reads *reads, sw_pool *pool, char *blocks)
                     .blocks = blocks};
         for (; next < reads->count && reads->list[next].file == file; next++) self.read_count++;
         SW_TRY(sw_checkpoint_open_file(reads->checkpoint, self.saved->name, &self.file));
+        if (reads->is_read_once) sw_file_read_once(self.file);
         sw_status status = run_job(&self, pool);
         sw_file_close(self.file);
         SW_TRY(status);

@@ -159,23 +159,29 @@ sw_status sw_save_begin(const sw_state *state, const char *path, int keep_count,
     if (out) *out = NULL;
     if (!state || !path || !out)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
-    if (keep_count < 0 || (flags & ~(unsigned)SW_SAVE_BACKGROUND))
+    if (keep_count < 0 || (flags & ~(unsigned)(SW_SAVE_BACKGROUND | SW_SAVE_LAZY)))
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: keep_count is negative, or a flag is unknown",
                        __func__);
     sw_save *self = sw_calloc(1, sizeof *self);
     if (self) {
         self->comm = state->comm;
         self->keep_count = keep_count;
+        self->share = SW_SHARE_INIT;
     }
     sw_status status = prepare(self, state, path, (sw_call){__func__, 0});
     if (status != SW_OK || !self) {
         destroy(self);
         return SW_FAIL_WITHIN(status, "cannot save %s", path);
     }
-    start_stage(self,
-                (flags & SW_SAVE_BACKGROUND) && sw_share_take_snapshot(&self->share, self->comm));
+    start_stage(self, flags != 0);
+    if (!(flags & SW_SAVE_LAZY)) sw_save_detach(self);
     *out = self;
     return SW_OK;
+}
+
+void sw_save_detach(sw_save *save)
+{
+    if (save) sw_share_detach(&save->share, save->comm);
 }
 
 static sw_status ask_if_idle(sw_save *self, sw_call call, bool *all_are_idle)

@@ -2,16 +2,10 @@
 
 #include <stdio.h>
 
-#include "base/file.h"
-#include "base/host_memory.h"
 #include "base/memory.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/transfer.h"
 #include "safetensors/header.h"
 
-/* Whole huge pages, so that no two threads fault on the same one. */
-#define SNAPSHOT_TASK_BYTES ((int64_t)8 << 20)
-#define FLUSH_BYTES (8 * SW_CHECKED_BLOCK_BYTES)
 #define WIDEST_ELEM_BYTES 8
 
 sw_share_name sw_share_name_of(int rank, int rank_count)
@@ -98,106 +92,15 @@ sw_status sw_share_plan(sw_share *share, const sw_entries *entries, int rank)
     sw_receipt *with_checksums = sw_realloc(share->receipt, 1, share->receipt_bytes);
     if (!with_checksums) return SW_ERR_MEMORY;
     share->receipt = with_checksums;
+    share->back = sw_ceil_div(share->receipt->file_bytes, SW_SHARE_CHUNK_BYTES);
     return SW_OK;
-}
-
-static sw_range file_range(const sw_share *self, int64_t index, int64_t size_bytes)
-{
-    return (sw_range){index * size_bytes,
-                      sw_min((index + 1) * size_bytes, self->receipt->file_bytes)};
-}
-
-static void copy_range(const sw_share *self, sw_range range, char *host)
-{
-    int64_t low = 0, high = self->receipt->piece_count;
-    while (low < high) {
-        int64_t middle = (low + high) / 2;
-        if (self->extents[middle].in_file.end <= range.start)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    const sw_extent *extent = &self->extents[low];
-    for (int64_t at = range.start; at < range.end; extent++) {
-        int64_t size = sw_min(extent->in_file.end, range.end) - at;
-        sw_copy_to_host(extent->device, host + (at - range.start),
-                        extent->data + (at - extent->in_file.start), (size_t)size);
-        at += size;
-    }
-}
-
-static void copy_to_snapshot(void *context, int64_t task, int worker)
-{
-    (void)worker;
-    const sw_share *self = context;
-    sw_range range = file_range(self, task, SNAPSHOT_TASK_BYTES);
-    copy_range(self, range, self->snapshot + range.start);
-}
-
-bool sw_share_take_snapshot(sw_share *share, sw_comm *comm)
-{
-    /* The host's other ranks take as much, and half of what is free is left to the training. */
-    int64_t size = share->receipt->file_bytes;
-    int local_count = sw_comm_local_size(comm);
-    if (size * local_count > sw_host_available_bytes(local_count) / 2) return false;
-    share->snapshot = sw_pages_alloc((size_t)size);
-    if (!share->snapshot) return false;
-    sw_pool_run(sw_comm_pool(comm), sw_ceil_div(size, SNAPSHOT_TASK_BYTES), copy_to_snapshot,
-                share);
-    return true;
-}
-
-static void drop_snapshot(sw_share *self)
-{
-    if (self->snapshot) sw_pages_free(self->snapshot, (size_t)self->receipt->file_bytes);
-    self->snapshot = NULL;
-}
-
-/* Without a snapshot, the file passes through `block`. */
-static sw_status write_blocks(sw_share *self, sw_file *file, char *block)
-{
-    int64_t block_count = sw_ceil_div(self->receipt->file_bytes, SW_CHECKED_BLOCK_BYTES);
-    for (int64_t i = 0; i < block_count; i++) {
-        if (self->is_cancelled) return SW_FAIL(SW_ERR_STATE, "the save was given up");
-        sw_range range = file_range(self, i, SW_CHECKED_BLOCK_BYTES);
-        size_t size = (size_t)sw_range_size(range);
-        const char *bytes = self->snapshot ? self->snapshot + range.start : block;
-        if (!self->snapshot) copy_range(self, range, block);
-        sw_receipt_checksums(self->receipt)[i] = sw_checksum(bytes, size);
-        SW_TRY(sw_file_append(file, bytes, size));
-        if (range.end % FLUSH_BYTES == 0)
-            sw_file_start_flush(file, range.end - FLUSH_BYTES, FLUSH_BYTES);
-    }
-    return SW_OK;
-}
-
-static sw_status check_devices(const sw_share *self)
-{
-    for (int64_t i = 0; i <= self->receipt->piece_count; i++) {
-        const sw_device *device = self->extents[i].device;
-        if (device) SW_TRY(device->status(device));
-    }
-    return SW_OK;
-}
-
-sw_status sw_share_write(sw_share *share, const char *path)
-{
-    sw_file *file = NULL;
-    char *block = sw_pages_alloc(SW_CHECKED_BLOCK_BYTES);
-    sw_status status = block ? sw_file_open_writable(path, &file) : SW_ERR_MEMORY;
-    if (status == SW_OK) status = write_blocks(share, file, block);
-    if (status == SW_OK) status = check_devices(share);
-    sw_pages_free(block, SW_CHECKED_BLOCK_BYTES);
-    drop_snapshot(share);
-    if (status == SW_OK) status = sw_file_commit(file);
-    sw_file_close(file);
-    return status;
 }
 
 void sw_share_free(sw_share *share)
 {
-    drop_snapshot(share);
     sw_buffer_free(&share->header);
     sw_free(share->extents);
     sw_free(share->receipt);
+    pthread_cond_destroy(&share->changed);
+    pthread_mutex_destroy(&share->lock);
 }

@@ -68,7 +68,7 @@ sw_status sw_saver_save(sw_saver *saver, sw_place place, sw_file *metrics, bool 
     SW_TRY(end_save(saver));
     SW_TRY(sw_comm_agree(saver->comm, describe_place(saver, place, metrics)));
     SW_TRY(sw_save_begin(saver->state, saver->path.text, (int)saver->settings->keep_count,
-                         waits ? 0 : SW_SAVE_BACKGROUND, &saver->save));
+                         waits ? 0 : SW_SAVE_LAZY, &saver->save));
     return waits ? end_save(saver) : SW_OK;
 }
 

@@ -35,7 +35,8 @@ sw_status sw_saver_open(sw_saver *saver, const sw_job *job, const sw_settings *s
                         const sw_observer *observer);
 
 /* Completes the last save and begins the next. `metrics`, which is NULL except on rank 0, is made
- * durable first. Unless it `waits`, it goes on in the background. Collective. */
+ * durable first. Unless it `waits`, it goes on in the background, and `saver->save` must be
+ * detached before the next optimizer step. Collective. */
 sw_status sw_saver_save(sw_saver *saver, sw_place place, sw_file *metrics, bool waits);
 
 /* Moves a save in the background on. Collective. */

@@ -172,6 +172,7 @@ static sw_status take_step(trainer *run)
 
     sw_status status = accumulate(run, batch, tally.label_count);
     if (status != SW_OK) return sw_comm_abort(run->job.comm, status);
+    sw_save_detach(run->saver.save);
     SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
     move_past(run, batch);
     report.wait_seconds = (waited_s(comm) - waited_before_s) / sw_comm_size(comm);

@@ -8,10 +8,11 @@
 static const sw_model_config one_rank = SW_MODEL_CONFIG_INIT;
 
 /* Trains on while the save is under way, which must not show in it. */
-static void save_in_background(toy_run *run, const char *path)
+static void save_in_background(toy_run *run, const char *path, sw_save_flag flag)
 {
     sw_save *save;
-    assert_ok(sw_save_begin(run->state, path, 0, SW_SAVE_BACKGROUND, &save));
+    assert_ok(sw_save_begin(run->state, path, 0, flag, &save));
+    if (flag == SW_SAVE_LAZY) sw_save_detach(save);
     run_until(run, run->step + 1);
     for (bool is_done = false; !is_done;) assert_ok(sw_save_poll(save, &is_done));
     assert_true(sw_path_exists(path));
@@ -27,7 +28,7 @@ static void hand_on(sw_comm *comm, const toy_spec *toy, draws *dice)
 
     toy_run *run = run_open(toy, comm, toy_draw_config(dice, sw_comm_size(comm)), algorithm);
     run_until(run, 3);
-    save_in_background(run, path.text);
+    save_in_background(run, path.text, roll(dice, 2) ? SW_SAVE_BACKGROUND : SW_SAVE_LAZY);
     run_close(run);
 
     run = run_open(toy, comm, toy_draw_config(dice, sw_comm_size(comm)), algorithm);
