@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "comm/state.h"
 
 sw_status player_step(player *self)
 {
@@ -37,13 +38,17 @@ static sw_status set_up(player *self, const role *part, const world *where)
     config.warn = print_warning;
     config.interrupted = is_interrupted;
     config.user = self;
-    if (part->timeout_s > 0) config.timeout_s = part->timeout_s;
     SW_TRY(world_join(where, &config, &self->comm));
     self->rank = sw_comm_rank(self->comm);
     SW_TRY(sw_model_create(self->comm, self->toy.layout, NULL, &self->model));
     SW_TRY(sw_optimizer_create(self->model, NULL, &self->optimizer));
     SW_TRY(sw_optimizer_add_group(self->optimizer, &(sw_group_config)SW_SGD_INIT, NULL, 0));
-    return player_step(self);
+    SW_TRY(player_step(self));
+    /* Only now, since starting may take longer than that on a busy machine. */
+    sw_comm_lock(self->comm);
+    if (part->timeout_s > 0) self->comm->config.timeout_s = part->timeout_s;
+    sw_comm_unlock(self->comm);
+    return SW_OK;
 }
 
 static int play(const role *part, const world *where)

@@ -144,7 +144,7 @@ static void a_link_that_stays_cut_ends_in_the_timeout(void **state)
 
 int main(int argc, char **argv)
 {
-    const role roles[] = {ROLE(shards_within_hosts, 0), ROLE(loses_the_link, 2),
+    const role roles[] = {ROLE(shards_within_hosts, 0), ROLE(loses_the_link, 3),
                           ROLE(loses_the_link_for_a_while, 8)};
     roles_play_if_asked(argc, argv, roles, SW_COUNT_OF(roles));
     const struct CMUnitTest tests[] = {
