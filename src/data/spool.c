@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 
-#define HELD_BYTES (2 << 20)
+#define HELD_BYTES (512 << 10)
 
 int64_t sw_spool_size(const sw_spool *spool)
 {

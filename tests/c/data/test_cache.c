@@ -37,11 +37,11 @@ static void threads_and_the_cache_keep_the_order(void **state)
 {
     (void)state;
     enum {
-        LINE_COUNT = 140000
+        LINE_COUNT = 33000
     };
     sw_token_rules rules = example_rules(TINY_GPT2, SEQ_LEN);
     rules.thread_count = 3;
-    write_corpus(LINE_COUNT, 0);
+    write_corpus(LINE_COUNT, 24);
     for (int run = 0; run < 2; run++) {
         sw_dataset *dataset;
         assert_ok(example_load("data.csv", &rules, &dataset));
