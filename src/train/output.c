@@ -1,8 +1,11 @@
 #include "train/output.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -78,11 +81,24 @@ static sw_status refuse_earlier_run(const sw_settings *settings, bool may_resume
     return SW_OK;
 }
 
+/* Found now, it spares the wait for a download and for tokenizing. */
+static sw_status check_writable(const char *out)
+{
+    sw_path copy;
+    SW_TRY(sw_path_format(&copy, "%s", out));
+    char *nearest = copy.text;
+    while (!sw_path_exists(nearest) && strcmp(nearest, ".") != 0) nearest = dirname(nearest);
+    if (!sw_path_is_dir(nearest))
+        return SW_FAIL(SW_ERR_INPUT, "--out %s: %s is not a folder", out, nearest);
+    if (faccessat(AT_FDCWD, nearest, W_OK | X_OK, AT_EACCESS) != 0)
+        return SW_FAIL_ERRNO(SW_ERR_INPUT, "--out %s: cannot write in %s", out, nearest);
+    return SW_OK;
+}
+
 static sw_status check(const sw_settings *settings, const sw_observer *observer, sw_file **metrics)
 {
     const char *out = settings->out;
-    if (sw_path_exists(out) && !sw_path_is_dir(out))
-        return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", out);
+    SW_TRY(check_writable(out));
     if (sw_dir_has(out, SW_OUTPUT_METRICS) ||
         (settings->resume && sw_dir_has(out, SW_OUTPUT_CHECKPOINTS)))
         SW_TRY(lock(settings, observer, metrics));

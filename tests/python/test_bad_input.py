@@ -179,3 +179,4 @@ def test_out_that_is_a_file(refusal, tmp_path):
     path = models.write_text(tmp_path / "file", 1)
     assert "--out" in refusal(out=path)
     assert "--out" in refusal(out=path / "below")
+    assert f"{path} is not a folder" in refusal(out=path / "far/below/", model="absent")
