@@ -2,18 +2,16 @@
 
 #include <math.h>
 
-/* Philox itself derives a sequence from its parent and one more value. */
-static sw_random derive(sw_random parent, uint64_t value)
+sw_random sw_random_parent(uint64_t seed, sw_random_purpose purpose, uint64_t site, uint64_t step)
 {
-    sw_random_block block = sw_random_block_at(parent, value);
-    return (sw_random){{block.word[0], block.word[1]}, {block.word[2], block.word[3]}};
+    sw_random root = {{(uint32_t)seed, (uint32_t)(seed >> 32)}, {(uint32_t)purpose, 0}};
+    return sw_random_derive(sw_random_derive(root, site), step);
 }
 
 sw_random sw_random_make(uint64_t seed, sw_random_purpose purpose, uint64_t site, uint64_t step,
                          uint64_t sample)
 {
-    sw_random root = {{(uint32_t)seed, (uint32_t)(seed >> 32)}, {(uint32_t)purpose, 0}};
-    return derive(derive(derive(root, site), step), sample);
+    return sw_random_derive(sw_random_parent(seed, purpose, site, step), sample);
 }
 
 /* Box and Muller's transform. */

@@ -6,6 +6,8 @@
 
 #include <stdint.h>
 
+#include "base/inline.h"
+
 #define SW_PHILOX_ROUNDS 10
 #define SW_PHILOX_MULTIPLIER_0 0xD2511F53U
 #define SW_PHILOX_MULTIPLIER_1 0xCD9E8D57U
@@ -30,7 +32,7 @@ typedef struct sw_random {
     uint32_t stream[2]; /* the counter's upper half */
 } sw_random;
 
-static inline sw_random_block sw_random_block_at(sw_random random, uint64_t index)
+SW_INLINE sw_random_block sw_random_block_at(sw_random random, uint64_t index)
 {
     uint32_t c0 = (uint32_t)index, c1 = (uint32_t)(index >> 32);
     uint32_t c2 = random.stream[0], c3 = random.stream[1];
@@ -47,6 +49,16 @@ static inline sw_random_block sw_random_block_at(sw_random random, uint64_t inde
     }
     return (sw_random_block){{c0, c1, c2, c3}};
 }
+
+/* Philox itself derives a sequence from its parent and one more value. */
+SW_INLINE sw_random sw_random_derive(sw_random parent, uint64_t value)
+{
+    sw_random_block block = sw_random_block_at(parent, value);
+    return (sw_random){{block.word[0], block.word[1]}, {block.word[2], block.word[3]}};
+}
+
+/* What sw_random_make() derives each sample's sequence from. */
+sw_random sw_random_parent(uint64_t seed, sw_random_purpose purpose, uint64_t site, uint64_t step);
 
 /* `site` tells apart uses with one purpose, such as the dropouts of a model or its tensors. */
 sw_random sw_random_make(uint64_t seed, sw_random_purpose purpose, uint64_t site, uint64_t step,

@@ -5,7 +5,7 @@ if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
   message(FATAL_ERROR "oneDNN is missing. On Debian and Ubuntu, install libdnnl-dev.")
 endif()
 
-sw_add_layer(nn sw_base ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+sw_add_layer(nn sw_device ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
 sw_add_cuda(nn)
 target_include_directories(sw_nn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 

@@ -4,6 +4,8 @@
 
 #include <shardwright/types.h>
 
+#include "base/inline.h"
+
 typedef struct sw_matrix {
     void *data; /* NULL for an optional argument that is left out */
     sw_dtype dtype;
@@ -11,18 +13,18 @@ typedef struct sw_matrix {
     int64_t stride; /* elements from one row to the next */
 } sw_matrix;
 
-static inline int64_t sw_element_bytes(sw_dtype dtype)
+SW_INLINE int64_t sw_element_bytes(sw_dtype dtype)
 {
     return dtype == SW_F32 ? 4 : 2;
 }
 
-static inline sw_matrix sw_matrix_dense(void *data, sw_dtype dtype, int64_t rows, int64_t cols)
+SW_INLINE sw_matrix sw_matrix_dense(void *data, sw_dtype dtype, int64_t rows, int64_t cols)
 {
     return (sw_matrix){data, dtype, rows, cols, cols};
 }
 
 /* A block of a matrix that is left out is left out too. */
-static inline sw_matrix sw_matrix_block(sw_matrix matrix, int64_t row, int64_t col, int64_t rows,
+SW_INLINE sw_matrix sw_matrix_block(sw_matrix matrix, int64_t row, int64_t col, int64_t rows,
                                         int64_t cols)
 {
     int64_t offset_bytes = (row * matrix.stride + col) * sw_element_bytes(matrix.dtype);
@@ -30,12 +32,12 @@ static inline sw_matrix sw_matrix_block(sw_matrix matrix, int64_t row, int64_t c
     return (sw_matrix){data, matrix.dtype, rows, cols, matrix.stride};
 }
 
-static inline sw_matrix sw_matrix_rows(sw_matrix matrix, int64_t first, int64_t count)
+SW_INLINE sw_matrix sw_matrix_rows(sw_matrix matrix, int64_t first, int64_t count)
 {
     return sw_matrix_block(matrix, first, 0, count, matrix.cols);
 }
 
-static inline sw_matrix sw_matrix_cols(sw_matrix matrix, int64_t first, int64_t count)
+SW_INLINE sw_matrix sw_matrix_cols(sw_matrix matrix, int64_t first, int64_t count)
 {
     return sw_matrix_block(matrix, 0, first, matrix.rows, count);
 }

@@ -25,3 +25,5 @@ function(sw_emulate_cuda target)
   target_link_libraries(${target} PRIVATE sw_base sw_cuda_headers)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()
+
+add_subdirectory(nn)

@@ -23,6 +23,8 @@ extern "C" {
 #define __grid_constant__
 #undef __forceinline__
 #define __forceinline__ inline
+#undef __noinline__
+#define __noinline__
 
 static const uint3 &threadIdx = sw_shim_here.thread, &blockIdx = sw_shim_here.block;
 static const uint3 &blockDim = sw_shim_here.block_size, &gridDim = sw_shim_here.grid_size;
@@ -149,6 +151,12 @@ template <typename T> T min(T a, T b)
 template <typename T> T max(T a, T b)
 {
     return a < b ? b : a;
+}
+
+inline void sincospif(float half_turns, float *sine, float *cosine)
+{
+    *sine = (float)sin(M_PI * half_turns);
+    *cosine = (float)cos(M_PI * half_turns);
 }
 
 #define __float_as_uint(value) shim::bits_as<unsigned, float>(value)

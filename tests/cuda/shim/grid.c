@@ -22,14 +22,13 @@ typedef enum thread_state {
 typedef struct pending_copy {
     void *to;
     const void *from;
-    int group;
 } pending_copy;
 
 typedef struct thread {
     thread_state state;
     uint3 position;
     sw_shim_operation *operation;
-    int copy_count, group_count;
+    int copy_count;
     pending_copy copies[MAX_COPIES];
 } thread;
 
@@ -170,32 +169,21 @@ void sw_shim_check_shared(const void *address)
         sw_shim_fail("an address is misaligned, or not in shared memory");
 }
 
-void sw_shim_copy_start(void *to, const void *from)
+void sw_shim_copy_start(void *to, const void *from, bool present)
 {
+    static const char zeros[COPY_BYTES];
     thread *self = &threads[sw_shim_here.index];
     sw_shim_check_shared(to);
     if ((uintptr_t)from % COPY_BYTES) sw_shim_fail("a copy's source is misaligned");
     if (self->copy_count == MAX_COPIES) sw_shim_fail("too many copies are in flight");
     memset(to, POISON, COPY_BYTES);
-    self->copies[self->copy_count++] = (pending_copy){to, from, self->group_count};
+    self->copies[self->copy_count++] = (pending_copy){to, present ? from : zeros};
 }
 
-void sw_shim_copy_commit(void)
+void sw_shim_copies_wait(void)
 {
-    threads[sw_shim_here.index].group_count++;
-}
-
-void sw_shim_copy_wait(int pending_group_count)
-{
-    static const char zeros[COPY_BYTES];
     thread *self = &threads[sw_shim_here.index];
-    int kept = 0;
-    for (int i = 0; i < self->copy_count; i++) {
-        pending_copy copy = self->copies[i];
-        if (copy.group < self->group_count - pending_group_count)
-            memcpy(copy.to, copy.from ? copy.from : zeros, COPY_BYTES);
-        else
-            self->copies[kept++] = copy;
-    }
-    self->copy_count = kept;
+    for (int i = 0; i < self->copy_count; i++)
+        memcpy(self->copies[i].to, self->copies[i].from, COPY_BYTES);
+    self->copy_count = 0;
 }

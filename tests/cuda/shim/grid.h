@@ -37,11 +37,10 @@ void sw_shim_sync_block(void);
 typedef void sw_shim_operation(void *const lanes[SW_SHIM_WARP]);
 void sw_shim_sync_warp(sw_shim_operation *operation, void *mine);
 
-/* Copies of 16 bytes to shared memory that poison their target until their group is waited for.
- * A `from` of NULL gives zeros. */
-void sw_shim_copy_start(void *to, const void *from);
-void sw_shim_copy_commit(void);
-void sw_shim_copy_wait(int pending_group_count);
+/* A copy of 16 bytes, or of zeros, to shared memory. It poisons its target until the thread waits.
+ */
+void sw_shim_copy_start(void *to, const void *from, bool present);
+void sw_shim_copies_wait(void);
 
 /* Fails unless the 16 bytes at `address` are aligned, and in the block's dynamic shared memory. */
 void sw_shim_check_shared(const void *address);

@@ -1,0 +1,109 @@
+/* Products, put in the shapes that cuBLASLt takes and is fast at.
+ *
+ * Its fastest kernels want whole 16-byte pieces along each matrix's rows, which a vocabulary of
+ * 50,257 doesn't give. So a long, ragged side is cut into a round part and a thin rest. */
+#include "nn/cuda/cublas.h"
+
+#define PIECE_BYTES 16
+#define PIECE_ELEMS 8
+#define LONG_SIDE 1024
+
+static int64_t depth_of(const sw_matmul_args *args)
+{
+    return args->transpose_a ? args->a.rows : args->a.cols;
+}
+
+static sw_status multiply(void *state, sw_matmul_args args)
+{
+    bool is_empty = depth_of(&args) == 0;
+    bool takes_bias =
+        args.bias.dtype == args.out.dtype && (uintptr_t)args.bias.data % PIECE_BYTES == 0;
+    if (!is_empty && (!args.bias.data || takes_bias)) {
+        sw_status status = sw_cublas_multiply(state, &args);
+        if (status != SW_ERR_UNSUPPORTED || !args.bias.data) return status;
+    }
+    if (!args.accumulate)
+        SW_TRY(sw_cuda_copy_matrix(state, &(sw_copy_args){.bias = args.bias, .out = args.out}));
+    args.bias = (sw_matrix){0};
+    args.accumulate = true;
+    return is_empty ? SW_OK : sw_cublas_multiply(state, &args);
+}
+
+/* Where to cut a side, or 0 for nowhere. */
+static int64_t cut_of(int64_t length)
+{
+    return length >= LONG_SIDE && length % PIECE_ELEMS ? length - length % PIECE_ELEMS : 0;
+}
+
+static sw_matrix part_of(sw_matrix matrix, bool of_cols, int64_t first, int64_t end)
+{
+    return of_cols ? sw_matrix_cols(matrix, first, end - first)
+                   : sw_matrix_rows(matrix, first, end - first);
+}
+
+static sw_matmul_args with_rows(sw_matmul_args args, int64_t first, int64_t end)
+{
+    args.a = part_of(args.a, args.transpose_a, first, end);
+    args.out = part_of(args.out, false, first, end);
+    return args;
+}
+
+static sw_matmul_args with_cols(sw_matmul_args args, int64_t first, int64_t end)
+{
+    args.b = part_of(args.b, !args.transpose_b, first, end);
+    args.bias = part_of(args.bias, true, first, end);
+    args.out = part_of(args.out, true, first, end);
+    return args;
+}
+
+static sw_matmul_args with_depth(sw_matmul_args args, int64_t first, int64_t end)
+{
+    args.a = part_of(args.a, !args.transpose_a, first, end);
+    args.b = part_of(args.b, args.transpose_b, first, end);
+    return args;
+}
+
+/* The two parts meet in fp32, so that the result is rounded once. */
+static sw_status multiply_cutting_depth(sw_cuda_state *state, sw_matmul_args args, int64_t cut)
+{
+    sw_matrix out = args.out;
+    bool in_place = out.dtype == SW_F32;
+    int64_t room = in_place ? out.rows : SW_CUDA_SCRATCH_BYTES / (int64_t)sizeof(float) / out.cols;
+    if (room == 0) return multiply(state, args);
+    for (int64_t first = 0; first < out.rows; first += room) {
+        sw_matmul_args band =
+            with_rows(args, first, first + room < out.rows ? first + room : out.rows);
+        sw_copy_args result = {.out = band.out, .accumulate = args.accumulate};
+        if (!in_place) {
+            result.in = band.out = sw_matrix_dense(state->scratch, SW_F32, band.out.rows, out.cols);
+            band.accumulate = false;
+        }
+        SW_TRY(multiply(state, with_depth(band, 0, cut)));
+        band.bias = (sw_matrix){0};
+        band.accumulate = true;
+        SW_TRY(multiply(state, with_depth(band, cut, depth_of(&args))));
+        if (!in_place) SW_TRY(sw_cuda_copy_matrix(state, &result));
+    }
+    return SW_OK;
+}
+
+static sw_status multiply_cutting(sw_cuda_state *state, sw_matmul_args args)
+{
+    int64_t cut = cut_of(args.out.cols);
+    if (cut) {
+        SW_TRY(multiply_cutting(state, with_cols(args, 0, cut)));
+        return multiply_cutting(state, with_cols(args, cut, args.out.cols));
+    }
+    cut = args.transpose_a ? cut_of(args.out.rows) : 0;
+    if (cut) {
+        SW_TRY(multiply_cutting(state, with_rows(args, 0, cut)));
+        return multiply_cutting(state, with_rows(args, cut, args.out.rows));
+    }
+    cut = !args.transpose_a || args.transpose_b ? cut_of(depth_of(&args)) : 0;
+    return cut ? multiply_cutting_depth(state, args, cut) : multiply(state, args);
+}
+
+sw_status sw_cuda_matmul(void *state, const sw_matmul_args *args)
+{
+    return args->out.rows && args->out.cols ? multiply_cutting(state, *args) : SW_OK;
+}

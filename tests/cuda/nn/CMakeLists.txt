@@ -1,0 +1,22 @@
+# The native ops. What is named gpu_* needs a GPU, and is built only on request.
+function(add_ops_program name source)
+  add_executable(${name} ${ARGN} ${source})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/c)
+  target_link_libraries(${name} PRIVATE nn_helpers)
+endfunction()
+
+add_ops_program(gpu_test_ops test_ops.c EXCLUDE_FROM_ALL)
+foreach(test ops cublas_library)
+  add_ops_program(cuda_test_${test} test_${test}.c)
+  add_test(NAME cuda_test_${test} COMMAND cuda_test_${test})
+  set_tests_properties(cuda_test_${test} PROPERTIES LABELS cuda TIMEOUT 600)
+endforeach()
+sw_emulate_cuda(cuda_test_ops)
+
+# The command itself on the doubles, for tests/python/test_cuda_training.py.
+get_target_property(sources shardwright_command SOURCES)
+add_executable(shardwright_emulated ${sources})
+target_link_libraries(shardwright_emulated PRIVATE sw_train)
+set_target_properties(shardwright_emulated PROPERTIES OUTPUT_NAME shardwright-emulated
+                                                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+sw_emulate_cuda(shardwright_emulated)

@@ -1,0 +1,165 @@
+/* The CUDA kernels in the op harness: in emulation, or on a GPU as gpu_test_ops. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "nn/cuda/backend.h"
+#include "nn/harness.h"
+#include "nn/suite.h"
+#include "support/check.h"
+
+static subjects all;
+
+/* A kernel of the harness, called as in the case named `like`, at sizes that matter on a GPU. */
+typedef struct resized_case {
+    const char *like;
+    kernel_case sizes;
+} resized_case;
+
+#define MATMUL "matmul, small and odd"
+#define ATTENTION "attention, short"
+#define CACHED "attention, one more token"
+
+#define SIZES(name_, rows_, cols_, depth_)                                                         \
+    .name = (name_), .rows = (rows_), .cols = (cols_), .depth = (depth_)
+
+static resized_case resized[] = {
+    {MATMUL,
+     {SIZES("matmul, ragged columns", 9, 1027, 16), .varied = TRANSPOSE_B | FP32_OUT,
+      .always = BIAS}},
+    {MATMUL,
+     {SIZES("matmul, ragged rows", 1027, 16, 9), .varied = ACCUMULATE | FP32_OUT,
+      .always = TRANSPOSE_A}},
+    {MATMUL,
+     {SIZES("matmul, ragged depth", 9, 16, 1027), .varied = ACCUMULATE | BIAS | TRANSPOSE_B}},
+    {"column sum", {SIZES("column sum, many slabs", 17000, 9, 0), .varied = ACCUMULATE}},
+    {"scatter", {SIZES("scatter, shared buckets", 300, 8, 5003), .always = FP32_OUT}},
+    {"scatter", {SIZES("scatter, one busy id", 500, 264, 3), .varied = NO_IDS, .always = FP32_OUT}},
+    {"norm",
+     {SIZES("norm, wider than a block", 2, 8300, 0), .varied = RMS | RESIDUAL,
+      .always = DROPOUT | BIAS, .rounds_twice = true}},
+    {"norm backward",
+     {SIZES("norm backward, wider than a block", 2, 8300, 0), .varied = IN_PLACE,
+      .always = RESIDUAL | DROPOUT}},
+    {"cross-entropy",
+     {SIZES("cross-entropy, GPT-2's", 2, 50257, 0), .always = BACKWARD | IN_PLACE}},
+    {ATTENTION,
+     {SIZES("tensor cores, several blocks", 270, 8, 0), .varied = CAUSAL,
+      .always = GROUPED | DROPOUT, .rounds_twice = true}},
+    {ATTENTION,
+     {SIZES("tensor cores, no dropout", 140, 8, 0), .varied = CAUSAL, .always = LARGE_VALUES,
+      .rounds_twice = true}},
+    {ATTENTION,
+     {SIZES("tensor cores, wide heads", 131, 72, 0), .always = CAUSAL | GROUPED | DROPOUT,
+      .rounds_twice = true}},
+    {ATTENTION,
+     {SIZES("tensor cores, widest heads", 37, 128, 0), .varied = CAUSAL, .rounds_twice = true}},
+    {ATTENTION, {SIZES("tensor cores, NaN", 19, 8, 0), .varied = CAUSAL, .always = POISONED}},
+    {CACHED,
+     {SIZES("tensor cores, many more tokens", 140, 16, 77), .always = GROUPED,
+      .rounds_twice = true}},
+};
+
+static void check_resized(void **which)
+{
+    resized_case *self = *which;
+    for (int i = 0; i < kernel_case_count; i++)
+        if (strcmp(kernel_cases[i].name, self->like) == 0)
+            self->sizes.launch = kernel_cases[i].launch;
+    assert_non_null(self->sizes.launch);
+    assert_ok(harness_check(&self->sizes, &all));
+}
+
+static int run_resized_tests(void)
+{
+    struct CMUnitTest tests[SW_COUNT_OF(resized)];
+    for (size_t i = 0; i < SW_COUNT_OF(resized); i++)
+        tests[i] =
+            (struct CMUnitTest){resized[i].sizes.name, check_resized, .initial_state = &resized[i]};
+    return cmocka_run_group_tests_name("sizes of a GPU", tests, NULL, NULL);
+}
+
+static void *device_copy(const void *host, int64_t size_bytes)
+{
+    const sw_backend *backend = &all.each[0].twins[0];
+    void *memory = NULL;
+    assert_ok(backend->kernels.allocate(backend->state, size_bytes, &memory));
+    if (host) assert_ok(backend->kernels.upload(backend->state, memory, host, size_bytes));
+    return memory;
+}
+
+static void test_transfers_outgrow_their_pinned_memory(void **unused)
+{
+    (void)unused;
+    const sw_backend *backend = &all.each[0].twins[0];
+    const int64_t count = 5000003, size_bytes = count * 4, piece = 1000, piece_count = 40;
+    int32_t *sent = sw_calloc((size_t)count, 4), *received = sw_calloc((size_t)count, 4);
+    assert_true(sent && received);
+    for (int32_t i = 0; i < count; i++) sent[i] = i;
+    int32_t *memory = device_copy(sent, size_bytes);
+    for (int64_t i = 0; i <= piece_count; i++)
+        assert_ok(backend->kernels.download(backend->state, received + i * piece,
+                                            memory + i * piece,
+                                            4 * (i < piece_count ? piece : count - i * piece)));
+    assert_ok(backend->kernels.finish(backend->state));
+    assert_int_equal(memcmp(sent, received, (size_t)size_bytes), 0);
+    backend->kernels.release(backend->state, memory, size_bytes);
+    sw_free(sent);
+    sw_free(received);
+}
+
+/* The ties are within a chunk, a warp and a block, and between two chunks of one thread. */
+static void test_the_first_of_equal_logits_wins(void **unused)
+{
+    (void)unused;
+    enum {
+        ROWS = 8,
+        COLS = 9000
+    };
+    static const int32_t labels[ROWS] = {2, 5, 9, 100, 40, 4000, 3, 8195};
+    static float logits[ROWS][COLS];
+    for (int row = 0; row < ROWS; row++)
+        logits[row][labels[row]] = logits[row][labels[row ^ 1]] = 1;
+    const sw_backend *backend = &all.each[0].twins[0];
+    sw_row_score scores[ROWS];
+    sw_cross_entropy_args args = {
+        .logits = sw_matrix_dense(device_copy(logits, sizeof logits), SW_F32, ROWS, COLS),
+        .labels = device_copy(labels, sizeof labels),
+        .scores = sw_matrix_dense(device_copy(NULL, sizeof scores), SW_F32, ROWS, 2)};
+    assert_ok(backend->kernels.cross_entropy(backend->state, &args));
+    assert_ok(backend->kernels.download(backend->state, scores, args.scores.data, sizeof scores));
+    assert_ok(backend->kernels.finish(backend->state));
+    for (int row = 0; row < ROWS; row++) assert_int_equal(scores[row].correct == 1, row % 2 == 0);
+    backend->kernels.release(backend->state, args.logits.data, sizeof logits);
+    backend->kernels.release(backend->state, (void *)args.labels, sizeof labels);
+    backend->kernels.release(backend->state, args.scores.data, sizeof scores);
+}
+
+static int run_all(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_transfers_outgrow_their_pinned_memory),
+                                       cmocka_unit_test(test_the_first_of_equal_logits_wins)};
+    return run_kernel_tests(&all) + run_resized_tests() + run_gradient_tests(&all) +
+           cmocka_run_group_tests_name("backend", tests, NULL, NULL);
+}
+
+/* An argument is a pattern of the tests to run. */
+int main(int argc, char **argv)
+{
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    sw_comm_config config = SW_COMM_CONFIG_INIT;
+    config.device = SW_DEVICE_CUDA;
+    const sw_device *device = NULL;
+    sw_status status = sw_device_open(&config, 0, &device);
+    /* Blocks and warps run in another order each time, and the twin must give the same bits. */
+    subject *cuda = &all.each[all.count++];
+    *cuda = (subject){.name = "CUDA"};
+    while (status == SW_OK && cuda->twin_count < 2)
+        status = sw_backend_create_cuda(device, &cuda->twins[cuda->twin_count++]);
+    if (status != SW_OK) fprintf(stderr, "%s\n", sw_last_error());
+    int failures = status == SW_OK ? run_all() : 1;
+    subjects_release(&all);
+    if (device) device->destroy(device);
+    return failures != 0;
+}
