@@ -41,7 +41,7 @@ def run_flags(job: Job, setting: Setting) -> list[str]:
 def native(job: Job, setting: Setting, *flags: str, env: dict[str, str] | None = None) -> Contender:
     """Later flags win."""
     argv = [
-        *(str(setting.command), "train", *run_flags(job, setting)),
+        *(str(setting.command), "train", "--device", "cpu", *run_flags(job, setting)),
         *("--data", str(job.data), "--no-shuffle", "--steps", ENDLESS),
         *("--cache-dir", str(job.data.with_name("cache"))),
         *("--lr", LEARNING_RATE, "--schedule", "constant", "--max-grad-norm", "0", *flags),

@@ -26,7 +26,6 @@ enum {
     MODELLED = COMPUTING | CLI_TOKENIZE
 };
 
-static const char *const device_names[] = {"cpu", "cuda", NULL};
 
 /* clang-format off */
 const cli_flag cli_flags[] = {
@@ -84,13 +83,15 @@ const cli_flag cli_flags[] = {
     HEADING("Ranks"),
     {"--ranks", "N", SIZED | CLI_RUN, CLI_INTEGER, OPTION(rank_count), .short_name = "-n",
      .min = 1, .max = MAX_RANKS,
-     .help = "Ranks, which are processes. Default 1; under mpirun or srun the launcher decides."},
+     .help = "Ranks, which are processes. Default 1, or with --device cuda one a GPU; under "
+             "mpirun or srun the launcher decides."},
     {"--ranks-per-host", "N", CLI_PLAN, CLI_INTEGER, OPTION(ranks_per_host), .min = 1,
      .max = MAX_RANKS, .help = "Default: all ranks on one host."},
     {"--threads", "N", MODELLED, CLI_INTEGER, OPTION(thread_count), .min = 1,
      .max = SW_MAX_THREADS, .help = "Threads a rank. Default: the usable cores, divided."},
-    {"--device", NULL, COMPUTING, CLI_CHOICE, OPTION(device), .choices = device_names,
-     .help = "This build has the CPU alone."},
+    {"--device", NULL, COMPUTING, CLI_CHOICE, SETTING(device), .choices = sw_device_names,
+     .help = "Default: cuda where there is a GPU. The CUDA path is compiled and checked in "
+             "emulation, but has not run on a GPU."},
     {"--strategy", NULL, SIZED, CLI_CHOICE, SETTING(strategy), .choices = sw_strategy_names,
      .help = "What is sharded. Default fsdp, or what --mesh implies."},
     {"--mesh", "RxS", SIZED, CLI_MESH, SETTING(mesh), .min = 1, .max = MAX_RANKS,
@@ -102,6 +103,8 @@ const cli_flag cli_flags[] = {
      .help = "Master weights stay fp32. Default: bf16 where the processor has it, else fp32."},
     {"--recompute", NULL, PLANNED, CLI_SWITCH, SETTING(recompute),
      .help = "Compute each block's activations again in backward: less memory, the same bits."},
+    {"--offload-optimizer", NULL, PLANNED, CLI_SWITCH, SETTING(offloads_optimizer),
+     .help = "On a GPU, keep the optimizer's state in host memory: slower steps, the same bits."},
     {"--timeout", "SECONDS", READING, CLI_POSITIVE, OPTION(timeout_s),
      .help = "How long a slow rank is waited for. Default 1800."},
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "cli/config.h"
 #include "cli/flags.h"
 
@@ -111,9 +112,21 @@ static sw_status check_complete(const cli_command *command, const cli_options *o
                        command->name, command->usage);
     if (cli_options_has(options, "--steps") && cli_options_has(options, "--epochs"))
         return SW_FAIL(SW_ERR_ARGUMENT, "--steps and --epochs both set the run's length; give one");
-    if (options->device == CLI_CUDA)
-        return SW_FAIL(SW_ERR_UNSUPPORTED, "--device cuda: this build has no CUDA support");
     return SW_OK;
+}
+
+/* A plan may be for GPUs that are elsewhere. */
+static sw_status choose_device(const cli_command *command, cli_options *options)
+{
+    int *device = &options->settings.device;
+    bool is_given = cli_options_has(options, "--device");
+    if (!cli_flag_of("--device", command->bit) || (is_given && *device == SW_DEVICE_CPU))
+        return SW_OK;
+    int gpu_count = sw_cuda_device_count();
+    if (gpu_count) *device = SW_DEVICE_CUDA;
+    if (cli_flag_of("--ranks", command->bit)) options->gpu_count = gpu_count;
+    if (gpu_count || !is_given || command->bit == CLI_PLAN) return SW_OK;
+    return SW_FAIL_WITHIN(SW_ERR_UNSUPPORTED, "--device cuda");
 }
 
 sw_status cli_options_parse(const cli_command *command, int argc, char **argv, cli_options *options)
@@ -125,7 +138,8 @@ sw_status cli_options_parse(const cli_command *command, int argc, char **argv, c
     sw_settings defaults =
         sw_settings_default(options->settings.model, (sw_algorithm)options->settings.algorithm);
     SW_TRY(parse_over(command, argc, argv, defaults, options));
-    return check_complete(command, options);
+    SW_TRY(check_complete(command, options));
+    return choose_device(command, options);
 }
 
 void cli_options_free(cli_options *options)
@@ -144,5 +158,5 @@ int64_t cli_options_rank_count(const cli_options *options)
 {
     const int64_t *mesh = options->settings.mesh;
     if (options->rank_count) return options->rank_count;
-    return mesh[0] ? mesh[0] * mesh[1] : 1;
+    return mesh[0] ? mesh[0] * mesh[1] : sw_max(options->gpu_count, 1);
 }

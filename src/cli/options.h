@@ -17,20 +17,15 @@ typedef enum cli_command_bit {
     CLI_EXPORT = 128
 } cli_command_bit;
 
-typedef enum cli_device {
-    CLI_CPU,
-    CLI_CUDA
-} cli_device;
-
 #define CLI_MAX_FLAGS 128
 
 /* Borrows its strings from argv and from `config`. */
 typedef struct cli_options {
     sw_settings settings;
     int64_t rank_count;   /* 0 if not given */
+    int gpu_count;        /* that this process sees, if it is to use one */
     int64_t thread_count; /* 0 divides the cores */
     int64_t ranks_per_host;
-    int device; /* cli_device */
     double timeout_s;
     int64_t top_count;
     int64_t max_new_tokens; /* 0 if not given */
@@ -61,7 +56,7 @@ void cli_options_free(cli_options *options);
 /* Whether the flag with this long name, such as "--lr", was typed or is in --config. */
 bool cli_options_has(const cli_options *options, const char *name);
 
-/* -n, or else what --mesh implies, or else 1. */
+/* -n, or else what --mesh implies, or else one a GPU, or else 1. */
 int64_t cli_options_rank_count(const cli_options *options);
 
 #endif

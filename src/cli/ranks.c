@@ -103,6 +103,7 @@ int cli_run_on_ranks(const cli_options *options, cli_rank_fn work)
     sw_comm_config config = SW_COMM_CONFIG_INIT;
     config.timeout_s = options->timeout_s;
     config.thread_count = (int)options->thread_count;
+    config.device = (sw_device_kind)options->settings.device;
     config.warn = warn_of_wait;
     config.user = &console;
     sw_comm *comm = NULL;
@@ -110,6 +111,9 @@ int cli_run_on_ranks(const cli_options *options, cli_rank_fn work)
     if (status != SW_OK) return cli_finish(&console, status);
 
     console.is_quiet = sw_comm_rank(comm) != 0;
+    if (config.device == SW_DEVICE_CUDA)
+        cli_say(&console, "warning: the CUDA path is compiled and checked in emulation, but has "
+                          "not run on a GPU; --device cpu avoids it");
     status = sw_comm_agree(comm, check_rank_count(comm, options));
     if (status == SW_OK) status = work(comm, options, &console);
     return leave(comm, &console, status);

@@ -38,6 +38,7 @@ static void warn_of_unused_flags(const display *view, const sw_summary *summary)
         {"--eps", "--optimizer adamw, lamb or muon", settings->algorithm != SW_SGD},
         {"--power", "--schedule polynomial", settings->schedule == SW_SCHEDULE_POLYNOMIAL},
         {"--loss-scale", "--precision fp16", summary->dtype == SW_F16},
+        {"--offload-optimizer", "--device cuda", settings->device == SW_DEVICE_CUDA},
         {"--allow-changes", "--resume", settings->resume},
         {"--max-restarts", "shardwright's own launcher, -n",
          !sw_launcher_name() || strcmp(sw_launcher_name(), "shardwright") == 0},

@@ -69,6 +69,7 @@ struct sw_device {
     /* Zeroed and 256-byte aligned; NULL sets the message. Freeing comes after all streams' work. */
     void *(*alloc)(const sw_device *self, size_t size_bytes);
     void (*free)(const sw_device *self, void *memory, size_t size_bytes);
+    int64_t (*free_bytes)(const sw_device *self); /* NULL on the host */
     /* Zeroed host memory that copies and kernels reach too. Freeing may wait for the device. */
     void *(*alloc_pinned)(const sw_device *self, size_t size_bytes);
     void (*free_pinned)(const sw_device *self, void *memory, size_t size_bytes);

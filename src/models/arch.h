@@ -86,6 +86,7 @@ typedef struct sw_batch_shape {
     int64_t sample_count;
     int64_t sample_length; /* tokens; 1 for a model of features */
     int64_t label_count;   /* in the whole micro-batch */
+    sw_device_kind device;
 } sw_batch_shape;
 
 /* The bytes of activations and scratch that a runner needs to train on such micro-batches, found

@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "comm/comm.h"
 #include "models/staging.h"
 #include "nn/cpu/backend.h"
+#include "nn/cuda/backend.h"
 
 struct sw_runner {
     const sw_arch *arch;
@@ -73,6 +75,22 @@ sw_status sw_runner_set_model(sw_runner *runner, sw_model *model)
     return SW_OK;
 }
 
+static sw_status create_backend(const sw_device *device, int thread_count, sw_backend *backend)
+{
+#if SW_HAVE_CUDA
+    if (device->kind == SW_DEVICE_CUDA) return sw_backend_create_cuda(device, backend);
+#endif
+    (void)device;
+    sw_cpu_options options;
+    SW_TRY(sw_cpu_choose(sw_cpu_isa(), &options));
+    return sw_backend_create_cpu(&options, thread_count, backend);
+}
+
+static int64_t head_rows_on(sw_device_kind device)
+{
+    return device == SW_DEVICE_CUDA ? SW_CUDA_HEAD_ROWS : 0;
+}
+
 sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_count, sw_runner **out)
 {
     *out = NULL;
@@ -80,9 +98,8 @@ sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_coun
     if (!runner) return SW_ERR_MEMORY;
     runner->arch = arch;
     sw_status status = sw_runner_set_model(runner, model);
-    sw_cpu_options options;
-    if (status == SW_OK) status = sw_cpu_choose(sw_cpu_isa(), &options);
-    if (status == SW_OK) status = sw_backend_create_cpu(&options, thread_count, &runner->backend);
+    const sw_device *device = sw_comm_device(sw_model_comm(model));
+    if (status == SW_OK) status = create_backend(device, thread_count, &runner->backend);
     if (status == SW_OK) status = sw_tape_create(&runner->backend, &runner->tape);
     if (status == SW_OK)
         *out = runner;
@@ -154,6 +171,7 @@ static sw_status run(sw_runner *runner, sw_program program, pass work)
     work.staging = &runner->staging;
     bind(&program, &work);
     program.dtype = sw_model_compute_dtype(runner->model);
+    program.head_rows = head_rows_on(sw_comm_device_kind(sw_model_comm(runner->model)));
     return sw_tape_run(runner->tape, &program);
 }
 
@@ -254,12 +272,16 @@ sw_status sw_arch_activation_bytes(const sw_arch *arch, const sw_batch_shape *sh
         staging.row_count < 0 || staging.row_count > INT32_MAX)
         return SW_FAIL(SW_ERR_ARGUMENT, "a micro-batch can hold at most %d tokens", INT32_MAX);
     pass work = {.arch = arch, .layout = sw_arch_layout(arch), .staging = &staging};
-    sw_program program = {.dtype = dtype, .training = true, .recompute = recompute};
+    sw_program program = {.dtype = dtype,
+                          .training = true,
+                          .recompute = recompute,
+                          .head_rows = head_rows_on(shape->device)};
     bind(&program, &work);
     sw_tape *tape = NULL;
     SW_TRY(sw_tape_create(NULL, &tape));
     sw_status status = sw_tape_measure(tape, &program, size_bytes);
     sw_tape_destroy(tape);
-    *size_bytes += sw_backend_cpu_scratch_bytes(thread_count);
+    *size_bytes += shape->device == SW_DEVICE_CUDA ? SW_CUDA_SCRATCH_BYTES + SW_CUDA_WORKSPACE_BYTES
+                                                   : sw_backend_cpu_scratch_bytes(thread_count);
     return status;
 }

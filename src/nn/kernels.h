@@ -168,6 +168,7 @@ typedef struct sw_kernels {
 typedef struct sw_backend {
     sw_kernels kernels;
     void *state;
+    bool is_scarce; /* its memory takes room even if it is never touched */
 } sw_backend;
 
 /* Plain C loops on one thread, which define what each kernel computes. It holds no state. */

@@ -382,8 +382,12 @@ sw_status sw_tape_run(sw_tape *tape, const sw_program *program)
     if (size_bytes > tape->memory_bytes) {
         release_memory(tape);
         /* With room for somewhat longer batches. On the host, pages count only once touched. */
-        size_bytes += size_bytes / 4;
-        sw_status status = backend->kernels.allocate(backend->state, size_bytes, &tape->memory);
+        int64_t roomy_bytes = size_bytes + size_bytes / 4;
+        sw_status status = backend->kernels.allocate(backend->state, roomy_bytes, &tape->memory);
+        if (status == SW_OK)
+            size_bytes = roomy_bytes;
+        else if (backend->is_scarce)
+            status = backend->kernels.allocate(backend->state, size_bytes, &tape->memory);
         if (status != SW_OK) return SW_FAIL_WITHIN(status, "activations of a micro-batch");
         tape->memory_bytes = size_bytes;
     }

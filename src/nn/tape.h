@@ -43,6 +43,7 @@ typedef struct sw_program {
     bool training;  /* with dropout and backward */
     bool recompute; /* keeps only each block's input, and runs the block again in backward */
     uint64_t seed, step;
+    int64_t head_rows; /* the most whose logits exist at once, or 0 for what suits a CPU */
 } sw_program;
 
 /* Borrows `backend`, which may be NULL for a tape that only measures. Release `*out` with

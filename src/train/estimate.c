@@ -51,7 +51,7 @@ static sw_batch_shape microbatch_shape(const sw_source *source, const sw_setting
     int64_t labels = samples * length;
     if (sw_arch_get_facts(source->arch)->objective == SW_MASKED_LM)
         labels = sw_ceil_div(labels * LABELLED_PERCENT, 100);
-    return (sw_batch_shape){samples, length, labels};
+    return (sw_batch_shape){samples, length, labels, (sw_device_kind)settings->device};
 }
 
 sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
@@ -61,15 +61,18 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     sw_plan_config config = SW_PLAN_CONFIG_INIT;
     config.rank_count = cluster->rank_count;
     config.ranks_per_host = cluster->ranks_per_host;
-    config.maps_memory = cluster->maps_memory;
+    bool on_gpu = settings->device == SW_DEVICE_CUDA;
+    config.maps_memory = cluster->maps_memory && !on_gpu;
     config.optimizer_slots = optimizer_slots(settings);
     config.ema = settings->ema_decay != SW_AUTO;
 
-    *out = (sw_estimate){
-        .strategy = model.strategy, .engine = SW_PLAN_INIT, .process_bytes = PROCESS_BYTES};
+    *out = (sw_estimate){.strategy = model.strategy,
+                         .engine = SW_PLAN_INIT,
+                         .process_bytes = on_gpu ? 0 : PROCESS_BYTES};
     SW_TRY(sw_plan_compute(sw_arch_layout(source->arch), &model, &config, &out->engine));
     if (settings->algorithm == SW_MUON)
         SW_TRY(add_second_moments(source->arch, &model, &config, &out->engine));
+    if (on_gpu && settings->offloads_optimizer) out->engine.optimizer_bytes = 0;
     sw_batch_shape shape = microbatch_shape(source, settings);
     SW_TRY(sw_arch_activation_bytes(source->arch, &shape, model.compute_dtype, settings->recompute,
                                     cluster->thread_count, &out->activation_bytes));
@@ -107,7 +110,8 @@ sw_status sw_estimate_advise(const sw_source *source, const sw_settings *setting
         SW_TRY(sw_estimate_run(source, &leaner, cluster, &estimate));
     } while (estimate.peak_bytes > limit_bytes && economize(&leaner, cluster));
 
-    sw_text needed = sw_format_bytes(estimate.peak_bytes * cluster->ranks_per_host);
+    sw_text needed = sw_format_bytes(
+        estimate.peak_bytes * (settings->device == SW_DEVICE_CUDA ? 1 : cluster->ranks_per_host));
     if (estimate.peak_bytes > limit_bytes) {
         snprintf(out->text, sizeof out->text,
                  "even in micro-batches of 1 with --recompute under fsdp it needs %s: use more "

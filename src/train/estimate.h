@@ -13,7 +13,8 @@ typedef struct sw_cluster {
     bool maps_memory;
 } sw_cluster;
 
-/* For the rank that needs most, with samples of full length. The dataset is not counted. */
+/* For the rank that needs most, with samples of full length. The dataset is not counted. On a GPU
+ * it is that GPU's memory, without what CUDA and NCCL take for themselves. */
 typedef struct sw_estimate {
     sw_strategy strategy;
     sw_plan engine;

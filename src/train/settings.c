@@ -8,6 +8,7 @@
 #include "base/numbers.h"
 #include "models/arch.h"
 
+const char *const sw_device_names[] = {"cpu", "cuda", NULL};
 const char *const sw_strategy_names[] = {"ddp", "zero1", "zero2", "fsdp", "hsdp", NULL};
 const char *const sw_reduce_names[] = {"auto", "exact", "fast", NULL};
 const char *const sw_precision_names[] = {"fp32", "bf16", "fp16", NULL};
@@ -118,6 +119,7 @@ static sw_strategy strategy_of(const sw_settings *settings)
 static sw_dtype precision_of(const sw_settings *settings)
 {
     if (settings->precision != SW_AUTO) return (sw_dtype)settings->precision;
+    if (settings->device == SW_DEVICE_CUDA) return SW_BF16;
     return sw_cpu_isa() >= SW_ISA_AVX512_BF16 ? SW_BF16 : SW_F32;
 }
 
@@ -145,6 +147,7 @@ sw_optimizer_config sw_settings_optimizer_config(const sw_settings *settings, sw
                               ? settings->warmup_steps
                               : (int64_t)(settings->warmup_fraction * (double)total_steps);
     config.total_steps = total_steps;
+    config.offloads_state = settings->offloads_optimizer;
     config.power = settings->power;
     config.loss_scale = dtype == SW_F16 ? settings->loss_scale : 0.0;
     return config;

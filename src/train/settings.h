@@ -31,11 +31,13 @@ typedef struct sw_settings {
     bool no_shuffle;
     int64_t seed;
 
+    int device;      /* sw_device_kind */
     int strategy;    /* sw_strategy or SW_AUTO */
     int64_t mesh[2]; /* replicas and shards, or zeros */
     int reduce;      /* sw_reduce */
     int precision;   /* sw_dtype or SW_AUTO */
     bool recompute;
+    bool offloads_optimizer;
 
     int64_t steps; /* or SW_AUTO for `epochs` passes */
     int64_t epochs;
@@ -60,6 +62,7 @@ typedef struct sw_settings {
 } sw_settings;
 
 /* Spellings of the choices, in the order of their enums. Each list ends with NULL. */
+extern const char *const sw_device_names[];
 extern const char *const sw_strategy_names[];
 extern const char *const sw_reduce_names[];
 extern const char *const sw_precision_names[];

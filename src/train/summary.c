@@ -6,6 +6,7 @@
 
 #include "base/host_memory.h"
 #include "base/numbers.h"
+#include "comm/comm.h"
 #include "safetensors/safetensors.h"
 #include "train/estimate.h"
 #include "train/format.h"
@@ -52,6 +53,9 @@ static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_estima
     sw_summary_add(out, "Ranks", "%d with %d thread%s each, on %d host%s; transport %s%s",
                    sw_comm_size(comm), threads, sw_plural(threads), hosts, sw_plural(hosts),
                    sw_comm_transport(comm), sw_comm_maps_memory(comm) ? " (mapped)" : "");
+    if (sw_comm_device_kind(comm) == SW_DEVICE_CUDA)
+        sw_summary_add(out, "Device", "cuda; weights and gradients travel by %s",
+                       sw_comm_carrier(comm));
     sw_summary_add(out, "Mesh", "%s %dx%d; %s reduction; precision %s",
                    sw_strategy_name(estimate->strategy), estimate->engine.replicate_count,
                    estimate->engine.shard_count, sw_reduce_names[estimate->engine.reduce],
@@ -93,6 +97,24 @@ static sw_status describe_memory(sw_summary *out, const sw_source *source, const
     return SW_OK;
 }
 
+static sw_status describe_gpu_memory(sw_summary *out, const sw_job *job, const sw_settings *sized,
+                                     const sw_cluster *cluster, const sw_estimate *estimate)
+{
+    const sw_device *device = sw_comm_device(job->comm);
+    int64_t available = device->free_bytes(device);
+    sw_text needed = sw_format_bytes(estimate->peak_bytes), left = sw_format_bytes(available);
+    sw_summary_add(out, "Memory", "about %s of a GPU for each rank; %s available", needed.text,
+                   left.text);
+    if (estimate->peak_bytes <= available) return SW_OK;
+
+    sw_advice advice;
+    SW_TRY(sw_estimate_advise(&job->source, sized, cluster, available, &advice));
+    snprintf(out->memory_warning, sizeof out->memory_warning,
+             "each rank needs about %s, and GPU %d has %s available; %s", needed.text,
+             device->index, left.text, advice.text);
+    return SW_OK;
+}
+
 sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t total_steps,
                        sw_summary *out)
 {
@@ -116,5 +138,7 @@ sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t t
     if (job->eval_data) describe_data(out, "Eval", job->eval_data);
     describe_ranks(out, comm, &estimate);
     describe_steps(out, job, settings);
+    if (settings->device == SW_DEVICE_CUDA)
+        return describe_gpu_memory(out, job, &sized, &cluster, &estimate);
     return describe_memory(out, &job->source, &sized, &cluster, &estimate);
 }

@@ -60,6 +60,14 @@ static void *cuda_alloc(const sw_device *device, size_t size_bytes)
     return memory;
 }
 
+static int64_t cuda_free_bytes(const sw_device *device)
+{
+    sw_cuda_device *self = sw_cuda_enter(device);
+    size_t free_bytes = 0, total_bytes = 0;
+    SW_CUDA_CALL(self, cudaMemGetInfo, &free_bytes, &total_bytes);
+    return (int64_t)free_bytes;
+}
+
 static void join_streams(const sw_device *device)
 {
     device->wait(device, SW_COMPUTE, device->mark(device, SW_TRANSFER));
@@ -148,6 +156,7 @@ void sw_cuda_memory_open(sw_cuda_device *self)
 {
     self->table.alloc = cuda_alloc;
     self->table.free = cuda_free;
+    self->table.free_bytes = cuda_free_bytes;
     self->table.alloc_pinned = cuda_alloc_pinned;
     self->table.free_pinned = cuda_free_pinned;
     self->table.copy = cuda_copy;

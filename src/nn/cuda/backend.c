@@ -69,7 +69,7 @@ static const sw_kernels kernels = {.allocate = allocate,
 sw_status sw_backend_create_cuda(const sw_device *device, sw_backend *out)
 {
     sw_cuda_state *state = sw_calloc(1, sizeof *state);
-    *out = (sw_backend){.kernels = kernels, .state = state};
+    *out = (sw_backend){.kernels = kernels, .state = state, .is_scarce = true};
     if (!state) return SW_ERR_MEMORY;
     state->device = device;
     SW_TRY(allocate(state, SW_CUDA_SCRATCH_BYTES, &state->scratch));

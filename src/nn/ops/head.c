@@ -6,16 +6,17 @@
 #define CHUNK_ROWS 512
 
 /* The fewest chunks, of about equal size. */
-static int64_t chunk_rows(sw_tensor x)
+static int64_t chunk_rows(const sw_tape *tape, sw_tensor x)
 {
-    int64_t rows = x.matrix.rows, chunk_count = sw_max(sw_ceil_div(rows, CHUNK_ROWS), 1);
+    int64_t most = sw_max(sw_tape_program(tape)->head_rows, CHUNK_ROWS);
+    int64_t rows = x.matrix.rows, chunk_count = sw_max(sw_ceil_div(rows, most), 1);
     return sw_min(sw_round_up(sw_ceil_div(rows, chunk_count), 32), rows);
 }
 
 /* Rows are an odd number of cache lines apart, whatever the size of the vocabulary. */
 static sw_matrix make_logits(sw_tape *tape, sw_tensor x, sw_linear layer)
 {
-    int64_t rows = chunk_rows(x), cols = sw_linear_outputs(layer);
+    int64_t rows = chunk_rows(tape, x), cols = sw_linear_outputs(layer);
     return sw_matrix_cols(sw_tensor_make(tape, SW_F32, rows, sw_round_up(cols, 16) | 16).matrix, 0,
                           cols);
 }
@@ -72,7 +73,8 @@ void sw_op_cross_entropy(sw_tape *tape, sw_tensor x, sw_linear layer, const int3
 
 void sw_op_logits(sw_tape *tape, sw_tensor x, sw_linear layer, float *host_logits)
 {
-    sw_matrix logits = sw_tensor_make(tape, SW_F32, chunk_rows(x), sw_linear_outputs(layer)).matrix;
+    sw_matrix logits =
+        sw_tensor_make(tape, SW_F32, chunk_rows(tape, x), sw_linear_outputs(layer)).matrix;
     for (int64_t first = 0; first < x.matrix.rows; first += logits.rows) {
         int64_t count = sw_min(logits.rows, x.matrix.rows - first);
         sw_linear_forward(tape, layer, sw_matrix_rows(x.matrix, first, count),

@@ -203,7 +203,7 @@ static void test_the_cache_gives_the_logits_of_the_whole_text(void **state)
 static int64_t activation_bytes(const sw_arch *arch, int64_t length, bool recompute)
 {
     int64_t size_bytes = 0;
-    sw_batch_shape shape = {1, length, length};
+    sw_batch_shape shape = {1, length, length, SW_DEVICE_CPU};
     assert_ok(sw_arch_activation_bytes(arch, &shape, SW_BF16, recompute, 0, &size_bytes));
     return size_bytes;
 }
@@ -249,8 +249,8 @@ static sw_status do_everything(sw_model *model)
     int64_t size_bytes = 0;
     sw_status status = create_arch(llama, 0.1, &used.arch);
     if (status == SW_OK)
-        status = sw_arch_activation_bytes(used.arch, &(sw_batch_shape){1, 8, 8}, SW_F32, true, 1,
-                                          &size_bytes);
+        status = sw_arch_activation_bytes(used.arch, &(sw_batch_shape){1, 8, 8, SW_DEVICE_CPU},
+                                          SW_F32, true, 1, &size_bytes);
     if (status == SW_OK) status = sw_runner_create(used.arch, model, 2, &used.runner);
     if (status == SW_OK) status = sw_runner_evaluate(used.runner, &batch, &result);
     if (status == SW_OK) status = sw_runner_begin_text(used.runner, 8);

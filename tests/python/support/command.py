@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("SHARDWRIGHT_BUILD", ROOT / "build"))
+HAS_GPU = Path("/dev/nvidiactl").exists()  # which the command would take by default
 TIMEOUT_S = 300  # only against a hang
 
 
@@ -53,6 +54,8 @@ class Command:
 
     def argv(self, *words, launcher=(), **settings):
         words = [str(word) for word in words]
+        if HAS_GPU and words[:1] in (["train"], ["eval"], ["predict"], ["plan"]):
+            settings.setdefault("device", "cpu")
         return [*launcher, str(self.path), *words[:1], *flags(**settings), *words[1:]]
 
     def __call__(self, *words, status=0, env=None, stdin="", cwd=None, **settings):
