@@ -1,5 +1,4 @@
 /* From a checkpoint to a Hugging Face folder, in a few megabytes of memory. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -60,14 +59,13 @@ static sw_status write_folder(void *context, const char *folder)
 {
     sw_path path;
     SW_TRY(sw_path_format(&path, "%s/" SW_SAFETENSORS_FILE, folder));
-    SW_TRY(copy_files(context, folder));
     sw_safetensors_writer *writer = NULL;
     char *chunk = sw_pages_alloc(CHUNK_BYTES);
     sw_status status = chunk ? sw_safetensors_writer_create(path.text, &writer) : SW_ERR_MEMORY;
     if (status == SW_OK) status = copy_tensors(context, writer, chunk);
     sw_safetensors_writer_destroy(writer);
     sw_pages_free(chunk, CHUNK_BYTES);
-    return status;
+    return status == SW_OK ? copy_files(context, folder) : status;
 }
 
 typedef struct target {
@@ -76,7 +74,7 @@ typedef struct target {
     bool overwrite;
 } target;
 
-/* Even --overwrite takes away nothing but what the export puts back. */
+/* Files of another model would be mixed with this one's. */
 static sw_status check_entry(void *context, const char *name)
 {
     const target *self = context;
@@ -84,7 +82,7 @@ static sw_status check_entry(void *context, const char *name)
     SW_TRY(sw_checkpoint_file(self->source->checkpoint, name, &bytes, NULL));
     if (strcmp(name, SW_SAFETENSORS_FILE) != 0 && (!bytes || strcmp(name, SW_STATE_FILE) == 0))
         return SW_FAIL(SW_ERR_INPUT,
-                       "--out %s holds %s, which would be lost; choose another folder",
+                       "--out %s holds %s, which is no part of this model; choose another folder",
                        self->folder, name);
     if (self->overwrite) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT,
@@ -101,20 +99,28 @@ static sw_status check_part(const source *self)
                    strcmp(self->part, SW_PART_EMA) ? "" : ": its run had no --ema");
 }
 
+static sw_status export_to_new(source *self, const char *folder)
+{
+    sw_path bare;
+    int length = (int)strnlen(folder, SW_PATH_CAPACITY);
+    while (length > 1 && folder[length - 1] == '/') length--;
+    SW_TRY(sw_path_format(&bare, "%.*s", length, folder));
+    return sw_publish_folder(bare.text, write_folder, self);
+}
+
 sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, const char *folder,
                                bool overwrite)
 {
     source self = {checkpoint, part};
     SW_TRY(check_part(&self));
-    sw_path real;
-    if (realpath(folder, real.text)) {
-        if (!sw_path_is_dir(folder))
-            return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", folder);
-        SW_TRY(sw_dir_visit(folder, check_entry, &(target){&self, folder, overwrite}));
-    } else {
-        int length = (int)strnlen(folder, SW_PATH_CAPACITY);
-        while (length > 1 && folder[length - 1] == '/') length--;
-        SW_TRY(sw_path_format(&real, "%.*s", length, folder));
-    }
-    return sw_publish_folder(real.text, write_folder, &self);
+    if (!sw_path_exists(folder)) return export_to_new(&self, folder);
+    if (!sw_path_is_dir(folder)) return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", folder);
+    SW_TRY(sw_dir_visit(folder, check_entry, &(target){&self, folder, overwrite}));
+
+    /* It may be a mount point or a shell's folder, so it stays, and gets one whole file at a time.
+     * Damage must show before the first of them. */
+    const char *name, *bytes;
+    for (int i = 0; (name = sw_checkpoint_file_name(checkpoint, i)); i++)
+        SW_TRY(sw_checkpoint_file(checkpoint, name, &bytes, NULL));
+    return write_folder(&self, folder);
 }

@@ -68,7 +68,7 @@ def test_export_loses_nothing(shardwright, run, checkpoint, tmp_path):
     before = snapshot(tmp_path)
     assert "is damaged" in shardwright.error("export", checkpoint, out=out, overwrite=True)
     for folder in [checkpoint, tmp_path]:
-        assert "would be lost" in shardwright.error("export", run, out=folder, overwrite=True)
+        assert "no part of" in shardwright.error("export", run, out=folder, overwrite=True)
     assert snapshot(tmp_path) == before
 
 
