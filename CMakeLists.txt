@@ -21,6 +21,10 @@ foreach(layer base safetensors device comm engine optim checkpoint hub data nn m
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Library.cmake)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+  return()
+endif()
 add_subdirectory(bench)
 add_subdirectory(examples)
 

@@ -115,6 +115,9 @@ bench_flags = --shardwright $(BUILD)/shardwright --out $(BUILD)/bench $(BENCH_FL
 bench: packages-bench python-env bench-tools ## speed and memory beside PyTorch; see BENCH_FLAGS=--help
 	"$(PYTHON)" -m bench.training $(bench_flags)
 
+bench-torch: packages-bench python-env all ## the PyTorch binding beside FSDP2 and DDP
+	"$(PYTHON)" -m bench.binding $(bench_flags)
+
 bench-details: packages-bench python-env all ## waiting, scaling, start-up, attention and a 1 B Llama
 	"$(PYTHON)" -m bench.details $(bench_flags)
 

@@ -53,6 +53,9 @@ def peer(name: str, job: Job, setting: Setting) -> Contender:
     """The ranks are started directly, so that torchrun's memory does not count against them."""
     wrapper, *extras = name.split("+")
     env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    if wrapper.startswith(OURS):
+        env["PYTHONPATH"] = str(Path(__file__).resolve().parents[1] / "python")
+        env["SHARDWRIGHT_BUILD"] = str(setting.command.parent.resolve())
     if "tcmalloc" in extras:
         env["LD_PRELOAD"] = find_tcmalloc()
     argv = [

@@ -1,11 +1,12 @@
-"""One rank of a PyTorch peer, which trains until it is killed. Rank 0 writes metrics.jsonl."""
+"""One rank of a PyTorch script, which trains until it is killed. Rank 0 writes metrics.jsonl."""
 
 import argparse
+import importlib
 import itertools
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -14,7 +15,36 @@ from torch.distributed import fsdp
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
 
+class Output(NamedTuple):
+    loss: torch.Tensor
+
+
+class SmallLayers(torch.nn.Module):
+    """So little arithmetic that a step is mostly the wrapper's own work."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        nn, width = torch.nn, config["hidden_size"]
+        self.embed = nn.Embedding(config["vocab_size"], width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU())
+            for _ in range(config["num_hidden_layers"])
+        )
+        self.head = nn.Linear(width, config["vocab_size"])
+
+    def forward(self, input_ids: torch.Tensor, labels: torch.Tensor) -> Any:
+        hidden = self.embed(input_ids)
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        logits = self.head(hidden).flatten(0, 1).float()
+        return Output(torch.nn.functional.cross_entropy(logits, labels.flatten()))
+
+
 def load_model(folder: Path) -> Any:
+    settings = json.loads((folder / "config.json").read_text())
+    if settings["model_type"] == "small-layers":
+        torch.manual_seed(0)
+        return SmallLayers(settings)
     config = transformers.AutoConfig.from_pretrained(folder, use_cache=False)
     is_masked = config.model_type == "bert"
     kind: Any = (
@@ -26,10 +56,13 @@ def load_model(folder: Path) -> Any:
 
 
 def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None) -> Any:
-    if wrapper == "ddp":
-        return torch.nn.parallel.DistributedDataParallel(
-            model, gradient_as_bucket_view=True, forward_sync_buffers=False
-        )
+    ddp: Any = torch.nn.parallel.DistributedDataParallel
+    fully_shard: Any = fsdp.fully_shard
+    if wrapper.startswith("shardwright"):  # a change of import, and nothing else
+        binding = importlib.import_module("shardwright.torch")
+        ddp, fully_shard = binding.DistributedDataParallel, binding.fully_shard
+    if wrapper.endswith("ddp"):
+        return ddp(model, gradient_as_bucket_view=True, forward_sync_buffers=False)
     blocks = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
     if wrapper == "fsdp1":
         return fsdp.FullyShardedDataParallel(
@@ -41,7 +74,7 @@ def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None) -> Any:
         )
     mesh = dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),))
     for unit in [*blocks, model]:
-        fsdp.fully_shard(unit, mesh=mesh, mp_policy=fsdp.MixedPrecisionPolicy(low_precision))
+        fully_shard(unit, mesh=mesh, mp_policy=fsdp.MixedPrecisionPolicy(low_precision))
     return model
 
 
@@ -51,7 +84,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(name, type=Path, required=True)
     for name in ["--rank", "--ranks", "--samples"]:
         parser.add_argument(name, type=int, required=True)
-    parser.add_argument("--wrapper", choices=["ddp", "fsdp1", "fsdp2"], required=True)
+    parser.add_argument("--wrapper", required=True)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
     parser.add_argument("--lr", type=float, required=True)
     parser.add_argument("--compile", action="store_true")
@@ -66,7 +99,7 @@ def main() -> None:
     model = wrap(load_model(args.model), args.wrapper, low_precision)
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr, fused=True)
     forward = torch.compile(model) if args.compile else model
-    autocasts = low_precision is not None and args.wrapper == "ddp"
+    autocasts = low_precision is not None and args.wrapper.endswith("ddp")
     records = [json.loads(line) for line in args.data.read_text().splitlines()]
 
     for step in itertools.count():

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import checkpoint, details, plan_memory, tables, traffic
+from bench import binding, checkpoint, details, plan_memory, tables, traffic
 from bench.chart import chart
 from bench.results import comparisons_in
 
@@ -16,7 +16,7 @@ CHART = "benchmarks.svg"
 
 def conditions_of(record: dict[str, Any], target: str) -> str:
     template = "From `make {target}` on {cores} cores of {processor}, with {ranks} ranks."
-    if target in ["bench", "bench-checkpoint"]:
+    if target in ["bench", "bench-checkpoint", "bench-torch"]:
         template += " PyTorch {torch}, transformers {transformers}."
     return template.format(target=target, **record["conditions"])
 
@@ -46,6 +46,9 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
         table = tables.table(checkpoint.TITLES, rows_of(record))
         conditions = conditions_of(record, "bench-checkpoint")
         replace_section(docs / "checkpoints.md", name, conditions, table)
+    elif name == "binding":
+        table = tables.table(binding.TITLES, rows_of(record))
+        replace_section(docs / "pytorch.md", name, conditions_of(record, "bench-torch"), table)
     elif name == "details":
         table = tables.table(details.TITLES, rows_of(record))
         replace_section(page, name, conditions_of(record, "bench-details"), table)
@@ -71,7 +74,7 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=Path("docs"))
     parser.add_argument("--tiny", action="store_true", help="also take figures of stand-in models")
     args = parser.parse_args()
-    for name in ["training", "details", "checkpoint", "plan", "data", "traffic"]:
+    for name in ["training", "binding", "details", "checkpoint", "plan", "data", "traffic"]:
         path = args.out / f"{name}.json"
         record = json.loads(path.read_text()) if path.exists() else None
         if record and (args.tiny or not record["conditions"]["tiny"]):

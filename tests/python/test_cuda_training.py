@@ -109,7 +109,9 @@ def update_errors(start, run, expected_run):
     sizes = {name: np.linalg.norm(theirs[name] - before[name]) for name in before}
     # The keys' bias has no true gradient.
     floor = 0.01 * np.median(list(sizes.values()))
-    return {name: np.linalg.norm(ours[name] - theirs[name]) / (sizes[name] + floor) for name in ours}
+    return {
+        name: np.linalg.norm(ours[name] - theirs[name]) / (sizes[name] + floor) for name in ours
+    }
 
 
 def losses(run):
@@ -216,9 +218,12 @@ def test_out_of_memory_names_the_size_and_the_flags(command, start_of, tmp_path)
 
 def test_without_a_gpu_only_a_plan_takes_cuda(shardwright, start_of, data):
     settings = {"model": start_of("bert"), "device": "cuda", "env": {"CUDA_VISIBLE_DEVICES": ""}}
-    assert re.match("--device cuda: .*(no GPU|no CUDA)", shardwright.error("eval", data=data, **settings))
+    assert re.match(
+        "--device cuda: .*(no GPU|no CUDA)", shardwright.error("eval", data=data, **settings)
+    )
     kept, offloaded = (
-        shardwright.json("plan", json=True, offload_optimizer=each, **settings) for each in (False, True)
+        shardwright.json("plan", json=True, offload_optimizer=each, **settings)
+        for each in (False, True)
     )
     assert kept["precision"] == "bf16"
     assert kept["strategies"]["fsdp"]["optimizer_bytes"] > 0

@@ -131,6 +131,10 @@ class ModuleWrapper(ModelMethods, nn.Module):
                 name = prefix + rest if prefix else rest.removeprefix(".")
             yield name, module
 
+    def _fqn_modifiers(self) -> dict[str, str]:
+        """Tells torch.distributed.checkpoint that names leave out `.module`."""
+        return {"": "module"}
+
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self.module.state_dict(*args, **kwargs)
 

@@ -83,11 +83,14 @@ class Reducer:
         return grad is not None and self._loans[index].is_lent_as(grad)
 
     def _check_last_backward_ended(self) -> None:
-        if self._backward is not None and self._backward() is None:
+        if self._backward is None or self._backward() is not None:
+            return
+        if self._is_microbatch_open:
             raise RuntimeError(
                 "an earlier backward failed half-way, and part of its gradient has gone to the "
                 "other ranks; training can't go on from here, so resume from a checkpoint"
             )
+        self._backward = None
 
     def _on_gradient(self, index: int, grads: tuple[torch.Tensor | None]) -> tuple[None] | None:
         if grads[0] is None:
@@ -105,14 +108,11 @@ class Reducer:
         return (None,)
 
     def _begin_backward(self) -> None:
+        stays_local = self.is_plain and not (self.synchronises or self.forward_synchronised)
+        if not self.is_round_open:
+            self.recall_all() if stays_local else self.open_round()
         self._backward = call_at_end(self)
         self.has_unsynchronised = True
-        if self.is_round_open:
-            return
-        if self.is_plain and not (self.synchronises or self.forward_synchronised):
-            self.recall_all()
-        else:
-            self.open_round()
 
     def recall_all(self) -> None:
         """Makes every `.grad` the rank's own."""

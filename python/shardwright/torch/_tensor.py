@@ -8,6 +8,7 @@ import torch
 from torch.optim import optimizer
 from torch.utils import _foreach_utils
 
+from shardwright.torch._chunks import Chunked
 from shardwright.torch._context import context
 from shardwright.torch._shards import Cut, Shards, Weights
 
@@ -15,7 +16,7 @@ _OWN_ATTRIBUTES = ("_shards", "_geometry", "_is_flat", "_is_param", "_before_gra
 _raw_grad: Any = torch.Tensor.grad
 
 
-class ShardedTensor(torch.Tensor):
+class ShardedTensor(torch.Tensor, Chunked):
     """Has the whole tensor's shape, and gives the whole tensor's answer to every operation.
 
     It may be any view of its `_shards`. `_geometry` is that view on the meta device.
@@ -163,7 +164,7 @@ class ShardedTensor(torch.Tensor):
         prefix = "Parameter containing:\n" if self._is_param else ""
         is_unsharded = shards.engine is not None and shards.engine.is_unsharded
         if is_unsharded or shards.own_copy is not None or shards.cut.mesh.shard_count == 1:
-            return prefix + repr(self.detach().full_tensor())  # type: ignore[attr-defined]
+            return repr(self._plain_copy())
         if not self._is_flat:
             return f"ShardedTensor(a view of {shards.label}, shape={list(self.shape)})"
         return (

@@ -58,13 +58,13 @@ def _become(param: torch.Tensor, replacement: torch.Tensor, name: str) -> None:
     attributes = {key: value for key, value in vars(param).items() if key != "_is_param"}
     grad, hooks = param.grad, (param._backward_hooks, param._post_accumulate_grad_hooks)
     replacement.requires_grad_(param.requires_grad)
+    # As torch.utils.swap_tensors does, which refuses an LSTM's weights for their weak references.
     try:
-        torch.utils.swap_tensors(param, replacement)
+        torch._C._swap_tensor_impl(param, replacement)
     except RuntimeError as error:
-        raise RuntimeError(
-            f"{name} can't be sharded while a graph, a view or a weak reference holds it: {error}"
-        ) from None
-    vars(param).update(attributes)
+        raise RuntimeError(f"{name} is in use, and can't be sharded: {error}") from None
+    param.__class__, replacement.__class__ = type(replacement), type(param)
+    param.__dict__, replacement.__dict__ = attributes | vars(replacement), {}
     if grad is not None:
         param.grad = grad
     param._backward_hooks, param._post_accumulate_grad_hooks = hooks

@@ -1,12 +1,16 @@
 """transformers' models, unedited."""
 
+import itertools
+
 import pytest
 import torch
 import torch.distributed as dist
 import transformers as tf
 from toy import assert_close, assert_same_weights, every_kind, pair, sharded, train_both
 
+from shardwright.torch import FusedLAMB, GradScaler, load_checkpoint, save_checkpoint
 from support.ranks import on_ranks
+from support.reference import Lamb
 
 VOCAB = 50
 SIZES = {
@@ -29,7 +33,7 @@ MODELS = {
     ),
     "t5": lambda: tf.T5ForConditionalGeneration(
         tf.T5Config(
-            VOCAB,
+            vocab_size=VOCAB,
             d_model=24,
             d_kv=8,
             d_ff=32,
@@ -86,3 +90,48 @@ def test_one_rank_generates_and_saves(kind, name, transport, tmp_path):
         assert loaded.config.architectures == [type(reference).__name__]
         assert_same_weights(loaded, reference)
     dist.barrier()
+
+
+@on_ranks(2)
+def test_bert_under_ddp_in_fp16_with_lamb_accumulation_and_a_resume(tmp_path):
+    def training(model, make_optimizer, scaler):
+        params = list(model.parameters())
+        groups = [
+            {"params": [param for param in params if param.dim() > 1], "weight_decay": 0.01},
+            {"params": [param for param in params if param.dim() <= 1], "weight_decay": 0.0},
+        ]
+        optimizer = make_optimizer(groups)
+        scheduler = tf.get_polynomial_decay_schedule_with_warmup(optimizer, 2, 6, power=0.5)
+        return model, optimizer, {"scheduler": scheduler, "scaler": scaler}
+
+    def run(model, optimizer, parts, steps, ranks):
+        for step in steps:
+            for micro, rank in itertools.product(range(2), ranks):
+                with torch.autocast("cpu", torch.float16):
+                    value = loss(model, 2 * step + micro, rank)
+                # The scale that a rank's backward starts from decides how fp16 rounds.
+                parts["scaler"].scale(value / 2).backward()
+            for param in model.parameters():
+                param.grad /= len(ranks)
+            parts["scaler"].step(optimizer)
+            parts["scaler"].update()
+            parts["scheduler"].step()
+            optimizer.zero_grad()
+
+    def ours(seed):
+        model = pair("ddp", MODELS["bert"], seed, find_unused_parameters=True)[0]
+        return training(model, lambda groups: FusedLAMB(groups, 0.01, eps=1e-3), GradScaler("cpu"))
+
+    torch.manual_seed(0)
+    scaler = torch.amp.GradScaler("cpu")
+    theirs = training(MODELS["bert"](), lambda groups: Lamb(groups, 0.01, 1.0, eps=1e-3), scaler)
+    run(*theirs, range(6), range(2))
+    model, optimizer, parts = ours(0)
+    run(model, optimizer, parts, range(3), [dist.get_rank()])
+    save_checkpoint(tmp_path / "saved", model, optimizer, **parts)
+    model, optimizer, parts = ours(1)
+    load_checkpoint(tmp_path / "saved", model, optimizer, **parts)
+    run(model, optimizer, parts, range(3, 6), [dist.get_rank()])
+    assert parts["scaler"].get_scale() == scaler.get_scale()
+    # Weights that differ in fp32's last bit may round to different halves.
+    assert_same_weights(model, theirs[0], atol=1e-4)

@@ -129,9 +129,8 @@ def test_what_doesn_t_fit_changes_nothing(tmp_path):
 
 @on_ranks(2)
 def check_the_binding_opens(folder, expected_folder, saved_again):
-    from support.reference import load_model
-
     from shardwright.torch import FusedAdam, fully_shard
+    from support.reference import load_model
 
     expected = load_model(expected_folder)
     model = fully_shard(type(expected)(expected.config))

@@ -1,0 +1,65 @@
+"""examples/torch, as they are written."""
+
+import contextlib
+import io
+import re
+import runpy
+import sys
+from unittest import mock
+
+import torch.distributed as dist
+
+from support.ranks import ROOT, on_ranks, run_script
+
+EXAMPLES = ROOT / "examples/torch"
+
+
+def output_of(name, *arguments):
+    """Runs it in the ranks that are up already."""
+    with (
+        mock.patch.object(sys, "argv", [name, *map(str, arguments)]),
+        mock.patch.object(dist, "init_process_group"),
+        mock.patch.object(dist, "destroy_process_group"),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+    ):
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+    shared = [output.getvalue()]
+    dist.broadcast_object_list(shared)
+    return shared[0]
+
+
+def numbers_after(word, text):
+    return [float(number) for number in re.findall(rf"{word} (-?[0-9.]+)", text)]
+
+
+@on_ranks(2)
+def test_ema():
+    first, second, third = numbers_after("loss is", output_of("ema.py"))
+    assert first > second > third and third < 0.1
+
+
+@on_ranks(2)
+def test_evaluate_on_one_rank():
+    first, _, last = numbers_after("accuracy", output_of("evaluate_on_one_rank.py"))
+    assert last > max(first, 0.8)
+
+
+def test_replicas_on_a_2x4_mesh():
+    sums = numbers_after("sum", run_script(8, EXAMPLES / "replicas.py").stdout)
+    assert len(sums) == 8 and len(set(sums)) == 1
+
+
+@on_ranks(2)
+def test_parameters():
+    output = output_of("parameters.py")
+    assert "hidden.weight: shape [64, 32]" in output
+    assert numbers_after("last loss", output)[0] < 0.1
+
+
+@on_ranks(2)
+def test_mixed_precision_resumes_where_it_stopped(tmp_path):
+    unbroken = output_of("mixed_precision.py", tmp_path / "unbroken")
+    parts = [output_of("mixed_precision.py", tmp_path / "resumed", last) for last in (7, 12)]
+    assert "".join(parts) == unbroken
+    losses = numbers_after("loss", unbroken)
+    assert len(losses) == 12 and losses[-1] < 0.9 * losses[0]
