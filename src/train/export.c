@@ -1,9 +1,9 @@
 #include "train/export.h"
 
 #include <math.h>
-#include <shardwright/summon.h>
 
 #include "base/json.h"
+#include "base/memory.h"
 #include "safetensors/safetensors.h"
 
 static sw_status declare_unit(sw_safetensors_writer *writer, const sw_layout *layout, int unit)
@@ -31,15 +31,16 @@ static sw_status append_tensor(sw_safetensors_writer *writer, const sw_param_inf
 static sw_status append_unit(sw_safetensors_writer *writer, sw_model *model, int unit)
 {
     const sw_layout *layout = sw_model_layout(model);
-    sw_summon *summon = NULL;
-    sw_status status = sw_summon_begin(model, unit, SW_SUMMON_RANK0_ONLY, &summon);
-    for (int param = 0; status == SW_OK && param < sw_layout_param_count(layout); param++) {
+    for (int param = 0; param < sw_layout_param_count(layout); param++) {
         const sw_param_info *info = sw_layout_param(layout, param);
-        if (info->unit == unit)
-            status = append_tensor(writer, info, sw_summon_weights(summon, param));
+        if (info->unit != unit) continue;
+        float *weights = sw_calloc((size_t)info->elem_count, sizeof *weights);
+        sw_status status = weights ? sw_param_read(model, param, weights) : SW_ERR_MEMORY;
+        if (status == SW_OK) status = append_tensor(writer, info, weights);
+        sw_free(weights);
+        SW_TRY(status);
     }
-    sw_status ended = sw_summon_end(summon);
-    return status != SW_OK ? status : ended;
+    return SW_OK;
 }
 
 static sw_status write_weights(sw_model *model, const char *path)

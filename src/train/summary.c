@@ -54,8 +54,8 @@ static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_estima
                    sw_comm_size(comm), threads, sw_plural(threads), hosts, sw_plural(hosts),
                    sw_comm_transport(comm), sw_comm_maps_memory(comm) ? " (mapped)" : "");
     if (sw_comm_device_kind(comm) == SW_DEVICE_CUDA)
-        sw_summary_add(out, "Device", "cuda; weights and gradients travel by %s",
-                       sw_comm_carrier(comm));
+        sw_summary_add(out, "Device", "cuda%s%s", sw_comm_size(comm) > 1 ? "; transfers: " : "",
+                       sw_comm_size(comm) > 1 ? sw_comm_carrier(comm) : "");
     sw_summary_add(out, "Mesh", "%s %dx%d; %s reduction; precision %s",
                    sw_strategy_name(estimate->strategy), estimate->engine.replicate_count,
                    estimate->engine.shard_count, sw_reduce_names[estimate->engine.reduce],

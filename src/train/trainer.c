@@ -292,7 +292,7 @@ sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter
     sw_checkpoint_close(run.resumed);
     if (status == SW_OK) status = run_steps(&run);
     status = sw_saver_close(&run.saver, status);
-    /* Saving needs room for a whole unit, which must not add to the run's peak. */
+    /* Saving needs room for a whole tensor, which must not add to the run's peak. */
     release_training_memory(&run);
     if (status == SW_OK) status = save_model(&run, run.job.model, SW_OUTPUT_MODEL);
     if (status == SW_OK) status = save_model(&run, run.ema, SW_OUTPUT_EMA);

@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from support.command import BUILD, Command, read_metrics, weights_digest
 ON_GPU = os.environ.get("SHARDWRIGHT_TEST_GPU") == "1"
 emulated_only = pytest.mark.skipif(ON_GPU, reason="it sets up the doubles")
 
-VOCAB_SIZE = 101
+VOCAB_SIZE = models.VOCAB_SIZE
 LONGEST = 150  # more than one block of attention
 COMMON = {"vocab_size": VOCAB_SIZE, "initializer_range": 0.2}
 SIZES = {
@@ -180,11 +181,13 @@ def test_eval_agrees_with_the_cpu(command, start_of, data):
     assert ours == pytest.approx(theirs, rel=1e-5)
 
 
-@pytest.mark.parametrize("preset, text", [("bert-tiny", "ba be [MASK] bo"), ("gpt2-tiny", "ba be")])
-def test_predict_agrees_with_the_cpu(command, text_file, tmp_path, preset, text):
-    settings = {"steps": 5, "batch_size": 4, "seq_len": 16, "no_checkpoints": True}
-    command("train", model=preset, data=text_file, out=tmp_path, device="cpu", **settings)
-    settings = {"model": tmp_path / "model", "precision": "fp32", "top": 3, "max_new_tokens": 3}
+@pytest.mark.parametrize("kind, text", [("bert", "ba be [MASK] bo"), ("llama", "ba be")])
+def test_predict_agrees_with_the_cpu(command, start_of, tmp_path, kind, text):
+    model = shutil.copytree(start_of(kind), tmp_path / "model")
+    (model / "vocab.txt").write_text("\n".join(models.SPECIAL_TOKENS + models.WORDS) + "\n")
+    settings = {"model": model, "precision": "fp32", "top": 3}
+    if kind != "bert":
+        settings["max_new_tokens"] = 3
     ours, theirs = (command("predict", text, device=d, **settings).stdout for d in ["cuda", "cpu"])
     number = re.compile(r"\d\.\d{4}")
     assert number.sub("", ours) == number.sub("", theirs)
