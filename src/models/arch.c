@@ -1,3 +1,4 @@
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -160,4 +161,13 @@ void sw_arch_param_spellings(const sw_arch *arch, int param, sw_spellings *spell
     if (prefix_length > 0 && strncmp(name, arch->family->base_prefix, prefix_length) == 0)
         add_spellings(spellings, name + prefix_length);
     if (traits->alias) add_spellings(spellings, traits->alias);
+}
+
+bool sw_arch_is_buffer(const char *name)
+{
+    static const char *const patterns[] = {"*.attn.bias", "*.attn.masked_bias",
+                                           "*.rotary_emb.inv_freq", "*embeddings.position_ids"};
+    for (size_t i = 0; i < SW_COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0) return true;
+    return false;
 }

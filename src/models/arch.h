@@ -82,6 +82,9 @@ typedef struct sw_spellings {
 /* The names under which a weights file may hold a parameter. */
 void sw_arch_param_spellings(const sw_arch *arch, int param, sw_spellings *spellings);
 
+/* Whether a stored tensor is a constant that transformers once saved, such as a causal mask. */
+bool sw_arch_is_buffer(const char *name);
+
 typedef struct sw_batch_shape {
     int64_t sample_count;
     int64_t sample_length; /* tokens; 1 for a model of features */

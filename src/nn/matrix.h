@@ -5,6 +5,7 @@
 #include <shardwright/types.h>
 
 #include "base/inline.h"
+#define SW_CACHE_LINE_BYTES 64
 
 typedef struct sw_matrix {
     void *data; /* NULL for an optional argument that is left out */
@@ -43,7 +44,7 @@ SW_INLINE sw_matrix sw_matrix_cols(sw_matrix matrix, int64_t first, int64_t coun
 }
 
 /* A matrix of type `dtype` whose rows start where those of an fp32 one do. */
-static inline sw_matrix sw_matrix_overlay(sw_matrix floats, sw_dtype dtype)
+SW_INLINE sw_matrix sw_matrix_overlay(sw_matrix floats, sw_dtype dtype)
 {
     floats.stride *= sw_element_bytes(SW_F32) / sw_element_bytes(dtype);
     floats.dtype = dtype;

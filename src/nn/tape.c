@@ -5,7 +5,6 @@
 #include "nn/record.h"
 
 #define ROOT_UNIT 0
-#define CACHE_LINE_BYTES 64
 
 /* A tensor's memory is held by its scope, by nodes that saved it, and as another's gradient. */
 typedef struct slot {
@@ -101,7 +100,7 @@ sw_tensor sw_tensor_like(sw_tape *tape, sw_tensor like, int64_t cols)
 {
     /* Rows a multiple of 1 KiB apart would crowd a column into a few sets of a cache. */
     int64_t element_bytes = sw_element_bytes(like.matrix.dtype);
-    int64_t padding = cols * element_bytes % 1024 == 0 ? CACHE_LINE_BYTES / element_bytes : 0;
+    int64_t padding = cols * element_bytes % 1024 == 0 ? SW_CACHE_LINE_BYTES / element_bytes : 0;
     sw_tensor tensor = sw_tensor_make(tape, like.matrix.dtype, like.matrix.rows, cols + padding);
     tensor.matrix.cols = cols;
     tensor.origins = like.origins;

@@ -87,16 +87,18 @@ static void report_unmatched(const loader *state, const sw_observer *observer)
             observer, "warning: %d tensors are not in the weights and start afresh, such as %s",
             lacking_count, lacking);
 
-    size_t stored_count = sw_safetensors_count(state->files);
-    for (size_t i = 0; i < stored_count; i++) {
+    size_t unused_count = 0;
+    const char *unused = NULL;
+    for (size_t i = 0; i < sw_safetensors_count(state->files); i++) {
         const sw_stored_tensor *tensor = sw_safetensors_at(state->files, i);
         int param = 0;
         while (param < param_count && state->stored[param] != tensor) param++;
-        if (param < param_count) continue;
-        sw_observer_noticef(observer, "The model leaves %zu stored tensors unused, such as %s",
-                            stored_count - (size_t)(param_count - lacking_count), tensor->name);
-        return;
+        if (param == param_count && !sw_arch_is_buffer(tensor->name) && unused_count++ == 0)
+            unused = tensor->name;
     }
+    if (unused)
+        sw_observer_noticef(observer, "The model leaves %zu stored tensors unused, such as %s",
+                            unused_count, unused);
 }
 
 static sw_status open_weights(loader *state, const sw_source *source, bool from_scratch)

@@ -291,3 +291,4 @@ def test_real_model_gives_the_loss_and_text_of_transformers(shardwright, tmp_pat
     prompt = "The three largest cities of Italy are"
     result = shardwright("predict", prompt, model=folder, max_new_tokens=16, precision="fp32")
     assert result.stdout == greedy_text(model, tokenizer, prompt, 16) + "\n"
+    assert "unused" not in result.stderr  # GPT-2's stored masks are no weights

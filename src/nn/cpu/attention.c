@@ -101,6 +101,19 @@ static sw_score_row score_row(head_task *task, int64_t query, span keys, float *
                           .line = &task->line};
 }
 
+/* Asks for the next head's part of a token's row, which the thread will mostly get to next. Heads
+ * are too narrow for the hardware to see a pattern, and in backward they come from far away. */
+static void fetch_next_head(const head_task *task, const sw_matrix *matrix, int64_t token,
+                            int64_t head)
+{
+    int64_t element_bytes = sw_element_bytes(matrix->dtype), col = (head + 1) * task->width;
+    if (col == matrix->cols) return;
+    const char *part = (const char *)matrix->data +
+                       ((task->first_row + token) * matrix->stride + col) * element_bytes;
+    for (int64_t at = 0; at < task->width * element_bytes; at += SW_CACHE_LINE_BYTES)
+        __builtin_prefetch(part + at, 0, 2);
+}
+
 static void multiply(const head_task *task, sw_matmul_args args)
 {
     task->loops->multiply(&args, &task->memory->product);
@@ -143,6 +156,12 @@ static void attend_queries(head_task *task, span queries)
                        weights);
         for (int64_t i = 0; i < queries.count; i++) {
             sw_score_row row = score_row(task, queries.first + i, keys, floats_at(weights, i));
+            if (first == 0) {
+                fetch_next_head(task, &args->q, queries.first + i, task->head);
+                fetch_next_head(task, &args->out, queries.first + i, task->head);
+                fetch_next_head(task, &args->k, queries.first + i, task->key_head);
+                fetch_next_head(task, &args->v, queries.first + i, task->key_head);
+            }
             if (row.visible_count <= 0) { /* earlier tokens shifted the tiles off the diagonal */
                 memset(row.products, 0, (size_t)keys.count * sizeof(float));
                 continue;
@@ -170,7 +189,19 @@ static sw_status attend_head(sw_worker *worker, const void *args, int64_t index)
 
 sw_status sw_cpu_attention(void *state, const sw_attention_args *args)
 {
-    return sw_workers_run(state, args->sample_count * args->head_count, attend_head, args);
+    return sw_workers_run_in_runs(state, args->sample_count * args->head_count, attend_head, args);
+}
+
+static void fetch_for_backward(const head_task *task, const sw_attention_backward_args *args,
+                               int64_t token)
+{
+    const sw_matrix *by_query[] = {&args->forward.q, &args->forward.out, &args->d_out, &args->d_q};
+    const sw_matrix *by_key[] = {&args->forward.k, &args->forward.v, &args->d_k, &args->d_v};
+    for (size_t i = 0; i < SW_COUNT_OF(by_query); i++)
+        fetch_next_head(task, by_query[i], token, task->head);
+    if (task->head % group_size(task->args) != 0) return;
+    for (size_t i = 0; i < SW_COUNT_OF(by_key); i++)
+        fetch_next_head(task, by_key[i], token, task->key_head);
 }
 
 /* Computes a tile's weights again, and adds its share to the three gradients. */
@@ -189,6 +220,7 @@ static void differentiate_tile(head_task *task, const sw_attention_backward_args
     task->loops->dots(&out, &d_out, out_dots);
     for (int64_t i = 0; i < queries.count; i++) {
         sw_score_row row = score_row(task, queries.first + i, keys, floats_at(weights, i));
+        if (keys.first == 0) fetch_for_backward(task, args, queries.first + i);
         task->loops->softmax_backward(&row, *log_sum_at(task, queries.first + i), out_dots[i],
                                       floats_at(gradients, i));
     }
@@ -233,5 +265,5 @@ sw_status sw_cpu_attention_backward(void *state, const sw_attention_backward_arg
 {
     const sw_attention_args *forward = &args->forward;
     int64_t task_count = forward->sample_count * forward->head_count / group_size(forward);
-    return sw_workers_run(state, task_count, differentiate_group, args);
+    return sw_workers_run_in_runs(state, task_count, differentiate_group, args);
 }

@@ -14,31 +14,49 @@
 #define WORKER_BYTES ((size_t)4 << 20)
 _Static_assert(sizeof(sw_worker_memory) <= WORKER_BYTES, "a worker's memory is too small");
 
+#define RUNS_A_THREAD 6
+
 typedef struct job {
     sw_workers *workers;
     sw_work_fn work;
     const void *args;
+    int64_t task_count, run_length;
 } job;
 
-static void run_task(void *context, int64_t task, int index)
+static void run_tasks(void *context, int64_t run, int index)
 {
     const job *current = context;
     sw_worker *worker = &current->workers->each[index];
-    if (worker->status != SW_OK) return;
-    worker->status = current->work(worker, current->args, task);
-    if (worker->status != SW_OK)
-        snprintf(worker->message, sizeof worker->message, "%s", sw_last_error());
+    int64_t end = sw_min((run + 1) * current->run_length, current->task_count);
+    for (int64_t task = run * current->run_length; task < end && worker->status == SW_OK; task++) {
+        worker->status = current->work(worker, current->args, task);
+        if (worker->status != SW_OK)
+            snprintf(worker->message, sizeof worker->message, "%s", sw_last_error());
+    }
 }
 
-sw_status sw_workers_run(sw_workers *workers, int64_t task_count, sw_work_fn work, const void *args)
+static sw_status run_job(job all)
 {
-    sw_pool_run(workers->pool, task_count, run_task, &(job){workers, work, args});
+    sw_workers *workers = all.workers;
+    sw_pool_run(workers->pool, sw_ceil_div(all.task_count, all.run_length), run_tasks, &all);
     sw_status status = SW_OK;
     for (sw_worker *worker = workers->each; worker < workers->each + workers->count; worker++) {
         if (worker->status != SW_OK) status = sw_set_error(worker->status, worker->message);
         worker->status = SW_OK;
     }
     return status;
+}
+
+sw_status sw_workers_run(sw_workers *workers, int64_t task_count, sw_work_fn work, const void *args)
+{
+    return run_job((job){workers, work, args, task_count, 1});
+}
+
+sw_status sw_workers_run_in_runs(sw_workers *workers, int64_t task_count, sw_work_fn work,
+                                 const void *args)
+{
+    int64_t run_length = sw_max(task_count / (RUNS_A_THREAD * workers->count), 1);
+    return run_job((job){workers, work, args, task_count, run_length});
 }
 
 typedef struct ranges {

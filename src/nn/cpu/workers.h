@@ -50,6 +50,10 @@ typedef sw_status (*sw_work_fn)(sw_worker *worker, const void *args, int64_t tas
 sw_status sw_workers_run(sw_workers *workers, int64_t task_count, sw_work_fn work,
                          const void *args);
 
+/* The same, but a thread gets runs of neighbouring tasks where there are enough. */
+sw_status sw_workers_run_in_runs(sw_workers *workers, int64_t task_count, sw_work_fn work,
+                                 const void *args);
+
 /* Kernels, whose state is the workers. */
 sw_status sw_cpu_matmul(void *state, const sw_matmul_args *args);
 sw_status sw_cpu_attention(void *state, const sw_attention_args *args);

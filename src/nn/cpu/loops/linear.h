@@ -12,7 +12,7 @@ INLINE void prefetch_row(const sw_matrix *matrix, int64_t row)
 {
     if (row >= matrix->rows || matrix->stride == matrix->cols) return;
     row_view view = row_of(matrix, row);
-    for (int64_t at = 0; at < view.count * sw_element_bytes(view.dtype); at += CACHE_LINE_BYTES)
+    for (int64_t at = 0; at < view.count * sw_element_bytes(view.dtype); at += SW_CACHE_LINE_BYTES)
         __builtin_prefetch(view.data + at);
 }
 

@@ -30,7 +30,7 @@ INLINE void fetch_line(lookahead *ahead)
 {
     if (ahead->rows_left <= 0) return;
     __builtin_prefetch((const void *)ahead->next, 0, 2);
-    ahead->next = (ahead->next | (CACHE_LINE_BYTES - 1)) + 1;
+    ahead->next = (ahead->next | (SW_CACHE_LINE_BYTES - 1)) + 1;
     if (ahead->next < ahead->row_end) return;
     ahead->next = ahead->row += (uintptr_t)ahead->stride_bytes;
     ahead->row_end += (uintptr_t)ahead->stride_bytes;
@@ -56,7 +56,7 @@ INLINE void multiply_step(vec sums[PATCH_ROWS][PATCH_VECTORS], const float *a, i
 #pragma GCC unroll 4
     for (int j = 0; j < vectors; j++) {
         across[j] = get(b + j * LANES);
-        if (j * VECTOR_BYTES % CACHE_LINE_BYTES == 0)
+        if (j * VECTOR_BYTES % SW_CACHE_LINE_BYTES == 0)
             __builtin_prefetch(b + j * LANES + 8 * PATCH_COLS);
     }
 #pragma GCC unroll 8

@@ -12,7 +12,7 @@
 #include "nn/cpu/loops/patch.h"
 
 /* While this many rows pass a block, the patch loop fetches as many lines as the block has. */
-#define FETCH_B_ROWS (STEPS_PER_FETCH * PATCH_COLS * PATCH_ROWS * 4 / CACHE_LINE_BYTES + 64)
+#define FETCH_B_ROWS (STEPS_PER_FETCH * PATCH_COLS * PATCH_ROWS * 4 / SW_CACHE_LINE_BYTES + 64)
 
 /* Processors with narrower vectors tend to have smaller caches. */
 #define BLOCK_DEPTH (VECTOR_BYTES == 64 ? SW_BLOCK_DEPTH : SW_BLOCK_DEPTH / 2)

@@ -22,7 +22,6 @@
 #define VECTOR_REGISTERS 16
 #endif
 
-#define CACHE_LINE_BYTES 64
 #define FETCH_AHEAD_ROWS 2
 
 enum {
