@@ -5,6 +5,7 @@
 #include <shardwright/types.h>
 
 #include "base/inline.h"
+
 #define SW_CACHE_LINE_BYTES 64
 
 typedef struct sw_matrix {

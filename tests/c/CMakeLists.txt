@@ -51,3 +51,8 @@ target_compile_definitions(optim_test_examples PRIVATE SW_EXAMPLES_DIR="${PROJEC
 if(SW_SANITIZE STREQUAL thread) # their own arithmetic is slow there, and has no threads
   set_tests_properties(optim_test_examples PROPERTIES DISABLED TRUE)
 endif()
+
+# `make test-arm` builds this itself. The target gives the linter its compile command.
+add_library(nn_cross_main OBJECT EXCLUDE_FROM_ALL nn/cross/main.c)
+target_include_directories(nn_cross_main PRIVATE .)
+target_link_libraries(nn_cross_main PRIVATE sw_nn)
