@@ -9,7 +9,7 @@ from ctypes import CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_double, c_
 from ctypes import c_int64 as int64
 from ctypes import c_size_t as size_t
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 MAX_DIMS = 8
 
@@ -62,7 +62,7 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class _Sized(Structure):
-    _fields_ = [("struct_size", size_t)]
+    _fields_: ClassVar[Any] = [("struct_size", size_t)]
 
     def __init__(self, **values: Any) -> None:
         super().__init__(struct_size=ctypes.sizeof(self), **values)
@@ -207,13 +207,13 @@ class _Functions:
     """Calls raise Error. A plain int is passed as a C int; all else needs its ctypes type."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        function = _library()["sw_" + name]
+        function: Any = _library()["sw_" + name]
         if name in _RESULTS:
             function.restype = _RESULTS[name]
         else:
             function.errcheck = _check
         setattr(self, name, function)
-        return function
+        return cast(Callable[..., Any], function)
 
 
 sw = _Functions()

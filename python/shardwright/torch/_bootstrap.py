@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
 
 from shardwright._native import CommConfig, HostTransport, MoveFunction, filled, sw
 from shardwright.torch._memory import tensor_at
@@ -33,7 +34,7 @@ class _Meeting:
         _meeting_counts[ranks] += 1
         restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         prefix = f"shardwright/{restart}/{hash(ranks)}/{_meeting_counts[ranks]}"
-        self.store = dist.PrefixStore(prefix, dist.distributed_c10d._get_default_store())
+        self.store = PrefixStore(prefix, dist.distributed_c10d._get_default_store())
 
     def share(self, topic: str, value: Any) -> list[Any]:
         self.store.set(f"{topic}/{self.rank}", json.dumps(value))
@@ -62,7 +63,7 @@ def _open_shared_memory(meeting: _Meeting) -> int | None:
 
 def _gloo_transport(meeting: _Meeting, hosts: list[str]) -> HostTransport:
     # Not registered with torch.distributed, so that it outlasts destroy_process_group().
-    group = dist.ProcessGroupGloo(meeting.store, meeting.rank, meeting.size, _NEVER)
+    group: Any = dist.ProcessGroupGloo(meeting.store, meeting.rank, meeting.size, _NEVER)
 
     def mover(start: Any) -> Any:
         def move(_user: int, peer: int, address: int, size_bytes: int) -> bool:

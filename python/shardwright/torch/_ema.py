@@ -15,8 +15,11 @@ from shardwright.torch._wrapping import Wrapping, required_wrappings, wrapping_o
 
 
 class EMA:
-    """Starts as the model's weights. `module` is a frozen model in eval mode that holds the average,
-    and any rank may call it alone. Its buffers follow the model's. Creating one is collective."""
+    """Starts as the model's weights. Creating one is collective.
+
+    `module` is a frozen model in eval mode that holds the average, and any rank may call it alone.
+    Its buffers follow the model's.
+    """
 
     def __init__(self, model: nn.Module, decay: float = 0.999) -> None:
         if not 0 <= decay <= 1:
@@ -56,9 +59,9 @@ class EMA:
                     ours.lerp_(theirs, 1 - decay) if ours.is_floating_point() else ours.copy_(
                         theirs
                     )
-            for ours, theirs in zip(self.module.buffers(), self._source.buffers(), strict=False):
-                if ours.shape == theirs.shape:
-                    ours.copy_(theirs)
+            for buffer, source in zip(self.module.buffers(), self._source.buffers(), strict=False):
+                if buffer.shape == source.shape:
+                    buffer.copy_(source)
 
     def update(self, decay: float | None = None) -> None:
         """Sets the average to decay * average + (1 - decay) * weights. Collective."""

@@ -239,7 +239,7 @@ class FullyShardedDataParallel(ModuleWrapper):
         result = named if is_named_optimizer else numbered_for(model, optim, named)
         if load_directly:
             optim.load_state_dict(result)
-        return result  # type: ignore[no-any-return]
+        return result
 
     @staticmethod
     def shard_full_optim_state_dict(

@@ -50,7 +50,7 @@ class FSDPModule(ModelMethods):
     def set_gradient_divide_factor(self, factor: float) -> None:
         """Divides the sum over ranks by `factor`, and not by their number."""
         for wrapping in self._wrappings():
-            if wrapping.root is not self and wrapping.reducer.divisor != factor:
+            if wrapping.root is not cast(nn.Module, self) and wrapping.reducer.divisor != factor:
                 refuse("a divide factor for part of a model", "set it on the root first")
             wrapping.reducer.divisor = float(factor)
 
@@ -117,7 +117,7 @@ def fully_shard(
     for member in members:
         apply_mixed_precision(member, mp_policy, ignored)
         if not isinstance(member, FSDPModule):
-            member.__class__ = _with_methods(type(member))
+            member.__class__ = _with_methods(member.__class__)
     return module
 
 

@@ -168,7 +168,7 @@ class FusedOptimizer(Optimizer):
         binding.take_state(self)
         return binding
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Collective."""
         with torch.enable_grad():
             loss = None if closure is None else closure()

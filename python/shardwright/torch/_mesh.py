@@ -1,4 +1,4 @@
-"""From PyTorch's process groups and device meshes to the engine's replicate × shard mesh."""
+"""From PyTorch's process groups and device meshes to the engine's replicate-by-shard mesh."""
 
 import dataclasses
 import os

@@ -148,7 +148,8 @@ class ModuleWrapper(ModelMethods, nn.Module):
             state_dict = collections.OrderedDict(stripped)
         return self.module.load_state_dict(state_dict, strict, assign)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *_: Any, **__: Any) -> None:
+    def _load_from_state_dict(self, *arguments: Any, **_: Any) -> None:
         """For a wrapper inside the module that is loaded, which looks under `.module` next."""
+        state, prefix = arguments[:2]
         moved = {key: state.pop(key) for key in list(state) if key.startswith(prefix)}
         state.update({f"{prefix}module.{key[len(prefix) :]}": v for key, v in moved.items()})

@@ -40,7 +40,7 @@ def _blockwise_norm(values: torch.Tensor, order: float) -> torch.Tensor:
 
 
 def _combine_norms(norms: torch.Tensor, order: float) -> torch.Tensor:
-    return norms.sum() if order == 0 else torch.linalg.vector_norm(norms, order)  # type: ignore[no-any-return]
+    return norms.sum() if order == 0 else torch.linalg.vector_norm(norms, order)
 
 
 def _reduce_all(

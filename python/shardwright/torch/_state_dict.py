@@ -42,7 +42,7 @@ class StateTensor(torch.Tensor):
                     each._source.param.data.copy_(each._source.whole)
             if type(result) is torch.Tensor:
                 for each in linked:
-                    if torch._C._is_alias_of(result, each):
+                    if torch._C._is_alias_of(result, each):  # type: ignore[attr-defined]
                         return cls._of(result, each._source)
             return result
 
@@ -53,7 +53,7 @@ class StateTensor(torch.Tensor):
     def full_tensor(self) -> torch.Tensor:
         return self._plain()
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return repr(self._plain())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
@@ -91,7 +91,7 @@ def _export(param: ShardedTensor, state: dict[str, Any], key: str) -> torch.Tens
 def _gather_own_parameters(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
     for name, param in module._parameters.items():
         value = state.get(prefix + name)
-        is_detached = isinstance(value, ShardedTensor) and value is not param  # not keep_vars
+        is_detached = value is not param and isinstance(value, ShardedTensor)  # not keep_vars
         if isinstance(param, ShardedTensor) and is_detached and not _modes["is_skipped"]:
             state[prefix + name] = _export(param, state, prefix + name)
 

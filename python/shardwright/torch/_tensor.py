@@ -159,7 +159,7 @@ class ShardedTensor(torch.Tensor, Chunked):
     def share_memory_(self) -> "ShardedTensor":
         raise RuntimeError(f"{self._shards.label} is sharded; share its full_tensor() instead")
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         shards = self._shards
         prefix = "Parameter containing:\n" if self._is_param else ""
         is_unsharded = shards.engine is not None and shards.engine.is_unsharded
@@ -201,7 +201,7 @@ class ShardedTensor(torch.Tensor, Chunked):
 
 # PyTorch then makes one call, and so one collective, for a list of them.
 for _types in (optimizer._foreach_supported_types, _foreach_utils._foreach_supported_types):
-    _types.append(ShardedTensor)
+    _types.append(ShardedTensor)  # type: ignore[arg-type]
 
 
 def raw_grad(param: torch.Tensor) -> torch.Tensor | None:

@@ -117,7 +117,7 @@ def wrap(
     specs = [TensorSpec(names[id(p)], p.shape, unit) for p, unit in zip(params, units, strict=True)]
     # Writes to plain parameters aren't seen, so those that are yet to be initialised can't be.
     could_be_plain = mesh.shard_count == 1 and all(
-        type(param) is not ShardedTensor and param.dtype is torch.float32 for param in params
+        not isinstance(param, ShardedTensor) and param.dtype is torch.float32 for param in params
     )
     has_blanks = mesh.world.numbers(any(param.is_meta for param in params))[0][0]
     is_plain = could_be_plain and not has_blanks

@@ -128,7 +128,7 @@ class Wrapping:
             param._shards = weights
         elif not self.is_plain:
             _become(param, ShardedTensor.of(weights, param.shape), name)
-            param._is_param = True  # type: ignore[attr-defined]
+            param._is_param = True
         elif param.is_meta:
             _become(param, nn.Parameter(self._loans[index].lend().view(param.shape).detach()), name)
         else:
