@@ -1,4 +1,4 @@
-/* From a checkpoint to a Hugging Face folder, in a few megabytes of memory. */
+/* From a checkpoint to a Hugging Face folder, a chunk at a time. */
 #include <string.h>
 
 #include "base/memory.h"

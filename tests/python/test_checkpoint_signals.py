@@ -84,15 +84,13 @@ def test_a_forwarded_copy_counts_once_however_late(shardwright, recipe, out, exp
 def test_a_second_ctrl_c_stops_at_once(shardwright, recipe, out):
     with Running(shardwright, out, **recipe, ranks=2, max_restarts=1, save_every=0) as run:
         run.wait_for_step(2)
-        first, second = run.ranks
+        second = run.ranks[1]
         os.kill(second, signal.SIGSTOP)
         time.sleep(0.2)
         os.killpg(run.pid, signal.SIGINT)
         run.wait_until(lambda: "Ctrl-C again" in run.log)
         time.sleep(0.2)
         os.killpg(run.pid, signal.SIGINT)
-        run.wait_until(lambda: first not in run.ranks)
-        os.kill(second, signal.SIGCONT)
         run.finish(130)
     assert not (out / "checkpoints").exists() and "again: restart" not in run.log
 
@@ -122,6 +120,13 @@ def test_ranks_are_restarted(shardwright, recipe, out, expect_unbroken, ranks):
         run.finish(143)
     assert run.log.count("killed by signal 9") == 2
     expect_unbroken()
+
+
+def test_a_rank_that_hangs_is_restarted(shardwright, recipe, out):
+    with Running(shardwright, out, **recipe, ranks=2, max_restarts=1, timeout=3) as run:
+        run.wait_for_step(1)
+        os.kill(run.ranks[1], signal.SIGSTOP)
+        run.wait_until(lambda: "again: restart 1 of 1" in run.log)
 
 
 def test_restarts_run_out(shardwright, recipe, out):
