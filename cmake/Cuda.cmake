@@ -5,7 +5,7 @@
 # which clang-tidy can read.
 set(SW_CUDA AUTO CACHE STRING "Build CUDA in: ON, OFF, or AUTO for wherever nvcc is found")
 set_property(CACHE SW_CUDA PROPERTY STRINGS AUTO ON OFF)
-set(SW_CUDA_ARCHITECTURES "80;90" CACHE STRING
+set(SW_CUDA_ARCHITECTURES "80,90" CACHE STRING
     "Compute capabilities to compile for, lowest first. Later GPUs compile at their first run.")
 
 # Sets `obstacle` to why CUDA can't be built, if it can't.
@@ -57,8 +57,8 @@ if(SW_HAVE_CUDA)
                                             rt Threads::Threads)
 
   # One PTX, which is the slow part, serves every architecture.
-  list(GET SW_CUDA_ARCHITECTURES 0 lowest)
-  list(JOIN SW_CUDA_ARCHITECTURES ",sm_" codes)
+  string(REGEX MATCH "^[0-9]+" lowest "${SW_CUDA_ARCHITECTURES}")
+  string(REGEX REPLACE "[,;]" ",sm_" codes "${SW_CUDA_ARCHITECTURES}")
   set(sw_nvcc_flags -std=c++17 -O3 -DSW_HAVE_CUDA=1 -arch=compute_${lowest}
       -code=compute_${lowest},sm_${codes}
       -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers,-fPIC,-fvisibility=hidden

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -231,3 +232,11 @@ def test_without_a_gpu_only_a_plan_takes_cuda(shardwright, start_of, data):
     assert kept["precision"] == "bf16"
     assert kept["strategies"]["fsdp"]["optimizer_bytes"] > 0
     assert offloaded["strategies"]["fsdp"]["optimizer_bytes"] == 0
+
+
+def test_a_build_starts_without_cuda_libraries(shardwright):
+    for path in [shardwright.path, BUILD / "libshardwright.so"]:
+        needed = subprocess.run(["ldd", path], capture_output=True, text=True, check=True).stdout
+        assert "libc.so" in needed
+        assert not re.search("lib(cuda|cublas|nccl)", needed)
+    assert "libstdc++" not in needed

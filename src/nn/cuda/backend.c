@@ -72,6 +72,7 @@ sw_status sw_backend_create_cuda(const sw_device *device, sw_backend *out)
     *out = (sw_backend){.kernels = kernels, .state = state, .is_scarce = true};
     if (!state) return SW_ERR_MEMORY;
     state->device = device;
+    state->scratch_bytes = SW_CUDA_SCRATCH_BYTES;
     SW_TRY(allocate(state, SW_CUDA_SCRATCH_BYTES, &state->scratch));
     SW_TRY(allocate(state, SW_CUDA_WORKSPACE_BYTES, &state->workspace));
     SW_TRY(sw_transfers_create(device, &state->transfers));

@@ -68,7 +68,7 @@ static sw_status multiply_cutting_depth(sw_cuda_state *state, sw_matmul_args arg
 {
     sw_matrix out = args.out;
     bool in_place = out.dtype == SW_F32;
-    int64_t room = in_place ? out.rows : SW_CUDA_SCRATCH_BYTES / (int64_t)sizeof(float) / out.cols;
+    int64_t room = in_place ? out.rows : state->scratch_bytes / (int64_t)sizeof(float) / out.cols;
     if (room == 0) return multiply(state, args);
     for (int64_t first = 0; first < out.rows; first += room) {
         sw_matmul_args band =

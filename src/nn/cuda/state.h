@@ -6,7 +6,8 @@
 
 typedef struct sw_cuda_state {
     const sw_device *device;
-    void *scratch;   /* for the length of one call of the table */
+    void *scratch; /* for the length of one call of the table */
+    int64_t scratch_bytes;
     void *workspace; /* cuBLASLt's */
     struct sw_cublas *cublas;
     struct sw_transfers *transfers;

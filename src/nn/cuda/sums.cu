@@ -77,13 +77,13 @@ __global__ void __launch_bounds__(WARP) scatter_rows(sw_lookup_args args, unsign
 sw_status sw_cuda_column_sum(void *state, const sw_column_sum_args *args)
 {
     int64_t stride = sw_round_up(sw_max(args->in.cols, 1), CHUNK);
-    int64_t room = SW_CUDA_SCRATCH_BYTES / (int64_t)sizeof(float) / stride;
+    const sw_cuda_state *self = static_cast<sw_cuda_state *>(state);
+    int64_t room = self->scratch_bytes / (int64_t)sizeof(float) / stride;
     int64_t slab_count = sw_min(sw_ceil_div(args->in.rows, MIN_SLAB_ROWS), sw_min(MAX_SLABS, room));
     if (slab_count <= 1) return launch_slabs(state, *args);
 
     sw_column_sum_args first = *args, second = {};
-    second.in = first.out = {static_cast<sw_cuda_state *>(state)->scratch, SW_F32, slab_count,
-                             args->in.cols, stride};
+    second.in = first.out = {self->scratch, SW_F32, slab_count, args->in.cols, stride};
     first.accumulate = false;
     second.out = args->out;
     second.accumulate = args->accumulate;

@@ -6,12 +6,19 @@ function(add_ops_program name source)
 endfunction()
 
 add_ops_program(gpu_test_ops test_ops.c EXCLUDE_FROM_ALL)
-foreach(test ops cublas_library)
+foreach(test ops passes cublas_library)
   add_ops_program(cuda_test_${test} test_${test}.c)
   add_test(NAME cuda_test_${test} COMMAND cuda_test_${test})
   set_tests_properties(cuda_test_${test} PROPERTIES LABELS cuda TIMEOUT 600)
 endforeach()
 sw_emulate_cuda(cuda_test_ops)
+sw_emulate_cuda(cuda_test_passes)
+target_link_libraries(cuda_test_passes PRIVATE sw_models)
+
+# Guarding memory is slow over thousands of small calls, so only the backend's own tests have it.
+set_tests_properties(cuda_test_ops PROPERTIES ENVIRONMENT SW_EMULATION_UNGUARDED=1)
+add_test(NAME cuda_test_backend COMMAND cuda_test_ops test_*)
+set_tests_properties(cuda_test_backend PROPERTIES LABELS cuda TIMEOUT 600)
 
 # The command itself on the doubles, for tests/python/test_cuda_training.py.
 get_target_property(sources shardwright_command SOURCES)

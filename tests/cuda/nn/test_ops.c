@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "nn/cuda/backend.h"
+#include "nn/cuda/state.h"
 #include "nn/harness.h"
 #include "nn/suite.h"
 #include "support/check.h"
@@ -80,6 +80,24 @@ static int run_resized_tests(void)
     return cmocka_run_group_tests_name("sizes of a GPU", tests, NULL, NULL);
 }
 
+static void set_scratch(int64_t size_bytes)
+{
+    for (int i = 0; i < all.each[0].twin_count; i++)
+        ((sw_cuda_state *)all.each[0].twins[i].state)->scratch_bytes = size_bytes;
+}
+
+static void test_large_operands_make_do_with_the_scratch(void **unused)
+{
+    (void)unused;
+    resized_case cases[] = {
+        {MATMUL, {SIZES("matmul in bands", 9, 16, 1027), .varied = ACCUMULATE | BIAS}},
+        {"column sum", {SIZES("column sum in two slabs", 700, 30, 0), .varied = GATED}},
+        {"column sum", {SIZES("column sum in one slab", 700, 70, 0)}}};
+    set_scratch(256);
+    for (size_t i = 0; i < SW_COUNT_OF(cases); i++) check_resized(&(void *){&cases[i]});
+    set_scratch(SW_CUDA_SCRATCH_BYTES);
+}
+
 static void *device_copy(const void *host, int64_t size_bytes)
 {
     const sw_backend *backend = &all.each[0].twins[0];
@@ -138,8 +156,10 @@ static void test_the_first_of_equal_logits_wins(void **unused)
 
 static int run_all(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_transfers_outgrow_their_pinned_memory),
-                                       cmocka_unit_test(test_the_first_of_equal_logits_wins)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_large_operands_make_do_with_the_scratch),
+        cmocka_unit_test(test_transfers_outgrow_their_pinned_memory),
+        cmocka_unit_test(test_the_first_of_equal_logits_wins)};
     return run_kernel_tests(&all) + run_resized_tests() + run_gradient_tests(&all) +
            cmocka_run_group_tests_name("backend", tests, NULL, NULL);
 }
