@@ -58,13 +58,14 @@ struct share {
 
     __device__ sw_matrix queries(const problem &work, const sw_matrix &matrix, int which) const
     {
-        return sw_matrix_block(matrix, first_row, which * work.width, query_count, work.width);
+        return {address_of(matrix, first_row, which * work.width), matrix.dtype, query_count,
+                work.width, matrix.stride};
     }
 
     __device__ sw_matrix keys(const problem &work, const sw_matrix &matrix) const
     {
-        return sw_matrix_block(matrix, first_row, head / work.group_size * work.width, key_count,
-                               work.width);
+        return {address_of(matrix, first_row, head / work.group_size * work.width), matrix.dtype,
+                key_count, work.width, matrix.stride};
     }
 };
 

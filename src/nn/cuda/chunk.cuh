@@ -13,8 +13,7 @@ struct chunk {
     float at[CHUNK];
 };
 
-/* Unrolled, so that a chunk stays in registers. */
-#define FOR_CHUNK(index) _Pragma("unroll") for (int index = 0; (index) < CHUNK; (index)++)
+#define FOR_CHUNK(index) UNROLLED (index, CHUNK)
 
 __device__ inline char *address_of(const sw_matrix &matrix, int64_t row, int64_t col)
 {

@@ -2,9 +2,10 @@
  * 8192 elements is read once. */
 #include "nn/cuda/dropout.cuh"
 
-#define FOR_OWN_CHUNKS(col, cols)                                                                  \
-    _Pragma("unroll 1") for (int col = thread_index() * CHUNK; (col) < (cols);                     \
-                             (col) += (int)blockDim.x * CHUNK)
+/* Sets `col`. */
+#define FOR_OWN_CHUNKS(cols)                                                                       \
+    _Pragma("unroll 1") for (int col = thread_index() * CHUNK; col < (cols);                       \
+                             col += (int)blockDim.x * CHUNK)
 
 namespace
 {
@@ -20,7 +21,7 @@ __global__ void __launch_bounds__(MAX_THREADS) normalise(sw_norm_args args, drop
     int cols = (int)args.in.cols;
     chunk first = {};
     float total = 0;
-    FOR_OWN_CHUNKS (col, cols) {
+    FOR_OWN_CHUNKS (cols) {
         chunk values = load(args.in, row, col);
         if (args.sum.data) {
             chunk added = load(args.residual, row, col);
@@ -34,7 +35,7 @@ __global__ void __launch_bounds__(MAX_THREADS) normalise(sw_norm_args args, drop
 
     sw_matrix sum = args.sum.data ? args.sum : args.in;
     float squares = 0;
-    FOR_OWN_CHUNKS (col, cols) {
+    FOR_OWN_CHUNKS (cols) {
         chunk values = is_first(col) ? first : load(sum, row, col);
         FOR_CHUNK (i)
             if (col + i < cols) squares += (values.at[i] - mean) * (values.at[i] - mean);
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(MAX_THREADS) normalise(sw_norm_args args, drop
         float_at(args.stats, row, 0) = mean;
         float_at(args.stats, row, 1) = scale;
     }
-    FOR_OWN_CHUNKS (col, cols) {
+    FOR_OWN_CHUNKS (cols) {
         chunk values = is_first(col) ? first : load(sum, row, col);
         FOR_CHUNK (i) values.at[i] = (values.at[i] - mean) * scale;
         store(args.out, row, col, values * load(args.weight, 0, col) + load(args.bias, 0, col));
@@ -71,7 +72,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
     int cols = (int)args.sum.cols;
     units held = {};
     float shift = 0, tilt = 0;
-    FOR_OWN_CHUNKS (col, cols) {
+    FOR_OWN_CHUNKS (cols) {
         units own = units_at(args, row, col);
         if (is_first(col)) held = own;
         FOR_CHUNK (i) {
@@ -83,7 +84,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
     tilt = across_block<sum_of>(tilt, 0.0F, partial[1]) / (float)cols;
 
     float scale = float_at(args.stats, row, 1);
-    FOR_OWN_CHUNKS (col, cols) {
+    FOR_OWN_CHUNKS (cols) {
         if (!is_first(col)) held = units_at(args, row, col);
         chunk d_sum;
         FOR_CHUNK (i)

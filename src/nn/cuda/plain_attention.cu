@@ -2,8 +2,8 @@
  * scores them against one row of the tile, and then adds up some of their columns. */
 #include "nn/cuda/attention.cuh"
 
-#define FOR_OWN_ROWS(index) _Pragma("unroll") for (int index = 0; (index) < ROWS; (index)++)
-#define FOR_OWN_COLS(index) _Pragma("unroll") for (int index = 0; (index) < COLS; (index)++)
+#define FOR_OWN_ROWS(index) UNROLLED (index, ROWS)
+#define FOR_OWN_COLS(index) UNROLLED (index, COLS)
 
 namespace
 {

@@ -7,6 +7,9 @@ extern "C" {
 #include "nn/cuda/state.h"
 }
 
+/* A loop over an array that must stay in registers. NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; (index) < (count); (index)++)
+
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffU;
 constexpr int MAX_THREADS = 1024;

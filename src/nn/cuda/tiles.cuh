@@ -4,8 +4,6 @@
 
 #include "nn/cuda/chunk.cuh"
 
-#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; (index) < (count); (index)++)
-
 constexpr int PIECE_BYTES = 16;
 
 /* A lane has one row in every eight of a patch, which are its lines. */
