@@ -99,3 +99,9 @@ def test_a_full_standard_output_is_a_failure(shardwright):
         result = subprocess.run(shardwright.argv("--version"), stdout=full, stderr=subprocess.PIPE)
     assert result.returncode == 1
     assert b"standard output" in result.stderr
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
