@@ -1,5 +1,6 @@
 /* Device memory by way of the host: a piece at a time passes through pinned memory at both ends,
- * and the transport carries it in between. */
+ * and the transport carries it in between. The receiver asks for each piece, since a transport
+ * wants a receive to start before its send. */
 #include "base/memory.h"
 #include "comm/state.h"
 
@@ -15,6 +16,7 @@ typedef enum phase {
 typedef struct lane {
     phase phase;
     sw_mark copied;
+    bool is_wanted; /* a send's: the peer has started to receive the piece */
     sw_transfer piece;
 } lane;
 
@@ -35,14 +37,26 @@ static void start_copy(const sw_device *device, lane *via, const sw_transfer *tr
     device->copy(device, SW_TRANSFER, transfer->is_send ? on_host : on_device,
                  transfer->is_send ? on_device : on_host, via->piece.size_bytes);
     via->copied = device->mark(device, SW_TRANSFER);
-    via->phase = ON_DEVICE;
 }
 
 static sw_status start_phase(sw_comm *comm, lane *via, const sw_transfer *transfer, phase next)
 {
     via->phase = next;
-    if (next == ON_TRANSPORT) return comm->direct.start(&comm->direct, &via->piece);
-    start_copy(comm->device, via, transfer);
+    if (next == ON_DEVICE) {
+        start_copy(comm->device, via, transfer);
+        return SW_OK;
+    }
+    via->is_wanted = false;
+    SW_TRY(comm->direct.start(&comm->direct, &via->piece));
+    if (!transfer->is_send)
+        sw_message_send(comm, transfer->peer, SW_MESSAGE_CARRIER, 0, (sw_bytes){0}, (sw_bytes){0});
+    return SW_OK;
+}
+
+static sw_status staged_receive(sw_carrier *base, int from, sw_bytes message)
+{
+    (void)message;
+    ((staged_carrier *)base)->lanes[2 * from + true].is_wanted = true;
     return SW_OK;
 }
 
@@ -74,7 +88,8 @@ static sw_status staged_advance(sw_carrier *base, sw_transfer *transfer, bool *m
     if (via->phase == ON_TRANSPORT)
         SW_TRY(comm->direct.advance(&comm->direct, &via->piece, moved, &phase_is_over));
     else
-        phase_is_over = comm->device->has_passed(comm->device, via->copied);
+        phase_is_over = (via->is_wanted || !transfer->is_send) &&
+                        comm->device->has_passed(comm->device, via->copied);
     if (!phase_is_over) return SW_OK;
     SW_TRY(comm->device->status(comm->device));
     *moved = true;
@@ -101,8 +116,12 @@ static sw_status create(sw_comm *comm)
 {
     staged_carrier *self = sw_calloc(1, sizeof *self + 2 * (size_t)comm->size * sizeof(lane));
     if (!self) return SW_ERR_MEMORY;
-    self->base =
-        (sw_carrier){"staged", comm, staged_start, staged_advance, .destroy = staged_destroy};
+    self->base = (sw_carrier){"staged",
+                              comm,
+                              staged_start,
+                              staged_advance,
+                              .receive = staged_receive,
+                              .destroy = staged_destroy};
     self->pinned = comm->device->alloc_pinned(comm->device, pinned_bytes(comm));
     sw_comm_lock(comm);
     comm->carrier = &self->base;

@@ -15,7 +15,8 @@
 
 typedef struct sw_transport sw_transport;
 
-/* Between two ranks, sends meet receives of the same size in the order they were started. */
+/* Between two ranks, sends meet receives of the same size in the order they were started. A
+ * receive starts before its send. */
 typedef struct sw_transfer {
     int peer;
     bool is_send;
