@@ -2,7 +2,7 @@ sw_require(cmocka libcmocka-dev)
 
 # The harness of the tests that run on several ranks.
 set(layers_on_ranks comm engine optim checkpoint)
-add_library(rank_support STATIC support/job.c support/pipes.c support/ranks.c support/toy.c
+add_library(rank_support STATIC support/job.c support/pipes.c support/probe.c support/ranks.c support/toy.c
                                 support/worlds.c)
 target_include_directories(rank_support PUBLIC .)
 target_link_libraries(rank_support PUBLIC sw_optim PkgConfig::cmocka)

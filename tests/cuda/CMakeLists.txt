@@ -27,3 +27,4 @@ function(sw_emulate_cuda target)
 endfunction()
 
 add_subdirectory(nn)
+add_subdirectory(engine)

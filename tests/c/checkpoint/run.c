@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "comm/comm.h"
+
 #define MICROBATCHES 3
 
 static void create_optimizer(toy_run *self, sw_algorithm algorithm)
@@ -27,11 +29,17 @@ static void create_optimizer(toy_run *self, sw_algorithm algorithm)
     assert_ok(sw_optimizer_set_ema(self->optimizer, self->ema, 0.5));
 }
 
+static size_t bytes_of(sw_shard shard)
+{
+    return (size_t)shard.elem_count * sizeof(float);
+}
+
 toy_run *run_open(const toy_spec *toy, sw_comm *comm, sw_model_config config,
                   sw_algorithm algorithm)
 {
     toy_run *self = calloc(1, sizeof *self);
     *self = (toy_run){.toy = toy, .comm = comm, .model = toy_model(toy, comm, config)};
+    const sw_device *device = sw_comm_device(comm);
     assert_ok(sw_model_clone(self->model, &self->ema));
     create_optimizer(self, algorithm);
 
@@ -46,7 +54,7 @@ toy_run *run_open(const toy_spec *toy, sw_comm *comm, sw_model_config config,
     for (int param = 0; param < toy->param_count; param += 2) {
         sw_shard shard;
         assert_ok(sw_shard_view(self->model, param, &shard));
-        if (shard.elem_count) self->traces[param] = calloc((size_t)shard.elem_count, sizeof(float));
+        if (shard.elem_count) self->traces[param] = device->alloc(device, bytes_of(shard));
         assert_ok(
             sw_state_add_shard(self->state, "trace", self->model, param, self->traces[param]));
     }
@@ -55,11 +63,16 @@ toy_run *run_open(const toy_spec *toy, sw_comm *comm, sw_model_config config,
 
 void run_close(toy_run *self)
 {
+    const sw_device *device = sw_comm_device(self->comm);
+    for (int param = 0; param < self->toy->param_count; param++) {
+        sw_shard shard;
+        assert_ok(sw_shard_view(self->model, param, &shard));
+        device->free(device, self->traces[param], bytes_of(shard));
+    }
     sw_state_destroy(self->state);
     sw_optimizer_destroy(self->optimizer);
     sw_model_destroy(self->ema);
     sw_model_destroy(self->model);
-    for (int param = 0; param < TOY_MAX_PARAMS; param++) free(self->traces[param]);
     free(self);
 }
 
@@ -71,14 +84,17 @@ static void contribute(const toy_run *self, int microbatch)
         uint64_t key = toy_key((uint64_t)self->step, (uint64_t)microbatch, (uint64_t)param);
         float *gradient;
         assert_ok(sw_param_gradient(self->model, param, &gradient, NULL));
-        for (int64_t i = 0, count = toy_elems(self->toy, param); i < count; i++)
-            gradient[i] = self->step == 2 ? INFINITY : toy_value(key, i);
+        int64_t count = toy_elems(self->toy, param);
+        toy_contribute(self->model, gradient, count, key, true);
+        if (self->step == 2 && count > 0)
+            probe_write(self->comm, gradient, &(float){INFINITY}, sizeof(float));
     }
     assert_ok(sw_microbatch_end(self->model, 1, 1));
 }
 
 void run_until(toy_run *self, int64_t step)
 {
+    const sw_device *device = sw_comm_device(self->comm);
     while (self->step < step) {
         self->step++;
         for (int i = sw_comm_rank(self->comm); i < MICROBATCHES; i += sw_comm_size(self->comm))
@@ -88,21 +104,24 @@ void run_until(toy_run *self, int64_t step)
         for (int param = 0; param < self->toy->param_count; param++) {
             sw_shard shard;
             assert_ok(sw_shard_view(self->model, param, &shard));
-            for (int64_t i = 0; self->traces[param] && i < shard.elem_count; i++)
-                self->traces[param][i] += shard.data[i];
+            if (self->traces[param])
+                device->add(device, SW_COMPUTE, self->traces[param], shard.data, shard.elem_count);
         }
     }
 }
 
 /* A sum over elements, so that it doesn't matter where shards are cut. */
-static uint64_t shard_digest(uint64_t key, const float *data, sw_shard shard)
+static uint64_t shard_digest(sw_comm *comm, uint64_t key, const float *memory, sw_shard shard)
 {
+    if (!memory) return 0;
+    float *data = probe_read(comm, memory, bytes_of(shard));
     uint64_t sum = 0;
-    for (int64_t i = 0; data && i < shard.elem_count; i++) {
+    for (int64_t i = 0; i < shard.elem_count; i++) {
         uint32_t bits;
         memcpy(&bits, &data[i], sizeof bits);
         sum += toy_key(key, (uint64_t)(shard.offset + i), bits);
     }
+    free(data);
     return sum;
 }
 
@@ -124,7 +143,7 @@ uint64_t run_digest(const toy_run *self)
         const float *tensors[] = {weights.data, average.data, self->traces[param],
                                   state.slots[0].data, state.slots[1].data};
         for (size_t i = 0; i < SW_COUNT_OF(tensors); i++)
-            mine += shard_digest(toy_key(0, (uint64_t)param, i), tensors[i], weights);
+            mine += shard_digest(self->comm, toy_key(0, (uint64_t)param, i), tensors[i], weights);
         whole = toy_key(whole, 0, (uint64_t)state.step_count);
     }
     /* Each rank adds up its own replica, so that every replica is checked. */

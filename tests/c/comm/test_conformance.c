@@ -297,6 +297,7 @@ static void a_read_may_be_longer_than_one_transfer(sw_comm *comm)
 #else
     const size_t size = SW_MAX_TRANSFER_BYTES + 100, marked = 200;
     if (sw_comm_size(comm) != 2 || sw_comm_maps_memory(comm)) return;
+    if (!sw_comm_device(comm)->is_host) return; /* the split is the same, and emulation is slow */
     unsigned char *mark = bytes_of(sw_comm_rank(comm), marked);
     char *to = device_memory(comm, size);
     int pending = 0;

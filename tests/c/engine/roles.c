@@ -13,7 +13,7 @@ sw_status player_step(player *self)
         float *gradient;
         SW_TRY(sw_unit_begin(self->model, param + 1, SW_FORWARD));
         SW_TRY(sw_param_gradient(self->model, param, &gradient, NULL));
-        gradient[0] = 1;
+        SW_TRY(sw_comm_upload(self->comm, gradient, &(float){1}, sizeof(float)));
         SW_TRY(sw_unit_end(self->model, param + 1, SW_FORWARD));
     }
     SW_TRY(sw_microbatch_end(self->model, 1, 1));

@@ -73,8 +73,7 @@ static void contribute(const toy_spec *toy, sw_model *model, const routine *scri
         if (key == 0) continue;
         assert_ok(sw_param_gradient(model, param, &gradient, key & 1 ? &is_fresh : NULL));
         assert_int_equal((uintptr_t)gradient % 64, 0);
-        for (int64_t i = 0, count = toy_elems(toy, param); i < count; i++)
-            gradient[i] = (is_fresh ? 0 : gradient[i]) + toy_value(key, i);
+        toy_contribute(model, gradient, toy_elems(toy, param), key, is_fresh);
     }
 }
 
@@ -154,13 +153,15 @@ static void expect_gradient(const toy_spec *toy, sw_model *model, const sums *wa
         bool is_present;
         assert_ok(sw_gradient_shard(model, param, &shard, &is_present));
         assert_int_equal(is_present, wanted->is_present[param]);
-        for (int64_t i = 0; is_present && i < shard.elem_count; i++) {
+        int64_t own_count = is_present ? shard.elem_count : 0;
+        float *got = probe_read(sw_model_comm(model), shard.data, (size_t)own_count * sizeof *got);
+        for (int64_t i = 0; i < own_count; i++) {
             int64_t at = shard.offset + i;
-            if (!(fabsf(shard.data[i] - wanted->values[param][at]) <=
-                  rounding * wanted->sizes[param][at]))
+            if (!(fabsf(got[i] - wanted->values[param][at]) <= rounding * wanted->sizes[param][at]))
                 fail_msg("element %" PRId64 " of parameter %d has the gradient %a, not %a", at,
-                         param, shard.data[i], wanted->values[param][at]);
+                         param, got[i], wanted->values[param][at]);
         }
+        free(got);
         for (int64_t i = 0, count = toy_elems(toy, param); i < count; i++)
             squares += (double)wanted->values[param][i] * wanted->values[param][i];
     }
@@ -177,8 +178,9 @@ static void descend(toy_spec *toy, sw_model *model, const sums *gradient)
         if (!gradient->is_present[param]) continue;
         const float *values = gradient->values[param];
         assert_ok(sw_shard_edit(model, param, &shard));
-        for (int64_t i = 0; i < shard.elem_count; i++) shard.data[i] -= values[shard.offset + i];
         for (int64_t i = 0; i < toy_elems(toy, param); i++) toy->weights[param][i] -= values[i];
+        probe_write(sw_model_comm(model), shard.data, toy->weights[param] + shard.offset,
+                    (size_t)shard.elem_count * sizeof(float));
     }
     assert_ok(sw_edit_end(model));
     assert_ok(sw_gradients_clear(model));

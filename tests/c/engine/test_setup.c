@@ -101,16 +101,24 @@ static void groups_are_rows_and_columns_of_the_mesh(sw_comm *comm)
     toy_free(&toy);
 }
 
+static void flip_a_bit(sw_comm *comm, float *element)
+{
+    unsigned char byte;
+    assert_ok(sw_comm_download(comm, &byte, element, 1));
+    byte ^= 1;
+    probe_write(comm, element, &byte, 1);
+}
+
 static void expect_drift(sw_comm *comm, sw_strategy strategy, int rank, const char *text)
 {
     toy_spec toy = toy_chain(3, ELEMS);
     sw_model *model = toy_model(&toy, comm, toy_config(strategy, sw_comm_size(comm)));
     sw_shard shard;
     assert_ok(sw_shard_edit(model, 1, &shard));
-    if (sw_comm_rank(comm) == rank) ((unsigned char *)shard.data)[4] ^= 1;
+    if (sw_comm_rank(comm) == rank) flip_a_bit(comm, shard.data + 1);
     assert_fails(sw_model_check_replicas(model), SW_ERR_MISMATCH, text);
     assert_ok(sw_shard_edit(model, 1, &shard));
-    if (sw_comm_rank(comm) == rank) ((unsigned char *)shard.data)[4] ^= 1;
+    if (sw_comm_rank(comm) == rank) flip_a_bit(comm, shard.data + 1);
     assert_ok(sw_model_check_replicas(model));
     sw_model_destroy(model);
     toy_free(&toy);

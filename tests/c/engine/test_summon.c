@@ -30,11 +30,25 @@ static int rank_of(const sw_model *model)
     return sw_comm_rank(sw_model_comm(model));
 }
 
-static void expect_copy(const toy_spec *toy, const sw_summon *summon, int param)
+static void expect_copy(const toy_spec *toy, sw_model *model, const sw_summon *summon, int param)
 {
     assert_non_null(sw_summon_weights(summon, param));
-    assert_memory_equal(sw_summon_weights(summon, param), toy->weights[param],
-                        ELEMS * sizeof(float));
+    probe_expect(sw_model_comm(model), sw_summon_weights(summon, param), toy->weights[param],
+                 ELEMS * sizeof(float), param);
+}
+
+static float set(sw_model *model, float *element, float value)
+{
+    probe_write(sw_model_comm(model), element, &value, sizeof value);
+    return value;
+}
+
+/* Element i is first + i * slope. */
+static const float *line_of(float first, float slope)
+{
+    static float values[ELEMS];
+    for (int i = 0; i < ELEMS; i++) values[i] = first + (float)i * slope;
+    return values;
 }
 
 SUMMON_TEST(without_write_back_a_change_is_this_ranks_alone_and_then_lost)
@@ -42,9 +56,9 @@ SUMMON_TEST(without_write_back_a_change_is_this_ranks_alone_and_then_lost)
     sw_summon *summon;
     float original = toy->weights[1][5];
     assert_ok(sw_summon_begin(model, SW_ALL_UNITS, 0, &summon));
-    expect_copy(toy, summon, 0);
-    expect_copy(toy, summon, 1);
-    toy->weights[1][5] = sw_summon_weights(summon, 1)[5] = (float)rank_of(model);
+    expect_copy(toy, model, summon, 0);
+    expect_copy(toy, model, summon, 1);
+    toy->weights[1][5] = set(model, sw_summon_weights(summon, 1) + 5, (float)rank_of(model));
     assert_ok(sw_comm_barrier(sw_model_comm(model)));
     toy_expect_forward(toy, model);
     assert_ok(sw_summon_end(summon));
@@ -58,7 +72,8 @@ SUMMON_TEST(write_back_keeps_each_owners_slice)
     sw_summon *summon;
     assert_ok(sw_summon_begin(model, 1, SW_SUMMON_WRITE_BACK, &summon));
     assert_null(sw_summon_weights(summon, 1));
-    for (int i = 0; i < ELEMS; i++) sw_summon_weights(summon, 0)[i] = (float)mesh->shard_index;
+    probe_write(sw_model_comm(model), sw_summon_weights(summon, 0),
+                line_of((float)mesh->shard_index, 0), ELEMS * sizeof(float));
     assert_ok(sw_summon_end(summon));
 
     assert_ok(sw_shard_view(model, 0, &mine));
@@ -86,7 +101,7 @@ SUMMON_TEST(rank0_only_gives_the_others_nothing)
                  SW_ERR_ARGUMENT, "write-back needs a copy on every rank");
     assert_ok(sw_summon_begin(model, SW_ALL_UNITS, SW_SUMMON_RANK0_ONLY, &summon));
     if (rank_of(model) == 0)
-        expect_copy(toy, summon, 1);
+        expect_copy(toy, model, summon, 1);
     else
         assert_null(sw_summon_weights(summon, 1));
     toy_expect_forward(toy, model);
@@ -100,7 +115,8 @@ SUMMON_TEST(gradients_come_whole)
     sw_summon *summon;
     assert_ok(sw_microbatch_begin(model));
     assert_ok(sw_param_gradient(model, 1, &gradient, NULL));
-    for (int i = 0; i < ELEMS; i++) gradient[i] = (float)(i + rank_of(model));
+    probe_write(sw_model_comm(model), gradient, line_of((float)rank_of(model), 1),
+                ELEMS * sizeof(float));
     assert_ok(sw_microbatch_end(model, 0, 1));
 
     for (int only = 0; only < 2; only++) {
@@ -109,9 +125,11 @@ SUMMON_TEST(gradients_come_whole)
         const float *whole = sw_summon_gradient(summon, 1);
         assert_null(sw_summon_gradient(summon, 0));
         assert_int_equal(whole != NULL, !only || rank_of(model) == 0);
-        for (int i = 0; whole && i < ELEMS; i++)
-            assert_true(2 * whole[i] == (float)(size * (2 * i + size - 1)));
-        if (whole) expect_copy(toy, summon, 1);
+        if (whole)
+            probe_expect(sw_model_comm(model), whole,
+                         line_of((float)(size * (size - 1)) / 2, (float)size),
+                         ELEMS * sizeof(float), 1);
+        if (whole) expect_copy(toy, model, summon, 1);
         assert_ok(sw_summon_end(summon));
     }
 }
@@ -123,11 +141,11 @@ SUMMON_TEST(summons_nest_and_share_their_copy)
     assert_ok(sw_summon_begin(model, SW_ALL_UNITS, 0, &outer));
     assert_ok(sw_summon_begin(model, 2, SW_SUMMON_WRITE_BACK, &inner));
     assert_ptr_equal(sw_summon_weights(inner, 1), sw_summon_weights(outer, 1));
-    toy->weights[1][ELEMS - 1] = sw_summon_weights(inner, 1)[ELEMS - 1] = 42;
+    toy->weights[1][ELEMS - 1] = set(model, sw_summon_weights(inner, 1) + ELEMS - 1, 42);
     assert_ok(sw_summon_end(inner));
     assert_fails(sw_shard_edit(model, 0, &shard), SW_ERR_STATE, "during a summon");
-    expect_copy(toy, outer, 1);
-    sw_summon_weights(outer, 0)[0] = 43;
+    expect_copy(toy, model, outer, 1);
+    set(model, sw_summon_weights(outer, 0), 43);
     assert_ok(sw_summon_end(outer));
 }
 

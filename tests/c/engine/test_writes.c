@@ -4,18 +4,19 @@
 #include "base/clock.h"
 #include "support/toy.h"
 
-static void set_shard(toy_spec *toy, const sw_shard *shard, int param, uint64_t key)
+static void set_shard(toy_spec *toy, sw_model *model, const sw_shard *shard, int param,
+                      uint64_t key)
 {
     for (int64_t i = 0; i < toy_elems(toy, param); i++) toy->weights[param][i] = toy_value(key, i);
-    for (int64_t i = 0; i < shard->elem_count; i++)
-        shard->data[i] = toy->weights[param][shard->offset + i];
+    probe_write(sw_model_comm(model), shard->data, toy->weights[param] + shard->offset,
+                (size_t)shard->elem_count * sizeof(float));
 }
 
 static void write_bare(toy_spec *toy, sw_model *model, int param, uint64_t key)
 {
     sw_shard shard;
     assert_ok(sw_shard_edit(model, param, &shard));
-    set_shard(toy, &shard, param, key);
+    set_shard(toy, model, &shard, param, key);
 }
 
 static void write_in_an_edit(toy_spec *toy, sw_model *model, int param, uint64_t key)
@@ -26,9 +27,9 @@ static void write_in_an_edit(toy_spec *toy, sw_model *model, int param, uint64_t
     assert_ok(sw_shard_edit(model, param, &first));
     assert_ok(sw_edit_begin(model));
     assert_ok(sw_shard_edit(model, other, &second));
-    set_shard(toy, &second, other, key + 1);
+    set_shard(toy, model, &second, other, key + 1);
     assert_ok(sw_edit_end(model));
-    set_shard(toy, &first, param, key);
+    set_shard(toy, model, &first, param, key);
     assert_ok(sw_edit_end(model));
 }
 
@@ -38,7 +39,7 @@ static void write_in_a_summon(toy_spec *toy, sw_model *model, int param, uint64_
     assert_ok(sw_summon_begin(model, sw_layout_param(toy->layout, param)->unit,
                               SW_SUMMON_WRITE_BACK, &summon));
     sw_shard whole = {sw_summon_weights(summon, param), 0, toy_elems(toy, param)};
-    set_shard(toy, &whole, param, key);
+    set_shard(toy, model, &whole, param, key);
     assert_ok(sw_summon_end(summon));
 }
 
@@ -57,7 +58,8 @@ static void read_somehow(const toy_spec *toy, sw_model *model, draws *dice)
     } else if (way == 2) {
         sw_summon *summon;
         assert_ok(sw_summon_begin(model, unit, 0, &summon));
-        assert_memory_equal(sw_summon_weights(summon, param), toy->weights[param], size_bytes);
+        probe_expect(sw_model_comm(model), sw_summon_weights(summon, param), toy->weights[param],
+                     size_bytes, param);
         assert_ok(sw_summon_end(summon));
     } else {
         /* A slow reader gives the others time to run ahead to their next write. */

@@ -9,6 +9,7 @@
 #define STEPS 5
 #define MICROBATCHES 5
 #define EMA_DECAY 0.9
+#define MOST_ELEMS 840
 
 /* Matrices go to group 0, and the rest to group 1, which has no decay. */
 typedef struct recipe {
@@ -62,9 +63,11 @@ static int make_recipes(recipe *all)
     *next++ = make_recipe("AdamW", adamw);
     adamw.coupled_decay = adamw.no_bias_correction = true;
     adamw.eps = 0.01;
-    *next++ = make_recipe("Adam with a large eps and no correction", adamw);
+    *next = make_recipe("Adam with a large eps and no correction, offloaded", adamw);
+    next++->config.offloads_state = true;
 
-    *next++ = make_recipe("LAMB", lamb);
+    *next = make_recipe("LAMB, offloaded", lamb);
+    next++->config.offloads_state = true;
     lamb.eps = 0.01; /* or the clipping would cancel out */
     lamb.always_adapt = lamb.no_grad_averaging = lamb.coupled_decay = true;
     *next = make_recipe("NVLAMB, clipped", lamb);
@@ -115,11 +118,13 @@ static void run_microbatch(sw_model *model, int step, int microbatch, double sca
 {
     assert_ok(sw_microbatch_begin(model));
     for (int param = 0; param < PARAMS; param++) {
-        float *gradient;
+        float *gradient, values[MOST_ELEMS];
         if (!is_used(step, microbatch, param)) continue;
         assert_ok(sw_param_gradient(model, param, &gradient, NULL));
-        for (int64_t i = 0; i < sw_layout_param(sw_model_layout(model), param)->elem_count; i++)
-            gradient[i] = (float)scale * gradient_of(step, microbatch, param, i);
+        int64_t count = sw_layout_param(sw_model_layout(model), param)->elem_count;
+        for (int64_t i = 0; i < count; i++)
+            values[i] = (float)scale * gradient_of(step, microbatch, param, i);
+        probe_write(sw_model_comm(model), gradient, values, (size_t)count * sizeof *values);
     }
     assert_ok(sw_microbatch_end(model, step + 0.1 * microbatch, microbatch));
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "comm/comm.h"
 #include "support/toy.h"
 
 #define ELEMS 1500
@@ -37,13 +38,21 @@ static sw_step_result step(const fixture *self)
     return result;
 }
 
+static void fill(const fixture *self, float *memory, int64_t count, float value)
+{
+    float values[ELEMS];
+    for (int i = 0; i < ELEMS; i++) values[i] = value;
+    probe_write(sw_model_comm(self->model), memory, values, (size_t)count * sizeof value);
+}
+
 /* The gradient of parameter 0 is all `value`, but for its first element. */
 static void contribute(const fixture *self, float first, float value, int64_t label_count)
 {
     float *gradient;
     assert_ok(sw_microbatch_begin(self->model));
     assert_ok(sw_param_gradient(self->model, 0, &gradient, NULL));
-    for (int i = 0; i < ELEMS; i++) gradient[i] = i == 0 ? first : value;
+    fill(self, gradient, ELEMS, value);
+    fill(self, gradient, 1, first);
     assert_ok(sw_microbatch_end(self->model, 0, label_count));
 }
 
@@ -120,7 +129,7 @@ static void a_kept_gradient_is_the_callers_to_change_and_clear(sw_comm *comm)
     expect_descent(&f, (float)sw_comm_size(comm));
 
     assert_ok(sw_gradient_shard(f.model, 0, &shard, &is_present));
-    for (int64_t i = 0; i < shard.elem_count; i++) shard.data[i] = 3;
+    fill(&f, shard.data, shard.elem_count, 3);
     if (sw_comm_rank(comm) == 0) contribute(&f, 2, 2, 0);
     step(&f);
     expect_descent(&f, 5);
@@ -150,6 +159,7 @@ static void different_settings_are_named_and_change_nothing(sw_comm *comm)
 static void copy_state(const fixture *to, const fixture *from)
 {
     sw_optimizer_progress progress = SW_OPTIMIZER_PROGRESS_INIT;
+    const sw_device *device = sw_comm_device(sw_model_comm(to->model));
     sw_optimizer_get_progress(from->optimizer, &progress);
     assert_ok(sw_optimizer_set_progress(to->optimizer, &progress));
     assert_ok(sw_model_average(to->model, from->model, 0));
@@ -159,8 +169,8 @@ static void copy_state(const fixture *to, const fixture *from)
         assert_ok(sw_optimizer_get_state(to->optimizer, param, &target));
         assert_ok(sw_optimizer_set_step_count(to->optimizer, param, source.step_count));
         for (int slot = 0; slot < source.slot_count; slot++)
-            memcpy(target.slots[slot].data, source.slots[slot].data,
-                   (size_t)source.slots[slot].elem_count * sizeof(float));
+            device->copy(device, SW_COMPUTE, target.slots[slot].data, source.slots[slot].data,
+                         (size_t)source.slots[slot].elem_count * sizeof(float));
     }
 }
 

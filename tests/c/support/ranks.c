@@ -65,16 +65,20 @@ static int be_a_rank(rank_suite suite, const world *expected, const char *only)
     assert_ok(world_join(expected, &config, &comm));
     assert_string_equal(sw_comm_transport(comm), expected->transport);
     assert_int_equal(sw_comm_maps_memory(comm), expected->maps_memory);
+    if (expected->gpu_carrier && sw_comm_size(comm) > 1)
+        assert_string_equal(sw_comm_carrier(comm), expected->gpu_carrier);
     for (const rank_test *test = suite.tests; test < suite.tests + suite.test_count; test++) {
         if (only[0] && strcmp(only, test->name) != 0) continue;
         snprintf(place, sizeof place, "rank %d in %s: ", sw_comm_rank(comm), test->name);
         note[0] = 0;
         test->run(comm);
+        probe_settle();
         assert_ok(sw_comm_barrier(comm));
         run_count++;
     }
     if (sw_comm_rank(comm) == 0 && run_count > 0) printf("%d ranks passed\n", sw_comm_size(comm));
     assert_ok(sw_comm_destroy(comm));
+    probe_close();
     assert_int_equal(sw_memory_live_count(), 0);
     return 0;
 }
@@ -118,6 +122,7 @@ int ranks_main(int argc, char **argv, rank_suite suite)
                               .only = argc > 2 ? argv[2] : ""};
         snprintf(plan->name, sizeof plan->name, "%s/%d%s", plan->world->name,
                  plan->setting.rank_count, plan->setting.flags & WITH_DELAYS ? "/delays" : "");
+        if (!world_is_chosen(plan->world)) continue;
         if (plan->setting.flags & SHM_ONLY && strcmp(plan->world->transport, "shm") != 0) continue;
         tests[count++] = (struct CMUnitTest){plan->name, run_job, NULL, NULL, plan};
     }

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "support/check.h"
+#include "support/probe.h"
 #include "support/worlds.h"
 
 typedef struct rank_test {
@@ -55,7 +56,7 @@ void rank_note(const char *format, ...) SW_PRINTF(1, 2);
 /* `count` times SW_TEST_SEEDS. */
 int rank_case_count(int count);
 
-/* A world of this process alone, for the result that the ranks must match. */
+/* A world of this process alone on the CPU, for the result that the ranks must match. */
 sw_comm *rank_alone(int thread_count);
 
 #endif

@@ -1,6 +1,5 @@
 #include "support/toy.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -150,13 +149,26 @@ void toy_expect_weights(const toy_spec *self, const sw_model *model, int param)
     sw_dtype dtype = sw_model_compute_dtype(model);
     assert_non_null(seen);
     assert_int_equal((uintptr_t)seen % 64, 0);
-    for (int64_t i = 0, count = toy_elems(self, param); i < count; i++) {
-        float wanted = self->weights[param][i];
-        bool is_right = dtype == SW_F32    ? ((const float *)seen)[i] == wanted
-                        : dtype == SW_BF16 ? ((const uint16_t *)seen)[i] == sw_f32_to_bf16(wanted)
-                                           : ((const uint16_t *)seen)[i] == sw_f32_to_f16(wanted);
-        if (!is_right) fail_msg("element %" PRId64 " of parameter %d is wrong", i, param);
-    }
+    int64_t count = toy_elems(self, param);
+    const float *weights = self->weights[param];
+    uint16_t *halves = malloc(((size_t)count + 1) * sizeof *halves);
+    for (int64_t i = 0; dtype != SW_F32 && i < count; i++)
+        halves[i] = dtype == SW_BF16 ? sw_f32_to_bf16(weights[i]) : sw_f32_to_f16(weights[i]);
+    probe_expect(sw_model_comm(model), seen, dtype == SW_F32 ? (const void *)weights : halves,
+                 (size_t)count * sw_dtype_size(dtype), param);
+    free(halves);
+}
+
+void toy_contribute(const sw_model *model, float *gradient, int64_t count, uint64_t key,
+                    bool overwrites)
+{
+    float *values = malloc(((size_t)count + 1) * sizeof *values);
+    for (int64_t i = 0; i < count; i++) values[i] = toy_value(key, i);
+    if (overwrites)
+        probe_write(sw_model_comm(model), gradient, values, (size_t)count * sizeof *values);
+    else
+        probe_add(sw_model_comm(model), gradient, values, count);
+    free(values);
 }
 
 void toy_expect_forward(const toy_spec *self, sw_model *model)
@@ -184,7 +196,7 @@ void toy_microbatch(const toy_spec *self, sw_model *model, uint64_t key)
             float *gradient;
             if (info->unit != unit || info->frozen) continue;
             assert_ok(sw_param_gradient(model, param, &gradient, NULL));
-            for (int64_t i = 0; i < info->elem_count; i++) gradient[i] += toy_value(param_key, i);
+            toy_contribute(model, gradient, info->elem_count, param_key, false);
         }
         assert_ok(sw_unit_end(model, unit, SW_BACKWARD));
     }

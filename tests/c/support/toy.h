@@ -50,6 +50,9 @@ sw_model *toy_model(const toy_spec *self, sw_comm *comm, sw_model_config config)
 void toy_expect_weights(const toy_spec *self, const sw_model *model, int param);
 /* Brackets every unit in turn, and checks all that it uses. */
 void toy_expect_forward(const toy_spec *self, sw_model *model);
+/* Adds or writes toy_value(key, i) to each element. */
+void toy_contribute(const sw_model *model, float *gradient, int64_t count, uint64_t key,
+                    bool overwrites);
 /* Brackets both passes, and contributes toy_value(toy_key(key, param, 0), i) to every tensor. */
 void toy_microbatch(const toy_spec *self, sw_model *model, uint64_t key);
 

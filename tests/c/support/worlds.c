@@ -8,13 +8,41 @@
 #include "support/check.h"
 #include "support/pipes.h"
 
+/* As a scheduler does that gives each task a GPU of its own. */
+static sw_status join_seeing_one_gpu(const sw_comm_config *config, sw_comm **out)
+{
+    const char *all = getenv("CUDA_VISIBLE_DEVICES"), *rank = getenv("SHARDWRIGHT_RANK");
+    char own[64];
+    for (long skipped = strtol(rank, NULL, 10); all && skipped > 0; skipped--)
+        all = strchr(all, ',') + 1;
+    snprintf(own, sizeof own, "%s", all ? all : rank);
+    own[strcspn(own, ",")] = 0;
+    setenv("CUDA_VISIBLE_DEVICES", own, 1);
+    return pipes_join(config, out);
+}
+
 const world worlds[] = {
     {.name = "mapped", .transport = "shm", .maps_memory = true},
     {.name = "unmapped", .transport = "shm", .environment = {"SHARDWRIGHT_MAPPING=0"}},
     {.name = "mpi", .transport = "mpi", .needs_mpirun = true},
     {.name = "host", .transport = "host", .join = pipes_join},
+    {.name = "staged", .transport = "shm", .gpu_carrier = "staged", .shares_one_gpu = true},
+    {.name = "nccl", .transport = "shm", .gpu_carrier = "nccl"},
+    {.name = "mpi-nccl", .transport = "mpi", .gpu_carrier = "nccl", .needs_mpirun = true},
+    {.name = "host-nccl", .transport = "host", .gpu_carrier = "nccl", .join = join_seeing_one_gpu},
+    {.name = "host-staged",
+     .transport = "host",
+     .gpu_carrier = "staged",
+     .shares_one_gpu = true,
+     .join = pipes_join},
 };
 const int world_count = SW_COUNT_OF(worlds);
+
+bool world_is_chosen(const world *self)
+{
+    const char *device = getenv("SW_TEST_DEVICE");
+    return (device && strcmp(device, "cuda") == 0) == (self->gpu_carrier != NULL);
+}
 
 const world *world_named(const char *name)
 {
@@ -26,7 +54,10 @@ const world *world_named(const char *name)
 
 sw_status world_join(const world *self, const sw_comm_config *config, sw_comm **out)
 {
-    return (self->join ? self->join : sw_comm_create)(config, out);
+    sw_comm_config ours = *config;
+    if (self->gpu_carrier) ours.device = SW_DEVICE_CUDA;
+    if (self->shares_one_gpu) ours.device_index = 0;
+    return (self->join ? self->join : sw_comm_create)(&ours, out);
 }
 
 void world_add_mpirun(job *to)
@@ -51,6 +82,8 @@ void world_add_command(const world *self, job *to, int rank_count, const char *c
     static char counts[SW_MAX_LOCAL_RANKS + 1][12];
     snprintf(counts[rank_count], sizeof counts[0], "%d", rank_count);
     if (self->why_missing && self->why_missing()) skip_because(self->why_missing());
+    if (self->gpu_carrier && sw_cuda_device_count() < (self->shares_one_gpu ? 1 : rank_count))
+        skip_because(sw_cuda_device_count() ? "there are fewer GPUs than ranks" : sw_last_error());
     job_add(to, self->environment);
     if (self->needs_mpirun)
         world_add_mpirun(to);

@@ -12,6 +12,8 @@ typedef struct world {
     const char *transport; /* what sw_comm_transport() must say */
     bool maps_memory;
     bool needs_mpirun;
+    const char *gpu_carrier; /* what sw_comm_carrier() must say; NULL on the CPU */
+    bool shares_one_gpu;
     const char *environment[4];
     const char *(*why_missing)(void); /* optional; gives NULL if this machine has all it needs */
     /* Optional: what a rank calls in place of sw_comm_create(). */
@@ -21,6 +23,8 @@ typedef struct world {
 extern const world worlds[];
 extern const int world_count;
 
+/* Suites run in the CPU's worlds, or with SW_TEST_DEVICE=cuda in those of GPUs. */
+bool world_is_chosen(const world *self);
 const world *world_named(const char *name);
 sw_status world_join(const world *self, const sw_comm_config *config, sw_comm **out);
 

@@ -2,18 +2,22 @@
  *
  * - Work runs only inside later calls, in a random order that the streams and events allow. A
  *   stream is eager for a while, and then does nothing until something depends on it.
- * - Device memory faults when the host touches it, and holds poison when it is new or freed.
+ * - Device memory is closed to the host at random moments, until work next needs it, so code that
+ *   touches it soon faults. It holds poison when it is new or freed.
  * - What would be undefined or would block on a GPU ends the process with a message.
  *
  * CUDA_VISIBLE_DEVICES lists the GPUs, by default "0". SW_EMULATION_SEED varies the orders, and
- * SW_EMULATION_MEMORY_MIB limits the memory. SW_EMULATION_UNGUARDED=1 lets the host touch it, and
- * does all work at once. SW_EMULATION_DROP=wait:S has stream S ignore events, and
+ * SW_EMULATION_MEMORY_MIB limits the memory. SW_EMULATION_UNGUARDED=1 takes any memory for the
+ * device's and does all work at once, so that PyTorch's CPU tensors can stand in for a GPU's.
+ * SW_EMULATION_DROP=wait:S has stream S ignore events, and
  * SW_EMULATION_DROP=query:S has its events claim to be done, where S counts streams in order of
  * creation from 0, the default stream. Tests must then fail. */
 #ifndef SW_DOUBLES_RUNTIME_H
 #define SW_DOUBLES_RUNTIME_H
 
+#pragma GCC visibility push(default)
 #include <cuda_runtime_api.h>
+#pragma GCC visibility pop
 
 #include <stdbool.h>
 #include <stddef.h>

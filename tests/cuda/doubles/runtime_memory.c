@@ -9,7 +9,7 @@
 #define PAGE_BYTES ((size_t)4096)
 #define POISON 0xff /* a NaN in every floating-point type */
 /* Poisoning more would cost the tests of huge, untouched buffers their speed. */
-#define MOST_POISON_BYTES ((size_t)4 << 20)
+#define MOST_POISON_BYTES ((size_t)1 << 20)
 #define WATCHED_AFTER_FREEING 16
 
 typedef struct allocation {
@@ -47,7 +47,8 @@ static allocation *find(const void *memory, size_t size_bytes)
         if ((const char *)memory >= it->start &&
             (const char *)memory + size_bytes <= it->start + it->size_bytes)
             return it;
-    return NULL;
+    static allocation of_a_framework = {.is_held = true, .is_live = true};
+    return sw_double_is_unguarded() ? &of_a_framework : NULL;
 }
 
 static allocation *expect_held(const void *memory, size_t size_bytes)
@@ -156,6 +157,7 @@ cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream)
         if (range == MAP_FAILED) sw_double_fail("there is no address space for device memory");
         madvise(range, RANGE_BYTES, MADV_NOHUGEPAGE);
     }
+    sw_double_open_memory(false); /* as the new part is */
     allocation *it = add(range_top, size, false);
     range_top += padded_bytes(it);
     if (range_top > range + RANGE_BYTES) sw_double_fail("the addresses have run out");

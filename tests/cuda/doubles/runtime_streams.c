@@ -77,7 +77,7 @@ static bool step(cudaStream_t stream, bool insists)
     if (!next) return false;
     if (!next->attempt && !has_passed(next->awaited))
         return insists && step(next->awaited.stream, true);
-    if (next->attempt) {
+    if (next->attempt && !lasting_error) {
         sw_double_open_memory(true);
         if (!next->attempt(next->context)) return false;
     }
@@ -110,7 +110,7 @@ cudaError_t sw_double_leave(cudaError_t result)
         else
             link = &stream->next;
     }
-    sw_double_open_memory(false);
+    if (chance(16)) sw_double_open_memory(false); /* each time would take most of a test's time */
     if (lasting_error) result = lasting_error;
     pthread_mutex_unlock(&lock);
     return result;
@@ -245,6 +245,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 {
     if (!event || flags != cudaEventWaitDefault) return cudaErrorInvalidValue;
     sw_double_enter();
+    if (sw_double_is_unguarded()) await(*event); /* the host's own work can't be held back */
     if (!is_dropped("wait", resolve(stream))) append(resolve(stream))->awaited = *event;
     return sw_double_leave(cudaSuccess);
 }

@@ -1,0 +1,227 @@
+/* What only a device with streams can get wrong, seen through the runtime's double. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "comm/comm.h"
+#include "doubles/runtime.h"
+#include "support/toy.h"
+
+#define UNITS 7
+#define ELEMS 4096
+
+static sw_optimizer *adamw_for(sw_model *model, bool offloads_state)
+{
+    sw_optimizer_config config = SW_OPTIMIZER_CONFIG_INIT;
+    sw_optimizer *optimizer;
+    config.offloads_state = offloads_state;
+    assert_ok(sw_optimizer_create(model, &config, &optimizer));
+    assert_ok(sw_optimizer_add_group(optimizer, &(sw_group_config)SW_ADAMW_INIT, NULL, 0));
+    return optimizer;
+}
+
+/* Two micro-batches whose gradients stay zero, so that the test itself makes no call that waits. */
+static void take_a_step(sw_model *model, sw_optimizer *optimizer)
+{
+    for (int microbatch = 0; microbatch < 2; microbatch++) {
+        assert_ok(sw_microbatch_begin(model));
+        for (int visit = 0; visit < 2 * UNITS; visit++) {
+            sw_pass pass = visit < UNITS ? SW_FORWARD : SW_BACKWARD;
+            int unit = visit < UNITS ? 1 + visit : 2 * UNITS - visit;
+            float *gradient;
+            assert_ok(sw_unit_begin(model, unit, pass));
+            if (pass == SW_BACKWARD) assert_ok(sw_param_gradient(model, unit - 1, &gradient, NULL));
+            assert_ok(sw_unit_end(model, unit, pass));
+        }
+        assert_ok(sw_microbatch_end(model, 1, 1));
+    }
+    assert_ok(sw_optimizer_step(optimizer, NULL));
+}
+
+static void a_steady_step_waits_once_and_allocates_nothing(sw_comm *comm)
+{
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    for (sw_strategy strategy = SW_DDP; strategy <= SW_HSDP; strategy++) {
+        sw_model_config config = toy_config(strategy, sw_comm_size(comm));
+        config.compute_dtype = SW_BF16;
+        sw_model *model = toy_model(&toy, comm, config);
+        sw_optimizer *optimizer = adamw_for(model, strategy == SW_FSDP);
+        take_a_step(model, optimizer);
+        for (int step = 0; step < 2; step++) {
+            sw_double_counts before = sw_double_count();
+            take_a_step(model, optimizer);
+            assert_in_range(sw_double_count().wait_count - before.wait_count, 0, 1);
+            assert_int_equal(sw_double_count().allocation_count, before.allocation_count);
+        }
+        sw_optimizer_destroy(optimizer);
+        sw_model_destroy(model);
+    }
+    toy_free(&toy);
+}
+
+/* Once every rank has released the models of earlier tests. */
+static int64_t settled_bytes(sw_comm *comm)
+{
+    for (int turn = 0; turn < 3; turn++) {
+        assert_ok(sw_comm_catch_up(comm, "the test"));
+        assert_ok(sw_comm_barrier(comm));
+    }
+    return sw_double_count().device_bytes;
+}
+
+/* The host reserves room for whole models and never touches it, which a GPU can't afford. */
+static void a_rank_holds_its_shards_and_a_few_units(sw_comm *comm)
+{
+    int64_t size = sw_comm_size(comm), unit_bytes = ELEMS * sizeof(float);
+    if (!sw_comm_injects_delays(comm)) return; /* without, a small model gets room for all units */
+    int64_t before = settled_bytes(comm), shard_bytes = UNITS * unit_bytes / size;
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1));
+    sw_optimizer *optimizer = adamw_for(model, true);
+    take_a_step(model, optimizer);
+    /* Weights and their gradient; four units each of cache and staging; and the adder's slots. */
+    int64_t most = 2 * shard_bytes + 8 * unit_bytes + 8 * unit_bytes / size + 1024;
+    int64_t offloaded = sw_double_count().device_bytes;
+    assert_in_range(offloaded - before, 2 * shard_bytes, most);
+    sw_optimizer *resident = adamw_for(model, false);
+    assert_in_range(sw_double_count().device_bytes - offloaded, 2 * shard_bytes,
+                    2 * shard_bytes + 8);
+    sw_optimizer_destroy(resident);
+    sw_optimizer_destroy(optimizer);
+    sw_model_destroy(model);
+    toy_free(&toy);
+}
+
+static bool is_gone(void *path)
+{
+    return access(path, F_OK) != 0;
+}
+
+/* The others' compute streams are stuck and their callers wait for them, as in an NCCL barrier.
+ * They serve all the same, also right after a step, and while the service thread frees a model. */
+static void one_rank_evaluates_while_the_others_wait_on_their_gpus(sw_comm *comm)
+{
+    char path[] = "/tmp/sw-barrier-XXXXXX";
+    bool is_first = sw_comm_rank(comm) == 0;
+    if (is_first) close(mkstemp(path));
+    assert_ok(sw_comm_broadcast(comm, path, sizeof path, 0));
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1)), *spare;
+    sw_shard shard;
+    assert_ok(sw_model_clone(model, &spare));
+    assert_ok(sw_edit_begin(model));
+    assert_ok(sw_shard_edit(model, 2, &shard));
+    memset(toy.weights[2], 0, ELEMS * sizeof(float));
+    probe_write(comm, shard.data, toy.weights[2], (size_t)shard.elem_count * sizeof(float));
+    assert_ok(sw_edit_end(model));
+    if (is_first) toy_expect_forward(&toy, model);
+    sw_model_destroy(spare);
+    if (is_first) {
+        for (int turn = 0; turn < 2; turn++) toy_expect_forward(&toy, model);
+        probe_settle();
+        unlink(path);
+    } else {
+        assert_int_equal(sw_double_enqueue(sw_comm_stream(comm), is_gone, path), cudaSuccess);
+        sw_double_wait_for_device();
+    }
+    sw_model_destroy(model);
+    toy_free(&toy);
+}
+
+/* Nothing but the library orders the caller's two streams. */
+static void the_caller_may_change_streams(sw_comm *comm)
+{
+    cudaStream_t side;
+    float values[ELEMS];
+    const sw_device *device = sw_comm_device(comm);
+    float *memory = device->alloc(device, sizeof values);
+    assert_int_equal(cudaStreamCreateWithPriority(&side, cudaStreamNonBlocking, 0), cudaSuccess);
+    for (int turn = 0; turn < 40; turn++) {
+        values[0] = (float)turn;
+        probe_write(comm, memory, values, sizeof *values);
+        assert_ok(sw_comm_set_stream(comm, turn % 2 ? NULL : side));
+        assert_ptr_equal(sw_comm_stream(comm), turn % 2 ? NULL : side);
+        assert_ok(sw_comm_download(comm, values + 1, memory, sizeof *values));
+        assert_true(values[1] == (float)turn);
+    }
+    device->free(device, memory, sizeof values);
+    assert_int_equal(cudaStreamDestroy(side), cudaSuccess);
+}
+
+static void *allocate_counted(void *count, size_t size_bytes, void *stream)
+{
+    void *memory;
+    if (size_bytes > 1 << 20 || cudaMallocAsync(&memory, size_bytes, stream) != cudaSuccess)
+        return NULL;
+    ++*(_Atomic int *)count;
+    return memory;
+}
+
+static void release_counted(void *count, void *memory, void *stream)
+{
+    --*(_Atomic int *)count;
+    assert_int_equal(cudaFreeAsync(memory, stream), cudaSuccess);
+}
+
+static void memory_comes_from_the_callers_pool_and_its_lack_is_explained(sw_comm *comm)
+{
+    _Atomic int count = 0;
+    sw_comm *second;
+    sw_model *model;
+    sw_comm_config config = SW_COMM_CONFIG_INIT;
+    config.device = SW_DEVICE_CUDA;
+    config.device_index = sw_comm_device_index(comm);
+    config.allocate = allocate_counted;
+    config.user = (void *)&count;
+    assert_fails(sw_comm_create(&config, &second), SW_ERR_ARGUMENT, "must be given together");
+    config.release = release_counted;
+    assert_ok(sw_comm_create(&config, &second));
+
+    toy_spec large = toy_chain(1, (int64_t)sw_comm_size(comm) << 19), toy = toy_chain(UNITS, ELEMS);
+    assert_fails(sw_model_create(second, large.layout, NULL, &model), SW_ERR_MEMORY,
+                 ".0 MiB, with ");
+    assert_non_null(strstr(sw_last_error(), "--strategy fsdp"));
+    model = toy_model(&toy, second, toy_config(SW_FSDP, 1));
+    toy_expect_forward(&toy, model);
+    assert_true(count > 0);
+    sw_model_destroy(model);
+    assert_ok(sw_comm_destroy(second));
+    assert_int_equal(count, 0);
+    toy_free(&large);
+    toy_free(&toy);
+}
+
+static void a_wrong_device_is_refused_on_all_ranks(sw_comm *comm)
+{
+    sw_comm *second;
+    sw_comm_config config = SW_COMM_CONFIG_INIT;
+    bool is_last = sw_comm_rank(comm) == sw_comm_size(comm) - 1;
+    config.device = SW_DEVICE_CUDA;
+    config.device_index = is_last ? 99 : sw_comm_device_index(comm);
+    assert_fails(sw_comm_create(&config, &second), SW_ERR_ARGUMENT, "there is no GPU 99");
+    if (sw_comm_size(comm) == 1) return;
+    if (is_last) config.device = SW_DEVICE_CPU;
+    assert_fails(sw_comm_create(&config, &second), SW_ERR_MISMATCH, "but cpu on rank");
+}
+
+static void the_local_rank_picks_the_gpu(sw_comm *comm)
+{
+    bool has_own = strcmp(sw_comm_carrier(comm), "nccl") == 0;
+    assert_int_equal(sw_comm_device_kind(comm), SW_DEVICE_CUDA);
+    assert_int_equal(sw_comm_device_index(comm), has_own ? sw_comm_local_rank(comm) : 0);
+}
+
+int main(int argc, char **argv)
+{
+    const rank_test tests[] = {
+        RANK_TEST(the_local_rank_picks_the_gpu),
+        RANK_TEST(a_rank_holds_its_shards_and_a_few_units),
+        RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
+        RANK_TEST(one_rank_evaluates_while_the_others_wait_on_their_gpus),
+        RANK_TEST(the_caller_may_change_streams),
+        RANK_TEST(memory_comes_from_the_callers_pool_and_its_lack_is_explained),
+        RANK_TEST(a_wrong_device_is_refused_on_all_ranks),
+    };
+    const rank_setting settings[] = {{1, SHM_ONLY}, {4, WITH_DELAYS | SHM_ONLY}};
+    return ranks_main(argc, argv, RANK_SUITE(tests, settings));
+}

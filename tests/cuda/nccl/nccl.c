@@ -1,0 +1,305 @@
+/* A double of NCCL's point-to-point calls, on the double of the runtime, that holds its caller to
+ * the rules of NCCL's user guide.
+ *
+ * - A group blocks its stream until all its sends and receives are done. A send is not buffered.
+ *   They match in order, and must agree in size. Groups that wait for each other are reported.
+ * - A nonblocking communicator is in progress for a while after each call, and a group reaches its
+ *   stream only then. Meanwhile it may only be asked or aborted.
+ * - Two ranks can't share a GPU. Connecting and aborting wait for the whole device.
+ *
+ * SW_EMULATION_NCCL_FAILS_AT=N gives an asynchronous error in place of a rank's Nth group. */
+#pragma GCC visibility push(default)
+#include <nccl.h>
+#pragma GCC visibility pop
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "comm/nccl_library.h"
+#include "doubles/runtime.h"
+
+/* nccl.h declares these with no prototype. */
+ncclResult_t ncclGroupStart(void), ncclGroupEnd(void);
+
+#define SAME_FIELD(ours, theirs) (offsetof(sw_nccl_config, ours) == offsetof(ncclConfig_t, theirs))
+_Static_assert(SW_NCCL_SUCCESS == ncclSuccess && SW_NCCL_IN_PROGRESS == ncclInProgress &&
+                   SW_NCCL_UINT8 == ncclUint8 && SW_NCCL_UNDEFINED - NCCL_CONFIG_UNDEF_INT == 0 &&
+                   sizeof(sw_nccl_id) == sizeof(ncclUniqueId) &&
+                   sizeof(int) == sizeof(ncclResult_t) && SAME_FIELD(magic, magic) &&
+                   SAME_FIELD(version, version) && SAME_FIELD(blocking, blocking) &&
+                   SAME_FIELD(cga_cluster_size, cgaClusterSize) && SAME_FIELD(min_ctas, minCTAs) &&
+                   SAME_FIELD(max_ctas, maxCTAs) && SAME_FIELD(net_name, netName),
+               "the library's declarations are those of nccl.h");
+
+#define MAX_RANKS 8
+#define MAX_GROUP 2048
+#define PIECE_BYTES ((size_t)1 << 20)
+
+/* From one rank to another. */
+typedef struct channel {
+    _Atomic int64_t started[2]; /* indexed by is_send: those whose group has begun to run */
+    _Atomic size_t piece_bytes; /* 0 while it is empty */
+    size_t whole_bytes;
+    char piece[PIECE_BYTES];
+} channel;
+
+typedef struct meeting {
+    _Atomic int devices[MAX_RANKS]; /* 1 + the GPU, once the rank has come */
+    _Atomic int64_t starts_begun, starts_ended;
+    channel channels[MAX_RANKS][MAX_RANKS];
+} meeting;
+
+typedef struct move {
+    int peer;
+    bool is_send, is_done;
+    char *data;
+    size_t size_bytes, moved_bytes;
+    int64_t number; /* in its channel, from 1 */
+} move;
+
+typedef struct group {
+    ncclComm_t comm;
+    cudaStream_t stream;
+    bool has_started;
+    int count;
+    move moves[];
+} group;
+
+struct ncclComm {
+    meeting *shared;
+    int rank, size, device, ordinal, group_count, polls_left;
+    ncclResult_t state;
+    _Atomic bool is_aborted;
+    bool is_connected[MAX_RANKS][2];
+    group *delayed; /* ended, and not yet on its stream */
+};
+
+static _Thread_local group *forming;
+static const char *last_error = "";
+
+static channel *channel_of(ncclComm_t comm, int rank, int peer, bool is_send)
+{
+    return is_send ? &comm->shared->channels[rank][peer] : &comm->shared->channels[peer][rank];
+}
+
+/* `rank` runs a group that can't end until `peer` starts another. */
+static bool waits_for(ncclComm_t comm, int rank, int peer)
+{
+    const channel *out = channel_of(comm, rank, peer, true),
+                  *in = channel_of(comm, rank, peer, false);
+    return out->started[true] > out->started[false] || in->started[false] > in->started[true];
+}
+
+static void check_for_deadlock(ncclComm_t comm)
+{
+    int64_t ended = comm->shared->starts_ended;
+    unsigned reached = 0;
+    for (int hop = 0; hop < comm->size; hop++)
+        for (int rank = 0; rank < comm->size; rank++)
+            for (int peer = 0; peer < comm->size && (rank == comm->rank || reached >> rank & 1);
+                 peer++)
+                if (waits_for(comm, rank, peer)) reached |= 1U << peer;
+    if (reached >> comm->rank & 1 && comm->shared->starts_begun == ended)
+        sw_double_fail("NCCL deadlocks: the ranks' groups wait for each other");
+}
+
+static void advance(ncclComm_t comm, move *it)
+{
+    channel *via = channel_of(comm, comm->rank, it->peer, it->is_send);
+    size_t rest = it->size_bytes - it->moved_bytes,
+           length = rest < PIECE_BYTES ? rest : PIECE_BYTES;
+    sw_double_expect_device_memory(it->data, it->size_bytes);
+    if (it->is_send && via->started[false] >= it->number && via->piece_bytes == 0) {
+        it->is_done = rest == 0;
+        if (it->is_done) return;
+        memcpy(via->piece, it->data + it->moved_bytes, length);
+        via->whole_bytes = it->size_bytes;
+        it->moved_bytes += length;
+        via->piece_bytes = length;
+    } else if (!it->is_send && via->piece_bytes > 0) {
+        if (via->whole_bytes != it->size_bytes)
+            sw_double_fail("a send and its receive differ in size");
+        memcpy(it->data + it->moved_bytes, via->piece, length);
+        it->moved_bytes += length;
+        it->is_done = length == rest;
+        via->piece_bytes = 0;
+    }
+}
+
+static bool run_group(void *context)
+{
+    group *self = context;
+    ncclComm_t comm = self->comm;
+    if (!self->has_started) {
+        comm->shared->starts_begun++;
+        for (move *it = self->moves; it < self->moves + self->count; it++)
+            it->number =
+                ++channel_of(comm, comm->rank, it->peer, it->is_send)->started[it->is_send];
+        comm->shared->starts_ended++;
+        self->has_started = true;
+    }
+    bool is_busy[MAX_RANKS][2] = {0}, is_done = true;
+    for (move *it = self->moves; it < self->moves + self->count && !comm->is_aborted; it++) {
+        if (!it->is_done && !is_busy[it->peer][it->is_send]) advance(comm, it);
+        is_busy[it->peer][it->is_send] |= !it->is_done;
+        is_done &= it->is_done;
+    }
+    if (is_done)
+        free(self);
+    else
+        check_for_deadlock(comm);
+    return is_done;
+}
+
+static ncclResult_t launch(group *self)
+{
+    ncclComm_t comm = self->comm;
+    const char *failing = getenv("SW_EMULATION_NCCL_FAILS_AT");
+    if (failing && ++comm->group_count >= strtol(failing, NULL, 10)) {
+        last_error = "a network link is down";
+        free(self);
+        return ncclRemoteError;
+    }
+    for (const move *it = self->moves; it < self->moves + self->count; it++) {
+        if (!comm->is_connected[it->peer][it->is_send]) sw_double_wait_for_device();
+        comm->is_connected[it->peer][it->is_send] = true;
+    }
+    return sw_double_enqueue(self->stream, run_group, self) ? ncclUnhandledCudaError : ncclSuccess;
+}
+
+static ncclResult_t add_move(move wanted, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream)
+{
+    if (!forming) sw_double_fail("only sends and receives in groups are emulated");
+    if (comm->is_aborted || comm->state != ncclSuccess)
+        sw_double_fail("a communicator is used while it is in progress, or after an error");
+    if (sw_double_physical_device() != comm->device) sw_double_fail("another GPU is current");
+    if (forming->count > 0 && (forming->comm != comm || forming->stream != stream))
+        sw_double_fail("a group has several communicators or streams");
+    if (type != ncclUint8 || wanted.size_bytes == 0 || wanted.peer < 0 ||
+        wanted.peer >= comm->size || wanted.peer == comm->rank || forming->count == MAX_GROUP)
+        return ncclInvalidArgument;
+    forming->comm = comm;
+    forming->stream = stream;
+    forming->moves[forming->count++] = wanted;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    return add_move((move){peer, true, .data = (char *)sendbuff, .size_bytes = count}, datatype,
+                    comm, stream);
+}
+
+ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream)
+{
+    return add_move((move){peer, false, .data = recvbuff, .size_bytes = count}, datatype, comm,
+                    stream);
+}
+
+ncclResult_t ncclGroupStart(void)
+{
+    if (forming) sw_double_fail("a group was never ended");
+    forming = malloc(sizeof *forming + MAX_GROUP * sizeof(move));
+    *forming = (group){0};
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+    group *ended = forming;
+    forming = NULL;
+    if (!ended || ended->count == 0) {
+        free(ended);
+        return ended ? ncclSuccess : ncclInvalidUsage;
+    }
+    ncclComm_t comm = ended->comm;
+    comm->polls_left = (int)(random() % 3);
+    if (comm->polls_left == 0) return comm->state = launch(ended);
+    comm->delayed = ended;
+    return comm->state = ncclInProgress;
+}
+
+static ncclResult_t state_of_meeting(ncclComm_t comm)
+{
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (comm->shared->devices[rank] == 0) return ncclInProgress;
+        if (rank == comm->rank || comm->shared->devices[rank] != 1 + comm->device) continue;
+        last_error = "two ranks are on one GPU";
+        return ncclInvalidUsage;
+    }
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
+{
+    if (comm->is_aborted) sw_double_fail("a communicator is used after its abort");
+    if (comm->state == ncclInProgress && !comm->delayed) comm->state = state_of_meeting(comm);
+    if (comm->delayed && --comm->polls_left == 0) {
+        cudaSetDevice(comm->ordinal); /* as NCCL's own thread does */
+        comm->state = launch(comm->delayed);
+        comm->delayed = NULL;
+    }
+    *asyncError = comm->state;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
+{
+    int fd = memfd_create("nccl", MFD_CLOEXEC);
+    if (fd < 0 || ftruncate(fd, sizeof(meeting)) != 0) return ncclSystemError;
+    snprintf(uniqueId->internal, sizeof uniqueId->internal, "/proc/%d/fd/%d", (int)getpid(), fd);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t *config)
+{
+    ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
+    if (config->magic != defaults.magic || nranks > MAX_RANKS) return ncclInvalidArgument;
+    if (config->blocking != 0) sw_double_fail("a blocking communicator hangs when a rank dies");
+    int fd = open(commId.internal, O_RDWR | O_CLOEXEC);
+    meeting *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (shared == MAP_FAILED) return ncclSystemError;
+    close(fd);
+    *comm = malloc(sizeof **comm);
+    **comm = (struct ncclComm){shared, rank, nranks, sw_double_physical_device(),
+                               .state = ncclInProgress};
+    cudaGetDevice(&(*comm)->ordinal);
+    shared->devices[rank] = 1 + (*comm)->device;
+    return ncclInProgress;
+}
+
+/* The communicator stays, so that a later use can be reported. */
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    if (atomic_exchange(&comm->is_aborted, true)) sw_double_fail("a communicator is aborted twice");
+    sw_double_wait_for_device();
+    free(comm->delayed);
+    munmap(comm->shared, sizeof *comm->shared);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetVersion(int *version)
+{
+    *version = NCCL_VERSION_CODE;
+    return ncclSuccess;
+}
+
+const char *ncclGetErrorString(ncclResult_t result)
+{
+    return result == ncclRemoteError ? "remote process exited or there was a network error"
+                                     : "invalid usage";
+}
+
+const char *ncclGetLastError(ncclComm_t comm)
+{
+    (void)comm;
+    return last_error;
+}
