@@ -5,6 +5,7 @@ torchrun --nproc-per-node 2 ema.py
 
 import torch
 import torch.distributed as dist
+from ranks import join_ranks
 from torch import nn
 
 from shardwright.torch import FullyShardedDataParallel as FSDP
@@ -12,17 +13,17 @@ from shardwright.torch import FullyShardedDataParallel as FSDP
 
 def make_model() -> nn.Module:
     torch.manual_seed(0)
-    return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 1))
+    return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 1)).to(device)
 
 
-dist.init_process_group("gloo")
+device = join_ranks()
 model, average = FSDP(make_model()), FSDP(make_model().requires_grad_(False))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
 
 data = torch.Generator().manual_seed(dist.get_rank())
-held_out = torch.randn(256, 32, generator=torch.Generator().manual_seed(99))
+held_out = torch.randn(256, 32, generator=torch.Generator().manual_seed(99)).to(device)
 for step in range(1, 61):
-    inputs = torch.randn(16, 32, generator=data)
+    inputs = torch.randn(16, 32, generator=data).to(device)
     nn.functional.mse_loss(model(inputs), inputs[:, :1]).backward()
     optimizer.step()
     optimizer.zero_grad()

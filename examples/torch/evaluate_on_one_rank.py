@@ -5,21 +5,22 @@ torchrun --nproc-per-node 2 evaluate_on_one_rank.py
 
 import torch
 import torch.distributed as dist
+from ranks import join_ranks
 from torch import nn
 
 from shardwright.torch import FullyShardedDataParallel as FSDP
 
-dist.init_process_group("gloo")
+device = join_ranks()
 torch.manual_seed(0)
 prototypes = torch.randn(10, 784)
-model = FSDP(nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10)))
+model = FSDP(nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10)), device_id=device)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.03, momentum=0.9)
 torch.manual_seed(1 + dist.get_rank())
 
 
 def samples(count: int) -> tuple[torch.Tensor, torch.Tensor]:
     labels = torch.randint(10, (count,))
-    return 0.2 * prototypes[labels] + torch.randn(count, 784), labels
+    return (0.2 * prototypes[labels] + torch.randn(count, 784)).to(device), labels.to(device)
 
 
 for epoch in range(1, 4):

@@ -9,6 +9,7 @@ import sys
 import torch
 import torch.distributed as dist
 import transformers
+from ranks import join_ranks
 
 from shardwright.torch import (
     DistributedDataParallel,
@@ -29,22 +30,24 @@ def micro_batch(step: int, number: int) -> dict[str, torch.Tensor]:
     ids = torch.randint(2, 10, (8, 1), generator=random).expand(8, 16)
     masked = torch.rand(8, 16, generator=random) < 0.15
     return {
-        "input_ids": ids.masked_fill(masked, MASK),
-        "labels": ids.masked_fill(~masked, NO_LABEL),
+        "input_ids": ids.masked_fill(masked, MASK).to(device),
+        "labels": ids.masked_fill(~masked, NO_LABEL).to(device),
     }
 
 
-dist.init_process_group("gloo")
+device = join_ranks()
 torch.manual_seed(dist.get_rank())
 sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
 config = transformers.BertConfig(vocab_size=VOCABULARY, num_hidden_layers=2, **sizes)
-model = DistributedDataParallel(transformers.BertForMaskedLM(config), find_unused_parameters=True)
+model = DistributedDataParallel(
+    transformers.BertForMaskedLM(config), [device], find_unused_parameters=True
+)
 
 decayed = [param for param in model.parameters() if param.dim() > 1]
 exempt = [param for param in model.parameters() if param.dim() <= 1]  # biases and LayerNorm
 optimizer = FusedLAMB([{"params": decayed}, {"params": exempt, "weight_decay": 0.0}], lr=0.05)
 scheduler = transformers.get_polynomial_decay_schedule_with_warmup(optimizer, 2, STEPS, power=0.5)
-scaler = GradScaler("cpu")
+scaler = GradScaler(device.type)
 
 steps_done = 0
 with contextlib.suppress(FileNotFoundError):
@@ -54,10 +57,10 @@ for step in range(steps_done + 1, last_step + 1):
     batches = [micro_batch(step, number) for number in range(MICRO_BATCHES)]
     counts = [int((batch["labels"] != NO_LABEL).sum()) for batch in batches]
     weight = model.token_weight(sum(counts))  # a mean of means is wrong when the counts differ
-    reported = torch.zeros(())
+    reported = torch.zeros((), device=device)
     for batch, count in zip(batches, counts, strict=True):
         with contextlib.nullcontext() if batch is batches[-1] else model.no_sync():
-            with torch.autocast("cpu", torch.float16):
+            with torch.autocast(device.type, torch.float16):
                 loss = model(**batch).loss.float() * count * weight
             scaler.scale(loss).backward()  # on every micro-batch, and after the weighting
         reported += loss.detach() / dist.get_world_size()

@@ -5,6 +5,7 @@ torchrun --nproc-per-node 2 parameters.py
 
 import torch
 import torch.distributed as dist
+from ranks import join_ranks
 from torch import nn
 
 from shardwright.torch import fully_shard
@@ -26,15 +27,15 @@ class Model(nn.Module):
         return torch.optim.AdamW(groups, lr=0.01)
 
 
-dist.init_process_group("gloo")
-model = Model()
+device = join_ranks()
+model = Model().to(device)
 fully_shard(model.hidden)
 fully_shard(model)
 optimizer = model.make_optimizer()
 
 torch.manual_seed(dist.get_rank())
 for _ in range(40):
-    inputs = torch.randn(16, 32)
+    inputs = torch.randn(16, 32).to(device)
     loss = nn.functional.mse_loss(model(inputs), inputs[:, :1])
     optimizer.zero_grad()
     loss.backward()

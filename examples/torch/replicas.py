@@ -7,6 +7,7 @@ import sys
 
 import torch
 import torch.distributed as dist
+from ranks import join_ranks
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 
@@ -24,9 +25,9 @@ class Model(nn.Module):
         return outputs
 
 
-dist.init_process_group("gloo")
+device = join_ranks()
 shape = (2, dist.get_world_size() // 2)
-mesh = init_device_mesh("cpu", shape, mesh_dim_names=("replicate", "shard"))
+mesh = init_device_mesh(device.type, shape, mesh_dim_names=("replicate", "shard"))
 torch.manual_seed(dist.get_rank())
 model = FSDP(Model(), device_mesh=mesh, sharding_strategy=ShardingStrategy.HYBRID_SHARD)
 

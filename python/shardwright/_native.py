@@ -51,9 +51,12 @@ class Algorithm(enum.IntEnum):
 FORWARD, BACKWARD = 0, 1
 AVERAGE_UNCOUNTED = 2
 SAVE_BACKGROUND = 1
+DEVICE_CUDA = 1
 
 WarnFunction = CFUNCTYPE(None, c_void_p, c_char_p)
 InterruptedFunction = CFUNCTYPE(c_bool, c_void_p)
+AllocateFunction = CFUNCTYPE(c_void_p, c_void_p, size_t, c_void_p)
+ReleaseFunction = CFUNCTYPE(None, c_void_p, c_void_p, c_void_p)
 MoveFunction = CFUNCTYPE(c_bool, c_void_p, c_int, c_void_p, size_t)
 
 
@@ -76,6 +79,9 @@ class CommConfig(_Sized):
         ("warn", WarnFunction),
         ("interrupted", InterruptedFunction),
         ("user", c_void_p),
+        *_fields(c_int, "device device_index"),
+        ("allocate", AllocateFunction),
+        ("release", ReleaseFunction),
     ]
 
 
@@ -162,6 +168,7 @@ _RESULTS: dict[str, Any] = {
     "last_error": c_char_p,
     "version": c_char_p,
     "comm_transport": c_char_p,
+    "comm_carrier": c_char_p,
     "comm_maps_memory": c_bool,
     "comm_abort": c_int,
     "set_error": c_int,

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore
 
 from shardwright._native import CommConfig, HostTransport, MoveFunction, filled, sw
+from shardwright.torch._devices import CPU
 from shardwright.torch._memory import tensor_at
 
 # A receive waits for as long as its peer has nothing to say. The engine has its own timeout.
@@ -68,7 +69,7 @@ def _gloo_transport(meeting: _Meeting, hosts: list[str]) -> HostTransport:
     def mover(start: Any) -> Any:
         def move(_user: int, peer: int, address: int, size_bytes: int) -> bool:
             try:
-                start([tensor_at(address, size_bytes, torch.uint8, None)], peer, 0).wait()
+                start([tensor_at(address, size_bytes, torch.uint8, CPU, None)], peer, 0).wait()
             except RuntimeError:
                 return False
             return True

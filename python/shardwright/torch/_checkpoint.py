@@ -103,6 +103,8 @@ def save_checkpoint(
     """
     world = _world_of(model, "save_checkpoint()")
     random_states = world.allgather(torch.get_rng_state())
+    is_on_gpu = world.device.type == "cuda"
+    gpu_states = world.allgather(torch.cuda.get_rng_state(world.device)) if is_on_gpu else []
     with new_state(world) as state:
         stored: set[str] = set()
 
@@ -127,6 +129,7 @@ def save_checkpoint(
                 "schedulers": [each.state_dict() for each in _listed(scheduler)],
                 "scaler": None if scaler is None else scaler.state_dict(),
                 "random": random_states,
+                "gpu_random": gpu_states,
                 "extra": extra,
             }
             encoded = {key: encode(value, key, store) for key, value in contents.items()}
@@ -246,4 +249,10 @@ def load_checkpoint(
         each.load_state_dict(theirs)
     if optimizers and len(saved.get("random", ())) == world.size:
         torch.set_rng_state(saved["random"][world.rank].clone())
+    if (
+        optimizers
+        and world.device.type == "cuda"
+        and len(saved.get("gpu_random", ())) == world.size
+    ):
+        torch.cuda.set_rng_state(saved["gpu_random"][world.rank].clone(), world.device)
     return saved.get("extra")

@@ -6,14 +6,17 @@ from typing import Any
 import torch
 from torch import nn
 
+from shardwright.torch._devices import choose_device, moved, parameters_in
 from shardwright.torch._mesh import flat_mesh
-from shardwright.torch._model_api import ModuleWrapper, check_device, refuse
+from shardwright.torch._model_api import ModuleWrapper, refuse
 from shardwright.torch._precision import apply_mixed_precision
 from shardwright.torch._wrap import UNIT_ELEMS, wrap
 
 
 class DistributedDataParallel(ModuleWrapper):
     """Takes PyTorch's arguments; docs/pytorch.md gives the state of each. Collective."""
+
+    _input_device: torch.device | None
 
     def __init__(
         self,
@@ -41,15 +44,15 @@ class DistributedDataParallel(ModuleWrapper):
         super().__init__(module)
         if device_ids is not None and len(device_ids) > 1:
             refuse("several device_ids", "start one rank for each device")
-        for device in [*(device_ids or ()), output_device]:
-            check_device(device)
         if bucket_cap_mb is not None and bucket_cap_mb <= 0:
             raise ValueError(f"bucket_cap_mb must be above 0, not {bucket_cap_mb}")
         ignored_names = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
         ignored = [param for name, param in module.named_parameters() if name in ignored_names]
+        wanted = device_ids[0] if device_ids else None
+        device = choose_device(parameters_in(module, ignored), wanted, device_mesh)
         wrapping = wrap(
             module,
-            flat_mesh(process_group, device_mesh, is_sharded=False),
+            flat_mesh(process_group, device_mesh, device, is_sharded=False),
             ignored=ignored,
             unit_elems=UNIT_ELEMS if bucket_cap_mb is None else int(bucket_cap_mb * (1 << 18)),
         )
@@ -59,6 +62,7 @@ class DistributedDataParallel(ModuleWrapper):
         if mixed_precision is not None:
             apply_mixed_precision(module, mixed_precision, ignored)
         vars(self).update(
+            _input_device=device if device_ids and device.type != "cpu" else None,
             device_ids=device_ids,
             output_device=output_device,
             dim=dim,
@@ -80,6 +84,8 @@ class DistributedDataParallel(ModuleWrapper):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.is_grad_enabled():
             self._note_forward()
+        if self._input_device is not None:
+            args, kwargs = moved((args, kwargs), self._input_device)
         return self.module(*args, **kwargs)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]

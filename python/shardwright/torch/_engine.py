@@ -51,6 +51,7 @@ class Engine:
         self, mesh: Mesh, specs: Sequence[TensorSpec], dtype: torch.dtype, keeps_whole: bool
     ) -> None:
         self.mesh, self.specs, self.dtype = mesh, specs, dtype
+        self.device = mesh.world.device
         self.names = [spec.names[0] for spec in specs]
         self.keeps_whole = keeps_whole
         strategy = Strategy.ZERO2 if keeps_whole else Strategy.HSDP
@@ -85,7 +86,9 @@ class Engine:
         ]
 
     def tensor_of(self, shard: _native.Shard, owner: Handle | None = None) -> torch.Tensor:
-        return tensor_at(shard.data, shard.elem_count, torch.float32, owner or self.model)
+        return tensor_at(
+            shard.data, shard.elem_count, torch.float32, self.device, owner or self.model
+        )
 
     def read(self, index: int, dtype: torch.dtype) -> torch.Tensor:
         """A whole flat tensor, which is valid during the current operation. Not collective."""
@@ -95,9 +98,9 @@ class Engine:
             return self._fetch(index)
         if self.dtype is torch.float32:
             return self._fetch(index).to(dtype)
-        whole = torch.empty(self.cuts[index].total, dtype=torch.float32, device="cpu")
+        whole = torch.empty(self.cuts[index].total, dtype=torch.float32, device=self.device)
         if len(whole) > 0:
-            sw.param_read(self.model, index, address_of(whole))
+            sw.param_read_to_device(self.model, index, address_of(whole))
         return whole.to(dtype)
 
     def _fetch(self, index: int) -> torch.Tensor:
@@ -115,7 +118,7 @@ class Engine:
         self._brackets[unit] = (direction, context.operation)
         address = sw.param_weights(self.model, index)
         if index not in self._views or self._views[index][0] != address:
-            view = tensor_at(address, self.cuts[index].total, self.dtype, self.model)
+            view = tensor_at(address, self.cuts[index].total, self.dtype, self.device, self.model)
             self._views[index] = (address, view)
         return self._views[index][1]
 

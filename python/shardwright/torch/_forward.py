@@ -9,6 +9,7 @@ from torch import nn
 from torch.distributed.utils import _apply_to_tensors
 
 from shardwright.torch._context import context
+from shardwright.torch._devices import moved
 from shardwright.torch._shards import CastWeights, Weights
 from shardwright.torch._tensor import ShardedTensor
 
@@ -24,6 +25,7 @@ class Scope:
     root_input_dtype: torch.dtype | None = None
     input_dtype: torch.dtype | None = None
     output_dtype: torch.dtype | None = None
+    input_device: torch.device | None = None
 
 
 @dataclasses.dataclass
@@ -83,7 +85,12 @@ def _enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
     if is_root:
         _cast_parameters(_visits[-1])
     dtype = scope.root_input_dtype if is_root else scope.input_dtype
-    return None if dtype is None else _cast_floats((args, kwargs), dtype)
+    inputs = None if dtype is None else _cast_floats((args, kwargs), dtype)
+    device = scope.input_device if is_root else None
+    # A copy of the module may have been moved since.
+    if device is not None and any(param.device == device for param in module.parameters()):
+        return moved(inputs or (args, kwargs), device)
+    return inputs
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -107,6 +114,11 @@ def scope_of(module: nn.Module) -> Scope:
         module.register_forward_pre_hook(_enter, prepend=True, with_kwargs=True)
         module.register_forward_hook(_leave, always_call=True)
     return vars(module)[_KEY]  # type: ignore[no-any-return]
+
+
+def take_inputs_to(root: nn.Module, device: torch.device) -> None:
+    if device.type != "cpu":
+        scope_of(root).input_device = device
 
 
 def compute_in(root: nn.Module, dtype: torch.dtype | None, ignored: Iterable[torch.Tensor]) -> None:

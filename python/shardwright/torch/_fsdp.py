@@ -18,8 +18,10 @@ from torch.distributed.fsdp import (
 from torch.distributed.fsdp import FullyShardedDataParallel as _PyTorchFSDP
 from torch.optim import Optimizer
 
+from shardwright.torch._devices import choose_device, parameters_in
+from shardwright.torch._forward import take_inputs_to
 from shardwright.torch._mesh import Mesh, flat_mesh, hybrid_mesh
-from shardwright.torch._model_api import ModuleWrapper, check_device, refuse
+from shardwright.torch._model_api import ModuleWrapper, check_offload, refuse
 from shardwright.torch._optimizer_state import numbered_for, renamed, whole_state_dict
 from shardwright.torch._precision import apply_mixed_precision, check_mixed_precision
 from shardwright.torch._state_dict import state_dict_mode
@@ -33,14 +35,15 @@ _KEEPING_WHOLE = (ShardingStrategy.SHARD_GRAD_OP, ShardingStrategy._HYBRID_SHARD
 _SETTINGS = "_shardwright_state_dict_settings"
 
 
-def _mesh_for(strategy: ShardingStrategy, process_group: Any, device_mesh: Any) -> Mesh:
+def _mesh_for(
+    strategy: ShardingStrategy, process_group: Any, device_mesh: Any, device: torch.device
+) -> Mesh:
     if not isinstance(strategy, ShardingStrategy):
         raise TypeError(f"sharding_strategy must be a ShardingStrategy, not {strategy!r}")
-    check_device(getattr(device_mesh, "device_type", None))
     if strategy in _HYBRID:
-        return hybrid_mesh(process_group, device_mesh)
+        return hybrid_mesh(process_group, device_mesh, device)
     is_sharded = strategy is not ShardingStrategy.NO_SHARD
-    return flat_mesh(process_group, device_mesh, is_sharded=is_sharded)
+    return flat_mesh(process_group, device_mesh, device, is_sharded=is_sharded)
 
 
 def _ignored_parameters(modules: Any, states: Any) -> list[torch.Tensor]:
@@ -51,6 +54,10 @@ def _ignored_parameters(modules: Any, states: Any) -> list[torch.Tensor]:
         for each in (modules or states or ())
         for param in (each.parameters() if isinstance(each, nn.Module) else [each])
     ]
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) is torch.Tensor
 
 
 def _is_first_rank(module: nn.Module) -> bool:
@@ -88,10 +95,11 @@ class FullyShardedDataParallel(ModuleWrapper):
         device_mesh: Any = None,
     ) -> None:
         super().__init__(module)
-        check_device(device_id)
         strategy = sharding_strategy or ShardingStrategy.FULL_SHARD
-        mesh = _mesh_for(strategy, process_group, device_mesh)
         ignored = _ignored_parameters(ignored_modules, ignored_states)
+        device = choose_device(parameters_in(module, ignored), device_id, device_mesh)
+        check_offload(getattr(cpu_offload, "offload_params", False), device)
+        mesh = _mesh_for(strategy, process_group, device_mesh, device)
         units = choose_units(module, auto_wrap_policy, ignored)
         for settings in [*units.values(), {}]:
             check_mixed_precision(settings.get("mixed_precision", mixed_precision))
@@ -99,6 +107,7 @@ class FullyShardedDataParallel(ModuleWrapper):
             if settings.keys() & {"sharding_strategy", "process_group", "device_mesh"}:
                 inherited = {"sharding_strategy": strategy, "mixed_precision": mixed_precision}
                 inherited |= {"param_init_fn": param_init_fn, "ignored_states": ignored}
+                inherited |= {"device_id": device}
                 FullyShardedDataParallel(unit, **(inherited | settings))
         wrapping = wrap(
             module,
@@ -111,7 +120,9 @@ class FullyShardedDataParallel(ModuleWrapper):
         materialise(wrapping, param_init_fn)
         for unit, settings in [*units.items(), (module, {})]:
             apply_mixed_precision(unit, settings.get("mixed_precision", mixed_precision), ignored)
+        take_inputs_to(module, device)
         vars(self).update(
+            compute_device=device,
             sharding_strategy=strategy,
             mixed_precision=mixed_precision,
             rank=mesh.shard_index,
@@ -124,10 +135,13 @@ class FullyShardedDataParallel(ModuleWrapper):
             return self.module.state_dict(*args, **kwargs)
         config = settings.state_dict_config
         is_wanted = not getattr(config, "rank0_only", False) or _is_first_rank(self)
-        with state_dict_mode(is_skipped=not is_wanted):
+        is_on_cpu = getattr(config, "offload_to_cpu", False)
+        with state_dict_mode(is_skipped=not is_wanted, is_on_cpu=is_on_cpu):
             state = self.module.state_dict(*args, **kwargs)
         if not is_wanted:
             state.clear()
+        if is_on_cpu:  # sharded parameters are there already, and went one at a time
+            state.update({key: value.cpu() for key, value in state.items() if _is_plain(value)})
         return state
 
     @staticmethod

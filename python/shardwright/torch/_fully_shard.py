@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 from torch import nn
+from torch.distributed.fsdp import CPUOffloadPolicy
 
+from shardwright.torch._devices import choose_device, parameters_in
+from shardwright.torch._forward import take_inputs_to
 from shardwright.torch._mesh import flat_mesh, hybrid_mesh
-from shardwright.torch._model_api import ModelMethods, check_device, refuse
+from shardwright.torch._model_api import ModelMethods, check_offload, refuse
 from shardwright.torch._precision import apply_mixed_precision
 from shardwright.torch._wrap import copy_wrapped, wrap
 
@@ -100,15 +103,17 @@ def fully_shard(
     arguments; docs/pytorch.md gives the state of each. Collective."""
     if dp_mesh_dims is not None:
         refuse("dp_mesh_dims", "pass the data-parallel part of the mesh as `mesh`")
-    check_device(getattr(mesh, "device_type", None))
-    if getattr(mesh, "ndim", 1) == 1:
-        our_mesh = flat_mesh(None, mesh, is_sharded=True)
-    else:
-        our_mesh = hybrid_mesh(None, mesh)
     members = list(module) if isinstance(module, list | tuple) else [module]
+    root = nn.ModuleList(members) if isinstance(module, list | tuple) else module
     ignored = list(ignored_params or ())
+    device = choose_device(parameters_in(root, ignored), None, mesh)
+    check_offload(isinstance(offload_policy, CPUOffloadPolicy), device)
+    if getattr(mesh, "ndim", 1) == 1:
+        our_mesh = flat_mesh(None, mesh, device, is_sharded=True)
+    else:
+        our_mesh = hybrid_mesh(None, mesh, device)
     wrap(
-        nn.ModuleList(members) if isinstance(module, list | tuple) else module,
+        root,
         our_mesh,
         ignored=ignored,
         keeps_whole=reshard_after_forward is False,
@@ -116,6 +121,7 @@ def fully_shard(
     )
     for member in members:
         apply_mixed_precision(member, mp_policy, ignored)
+        take_inputs_to(member, device)
         if not isinstance(member, FSDPModule):
             member.__class__ = _with_methods(member.__class__)
     return module

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from shardwright import _native
 from shardwright._native import Algorithm, GroupConfig, filled, sw
+from shardwright.torch._devices import choose_device
 from shardwright.torch._mesh import Mesh
 from shardwright.torch._model_api import refuse
 from shardwright.torch._optimizer_hooks import parameters_of
@@ -151,7 +152,8 @@ class FusedOptimizer(Optimizer):
         found = {wrapping_of(param) for param in params}
         is_unwrapped = all(each is None or each.is_provisional for each in found)
         if is_unwrapped and (None in found or len(found) > 1):  # it gets an engine of its own
-            return wrap(nn.ParameterList(params), Mesh(local_world(), 1), is_provisional=True)
+            world = local_world(choose_device(params, params[0].device))
+            return wrap(nn.ParameterList(params), Mesh(world, 1), is_provisional=True)
         wrapping = found.pop()
         if found or wrapping is None or any(id(p) not in wrapping.index_of for p in params):
             refuse(

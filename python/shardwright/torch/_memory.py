@@ -1,18 +1,23 @@
 """Tensors on memory that the engine owns."""
 
 import ctypes
+from typing import Any
 
 import torch
 
 
-def tensor_at(address: int | None, count: int, dtype: torch.dtype, owner: object) -> torch.Tensor:
+def tensor_at(
+    address: int | None, count: int, dtype: torch.dtype, device: torch.device, owner: object
+) -> torch.Tensor:
     """A flat tensor that keeps `owner` alive."""
     with torch.inference_mode(False):
+        tensor = torch.empty(0, dtype=dtype, device=device)
         if count == 0 or address is None:
-            return torch.empty(0, dtype=dtype, device="cpu")
-        memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
-        memory.owner = owner  # type: ignore[attr-defined]
-        return torch.frombuffer(memory, dtype=dtype)
+            return tensor
+        size_bytes = count * dtype.itemsize
+        storage: Any = torch._C._construct_storage_from_data_pointer(address, device, size_bytes)
+        storage.owner = owner
+        return tensor.set_(storage)
 
 
 def address_of(tensor: torch.Tensor) -> ctypes.c_void_p:
@@ -31,8 +36,10 @@ class Loan:
     writes there again, whatever still refers to the memory is moved to a copy.
     """
 
-    def __init__(self, address: int | None, count: int, owner: object) -> None:
-        self._place = (address, count, torch.float32, owner)
+    def __init__(
+        self, address: int | None, count: int, device: torch.device, owner: object
+    ) -> None:
+        self._place = (address, count, torch.float32, device, owner)
         self.memory = tensor_at(*self._place)
         self._storage: torch.UntypedStorage | None = None
 

@@ -4,9 +4,11 @@ import dataclasses
 import os
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from shardwright.torch._bootstrap import start_process_group
+from shardwright.torch._devices import CPU
 from shardwright.torch._world import World, local_world, world_of
 
 
@@ -26,14 +28,14 @@ class Mesh:
         return self.world.rank % self.shard_count
 
 
-def _world_of_group(group: Any) -> World:
+def _world_of_group(group: Any, device: torch.device) -> World:
     start_process_group()
     if not dist.is_initialized():
-        return local_world()
-    return world_of(tuple(dist.get_process_group_ranks(group or dist.group.WORLD)))
+        return local_world(device)
+    return world_of(tuple(dist.get_process_group_ranks(group or dist.group.WORLD)), device)
 
 
-def flat_mesh(group: Any, device_mesh: Any, *, is_sharded: bool) -> Mesh:
+def flat_mesh(group: Any, device_mesh: Any, device: torch.device, *, is_sharded: bool) -> Mesh:
     """All ranks are shards, or all are replicas."""
     if group is not None and device_mesh is not None:
         raise ValueError("pass process_group or device_mesh, not both")
@@ -42,22 +44,22 @@ def flat_mesh(group: Any, device_mesh: Any, *, is_sharded: bool) -> Mesh:
     if device_mesh is not None and device_mesh.ndim != 1:
         raise ValueError(f"this strategy takes a mesh of 1 dimension, not of {device_mesh.ndim}")
     if device_mesh is None:
-        world = _world_of_group(group)
+        world = _world_of_group(group, device)
     else:
-        world = world_of(tuple(device_mesh.mesh.tolist()))
+        world = world_of(tuple(device_mesh.mesh.tolist()), device)
     return Mesh(world, world.size if is_sharded else 1)
 
 
-def _mesh_of_groups(shard_group: Any, replicate_group: Any) -> Mesh:
-    column = _world_of_group(replicate_group)
+def _mesh_of_groups(shard_group: Any, replicate_group: Any, device: torch.device) -> Mesh:
+    column = _world_of_group(replicate_group, CPU)
     row = dist.get_process_group_ranks(shard_group)
     ranks = tuple(rank for other_row in column.numbers(*row) for rank in other_row)
     if len(set(ranks)) != len(ranks):
         raise ValueError(f"the shard groups of ranks {column.ranks} overlap")
-    return Mesh(world_of(ranks), len(row))
+    return Mesh(world_of(ranks, device), len(row))
 
 
-def hybrid_mesh(groups: Any, device_mesh: Any) -> Mesh:
+def hybrid_mesh(groups: Any, device_mesh: Any, device: torch.device) -> Mesh:
     """With neither argument, a host is one replica."""
     if groups is not None and device_mesh is not None:
         raise ValueError("pass process_group or device_mesh, not both")
@@ -67,12 +69,14 @@ def hybrid_mesh(groups: Any, device_mesh: Any) -> Mesh:
                 f"hybrid sharding takes a mesh of (replicate, shard), not of {device_mesh.ndim} "
                 "dimensions"
             )
-        return Mesh(world_of(tuple(device_mesh.mesh.flatten().tolist())), device_mesh.size(1))
+        return Mesh(
+            world_of(tuple(device_mesh.mesh.flatten().tolist()), device), device_mesh.size(1)
+        )
     if groups is not None:
         if not isinstance(groups, tuple) or len(groups) != 2:
             raise ValueError("hybrid sharding takes a pair: (shard group, replicate group)")
-        return _mesh_of_groups(*groups)
-    world = _world_of_group(None)
+        return _mesh_of_groups(groups[0], groups[1], device)
+    world = _world_of_group(None, device)
     shard_count = int(os.environ.get("LOCAL_WORLD_SIZE", world.size))
     world.check_same("LOCAL_WORLD_SIZE", str(shard_count))
     return Mesh(world, shard_count)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn, cast
 
@@ -17,9 +18,9 @@ def refuse(what: str, why: str) -> NoReturn:
     raise NotImplementedError(f"shardwright doesn't support {what}: {why}")
 
 
-def check_device(device: Any) -> None:
-    if device is not None and (isinstance(device, int) or torch.device(device).type != "cpu"):
-        refuse(f"the device {device}", "this build runs on the CPU")
+def check_offload(is_asked_for: bool, device: torch.device) -> None:
+    if is_asked_for and device.type == "cuda":
+        warnings.warn("shardwright ignores CPU offload: the shards stay on the GPU", stacklevel=3)
 
 
 class ModelMethods:

@@ -58,7 +58,7 @@ class Reducer:
 
         sw.gradients_finish(engine.model)
         self._loans = [
-            Loan(shard.data, shard.elem_count, engine.model)
+            Loan(shard.data, shard.elem_count, engine.device, engine.model)
             for shard, _ in map(self._finished, range(len(params)))
         ]
         self._hooks = [
@@ -158,7 +158,9 @@ class Reducer:
             self._open_microbatch()
         address, is_fresh = c_void_p(), c_bool()
         sw.param_gradient(self.engine.model, index, byref(address), byref(is_fresh))
-        total = tensor_at(address.value, shape.numel(), torch.float32, None).view(shape)
+        total = tensor_at(
+            address.value, shape.numel(), torch.float32, self.engine.device, None
+        ).view(shape)
         if type(grad) is not torch.Tensor or grad.requires_grad:
             grad = whole_of(grad)
         if is_fresh and grad.dtype is torch.float32 and grad.layout is torch.strided:

@@ -63,13 +63,15 @@ class StateTensor(torch.Tensor):
         return self._plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
 
-_modes = {"is_linked": True, "is_skipped": False}
+_modes = {"is_linked": True, "is_skipped": False, "is_on_cpu": False}
 
 
 @contextlib.contextmanager
-def state_dict_mode(*, is_linked: bool = False, is_skipped: bool = False) -> Iterator[None]:
+def state_dict_mode(
+    *, is_linked: bool = False, is_skipped: bool = False, is_on_cpu: bool = False
+) -> Iterator[None]:
     earlier = dict(_modes)
-    _modes.update(is_linked=is_linked, is_skipped=is_skipped)
+    _modes.update(is_linked=is_linked, is_skipped=is_skipped, is_on_cpu=is_on_cpu)
     try:
         yield
     finally:
@@ -84,7 +86,7 @@ def _export(param: ShardedTensor, state: dict[str, Any], key: str) -> torch.Tens
         return earlier.detach()  # type: ignore[no-any-return]
     param._shards.exported_as = (id(state), key)
     with torch.inference_mode(False), torch.no_grad():
-        whole = param.full_tensor()
+        whole = param.full_tensor().cpu() if _modes["is_on_cpu"] else param.full_tensor()
         return StateTensor._of(whole, _Source(param, whole)) if _modes["is_linked"] else whole
 
 

@@ -42,21 +42,21 @@ def choose_units(
     return chosen
 
 
-def _reset(module: nn.Module, name: str) -> None:
+def _reset(module: nn.Module, name: str, device: torch.device) -> None:
     reset = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
     if reset is None:
         raise RuntimeError(
             f"{name or 'the root'} ({type(module).__name__}) is on the meta device and has no "
             "reset_parameters(); pass param_init_fn"
         )
-    module.to_empty(device="cpu", recurse=False)
+    module.to_empty(device=device, recurse=False)
     reset()
 
 
-def _initialise(module: nn.Module, name: str, init_function: Any) -> None:
+def _initialise(module: nn.Module, name: str, init_function: Any, device: torch.device) -> None:
     originals = dict(module._parameters)
     with torch.no_grad():
-        _reset(module, name) if init_function is None else init_function(module)
+        _reset(module, name, device) if init_function is None else init_function(module)
         for key, original in originals.items():
             replacement = module._parameters.get(key)
             if original is not None and replacement is not None and replacement is not original:
@@ -81,9 +81,9 @@ def materialise(wrapping: Wrapping, init_function: Any) -> None:
     are_unset = wrapping.world.numbers(*(is_unset(module) for _, module in modules))
     for (name, module), needs_values in zip(modules, are_unset[0], strict=True):
         if needs_values:
-            _initialise(module, name, init_function)
+            _initialise(module, name, init_function, wrapping.engine.device)
         for key, buffer in module._buffers.items():
             if buffer is not None and buffer.is_meta:
-                module._buffers[key] = torch.zeros_like(buffer, device="cpu")
+                module._buffers[key] = torch.zeros_like(buffer, device=wrapping.engine.device)
     if any(any(row) for row in are_unset):
         broadcast_buffers(wrapping.root, wrapping.world, 0)

@@ -1,4 +1,4 @@
-"""The ranks that share a model: one communicator for each list of ranks, kept until exit."""
+"""The ranks that share a model: a communicator for each list of ranks and device, until exit."""
 
 import atexit
 import contextlib
@@ -20,6 +20,7 @@ import torch.distributed as dist
 from shardwright import _native
 from shardwright._native import Error, Status, sw
 from shardwright.torch._bootstrap import connect
+from shardwright.torch._gpu import gpu_for
 from shardwright.torch._memory import address_of, bytes_of
 from shardwright.torch._watchdog import Watchdog
 
@@ -62,14 +63,20 @@ class Handle:
     def __init__(
         self, world: "World", pointer: c_void_p, destroy: Callable[..., Any], *parents: "Handle"
     ) -> None:
-        self._as_parameter_ = pointer
+        self._world, self._pointer = world, pointer
         # The collector may run on any thread, so the release itself is left for later.
         weakref.finalize(self, world.garbage.append, (destroy, pointer, parents)).atexit = False
 
+    @property
+    def _as_parameter_(self) -> c_void_p:
+        self._world.follow_stream()
+        return self._pointer
+
 
 class World:
-    def __init__(self, ranks: tuple[int, ...]) -> None:
-        self.ranks = ranks
+    def __init__(self, ranks: tuple[int, ...], device: torch.device) -> None:
+        self.ranks, self.device = ranks, device
+        self.gpu = gpu_for(device)
         self.size = len(ranks)
         self.rank = ranks.index(dist.get_rank()) if self.size > 1 else 0
         self.serials = itertools.count()  # name collective objects alike on all ranks
@@ -84,14 +91,25 @@ class World:
             thread_count=torch.get_num_threads(),
             warn=_native.WarnFunction(_warn),
             interrupted=_native.InterruptedFunction(catcher.send),
+            **(self.gpu.settings() if self.gpu else {}),
         )
-        self._as_parameter_ = connect(ranks, self._config)
-        self._watchdog = Watchdog(self._as_parameter_, ranks) if self.size > 1 else None
+        self._pointer = connect(ranks, self._config)
+        self._watchdog = Watchdog(self._pointer, ranks) if self.size > 1 else None
         self._process = os.getpid()
         self._has_left = False
         atexit.register(self._leave)
         # A forked worker of multiprocessing ends without running atexit's functions.
         multiprocessing.util.Finalize(None, self._leave, exitpriority=-100)
+
+    def follow_stream(self) -> None:
+        """Every call of the engine does this, through its handle."""
+        if self.gpu:
+            self.gpu.follow_stream(self._pointer)
+
+    @property
+    def _as_parameter_(self) -> c_void_p:
+        self.follow_stream()
+        return self._pointer
 
     def _leave(self) -> None:
         """Keeps serving until all ranks are done, since one may yet read this rank's shards."""
@@ -106,16 +124,17 @@ class World:
                 self.before_exit.pop()()
         # The communicator isn't destroyed: later exit handlers may still hold its tensors.
         with contextlib.suppress(Error):
-            sw.comm_leave(self)
+            sw.comm_leave(self._pointer)
         if self._watchdog:
             self._watchdog.stop()
 
     def abort(self, cause: BaseException) -> None:
         """Ends the communicator, so that the other ranks fail with `cause` and don't wait."""
         sw.set_error(Status.PEER, f"{type(cause).__name__}: {cause}".encode(errors="replace"))
-        sw.comm_abort(self, Status.PEER)
+        sw.comm_abort(self._pointer, Status.PEER)
 
     def collect_garbage(self) -> None:
+        self.follow_stream()
         while self.garbage:
             destroy, pointer, _parents = self.garbage.pop(0)
             destroy(pointer)
@@ -178,17 +197,17 @@ class World:
             self.broadcast(tensor)
 
 
-_worlds: dict[tuple[int, tuple[int, ...], Any], World] = {}
+_worlds: dict[tuple[int, tuple[int, ...], Any, torch.device], World] = {}
 
 
-def world_of(ranks: tuple[int, ...]) -> World:
+def world_of(ranks: tuple[int, ...], device: torch.device) -> World:
     """Collective over `ranks` the first time."""
-    key = (os.getpid(), ranks, dist.get_rank() if len(ranks) > 1 else None)
+    key = (os.getpid(), ranks, dist.get_rank() if len(ranks) > 1 else None, device)
     if key not in _worlds:
-        _worlds[key] = World(ranks)
+        _worlds[key] = World(ranks, device)
     return _worlds[key]
 
 
-def local_world() -> World:
+def local_world(device: torch.device) -> World:
     """This rank alone."""
-    return world_of((dist.get_rank() if dist.is_initialized() else 0,))
+    return world_of((dist.get_rank() if dist.is_initialized() else 0,), device)

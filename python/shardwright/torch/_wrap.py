@@ -9,6 +9,7 @@ from torch import nn
 
 from shardwright.torch import _optimizer_hooks, _state_dict
 from shardwright.torch._backward import before_accumulating, call_at_end, weakly
+from shardwright.torch._devices import move_in_place
 from shardwright.torch._engine import DTYPES, Engine, TensorSpec
 from shardwright.torch._mesh import Mesh
 from shardwright.torch._tensor import ShardedTensor
@@ -38,8 +39,9 @@ def _check_can_be_wrapped(name: str, param: torch.Tensor, mesh: Mesh) -> None:
             f"{name} is a {type(param).__name__} with layout {param.layout}, and only ordinary "
             "parameters can be wrapped; leave it out (ignored_states or ignored_params)"
         )
-    if param.device.type not in ("cpu", "meta"):
-        raise NotImplementedError(f"{name} is on {param.device}, which this build doesn't support")
+    is_movable = param.device.type in ("cpu", "meta") and not isinstance(param, ShardedTensor)
+    if param.device != mesh.world.device and not is_movable:
+        raise ValueError(f"{name} is on {param.device}, but the wrapping on {mesh.world.device}")
 
 
 def _units_of(
@@ -110,6 +112,9 @@ def wrap(
             _check_can_be_wrapped(names[id(param)][0], param, mesh)
     params = [param for param in taken if param.dtype in DTYPES]
     outsiders = [param for param in taken if param.dtype not in DTYPES]
+
+    if mesh.world.device.type != "cpu":
+        move_in_place([*outsiders, *root.buffers()], mesh.world.device)
 
     groups = [group for earlier in absorbed for group in _groups_in(earlier)]
     groups += [list(module.parameters()) for module in unit_modules]

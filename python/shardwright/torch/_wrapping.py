@@ -11,6 +11,7 @@ from torch import nn
 from shardwright._native import sw
 from shardwright.torch._backward import weakly
 from shardwright.torch._context import context
+from shardwright.torch._devices import move_in_place
 from shardwright.torch._engine import Engine, one_edit
 from shardwright.torch._memory import Loan
 from shardwright.torch._reducer import Reducer
@@ -92,7 +93,9 @@ class Wrapping:
         self.synchronises_buffers = False
         self.is_provisional = False  # made for a fused optimizer, until the script wraps the model
         self._rounds = itertools.count()
-        self._loans = [Loan(each.data, each.elem_count, engine.model) for each in engine.shards]
+        self._loans = [
+            Loan(each.data, each.elem_count, engine.device, engine.model) for each in engine.shards
+        ]
         self._move_parameters_in()
         for param in [*params, *outsiders]:
             _by_param[id(param)] = self
@@ -124,6 +127,8 @@ class Wrapping:
 
     def _install(self, index: int, param: torch.Tensor, weights: Weights) -> None:
         name = self.engine.names[index]
+        if type(param) is not ShardedTensor and param.grad is not None:
+            move_in_place([param.grad], self.engine.device)
         if isinstance(param, ShardedTensor):
             param._shards = weights
         elif not self.is_plain:

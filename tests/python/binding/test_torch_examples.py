@@ -7,17 +7,21 @@ import runpy
 import sys
 from unittest import mock
 
+import pytest
 import torch.distributed as dist
 
+from support.devices import KIND, any_device
 from support.ranks import ROOT, on_ranks, run_script
 
 EXAMPLES = ROOT / "examples/torch"
+pytestmark = any_device
 
 
 def output_of(name, *arguments):
     """Runs it in the ranks that are up already."""
     with (
         mock.patch.object(sys, "argv", [name, *map(str, arguments)]),
+        mock.patch.object(sys, "path", [str(EXAMPLES), *sys.path]),
         mock.patch.object(dist, "init_process_group"),
         mock.patch.object(dist, "destroy_process_group"),
         contextlib.redirect_stdout(io.StringIO()) as output,
@@ -44,6 +48,7 @@ def test_evaluate_on_one_rank():
     assert last > max(first, 0.8)
 
 
+@pytest.mark.skipif(KIND == "emulated", reason="a script of its own has no fake torch.cuda")
 def test_replicas_on_a_2x4_mesh():
     sums = numbers_after("sum", run_script(8, EXAMPLES / "replicas.py").stdout)
     assert len(sums) == 8 and len(set(sums)) == 1
@@ -60,6 +65,9 @@ def test_parameters():
 def test_mixed_precision_resumes_where_it_stopped(tmp_path):
     unbroken = output_of("mixed_precision.py", tmp_path / "unbroken")
     parts = [output_of("mixed_precision.py", tmp_path / "resumed", last) for last in (7, 12)]
-    assert "".join(parts) == unbroken
     losses = numbers_after("loss", unbroken)
+    if KIND == "cuda":  # PyTorch's own backward doesn't repeat its bits there
+        assert numbers_after("loss", "".join(parts)) == pytest.approx(losses, rel=0.01)
+    else:
+        assert "".join(parts) == unbroken
     assert len(losses) == 12 and losses[-1] < 0.9 * losses[0]

@@ -29,9 +29,11 @@ from toy import (
 
 from shardwright.torch import FullyShardedDataParallel as FSDP
 from shardwright.torch import ShardingStrategy, fully_shard
+from support.devices import DEVICE, any_device
 from support.ranks import on_ranks
 
 
+@any_device
 @every_transport
 @every_kind
 @on_ranks(2)
@@ -44,6 +46,7 @@ def test_sgd(kind, transport):
     train_both(model, reference)
 
 
+@any_device
 @every_transport
 @sharded
 @on_ranks(2)
@@ -60,6 +63,7 @@ OPTIMIZERS = {
 OTHER_OPTIMIZERS = ["Adadelta", "Adafactor", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop"]
 
 
+@any_device
 @pytest.mark.parametrize("name", OPTIMIZERS)
 @pytest.mark.parametrize("way", ["plain", "foreach", "fused"])
 @on_ranks(2)
@@ -156,6 +160,7 @@ def test_ranks_accumulate_different_numbers_weighted_by_tokens(kind):
     assert_same_weights(model, reference)
 
 
+@any_device
 @every_kind
 @pytest.mark.parametrize("norm_type", [2.0, 1.0, 3.0, float("inf")])
 @pytest.mark.parametrize("foreach", [None, False])
@@ -216,6 +221,7 @@ class Recomputing(Net):
         return checkpoint(self.head, x, use_reentrant=self.reentrant)
 
 
+@any_device
 @every_transport
 @every_kind
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -395,12 +401,13 @@ def test_a_gradient_that_the_script_keeps_or_assigns(kind):
     assert_close(*results)
 
 
+@any_device
 @pytest.mark.parametrize("strategy", ShardingStrategy)
 @pytest.mark.parametrize("transport", ["mapped", "messages"])
 @on_ranks(4)
 def test_every_strategy(strategy, transport):
     is_hybrid = "HYBRID" in strategy.name
-    mesh = init_device_mesh("cpu", (2, 2) if is_hybrid else (4,))
+    mesh = init_device_mesh(DEVICE, (2, 2) if is_hybrid else (4,))
     train_both(*pair("class", sharding_strategy=strategy, device_mesh=mesh))
 
 

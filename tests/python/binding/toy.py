@@ -9,6 +9,7 @@ from torch import nn
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
 from shardwright.torch import DistributedDataParallel, FullyShardedDataParallel, fully_shard
+from support.devices import DEVICE
 from support.ranks import TRANSPORTS
 
 # Shards are cut at 256 elements, so at this width both ranks own parts of a matrix.
@@ -53,7 +54,7 @@ def wrap(kind, model, units=(Block,), **options):
 def pair(kind, make=Net, seed=0, **options):
     """A wrapped model and its unwrapped twin."""
     torch.manual_seed(seed)
-    model = make()
+    model = make().to(DEVICE)
     reference = copy.deepcopy(model)
     return wrap(kind, model, **options), reference
 
@@ -61,7 +62,7 @@ def pair(kind, make=Net, seed=0, **options):
 def batch(step, rank=None):
     rank = dist.get_rank() if rank is None else rank
     generator = torch.Generator().manual_seed(1000 * step + rank)
-    return torch.randn(4, WIDTH, generator=generator)
+    return torch.randn(4, WIDTH, generator=generator).to(DEVICE)
 
 
 def loss_of(model, step, rank):

@@ -14,6 +14,8 @@ import traceback
 from multiprocessing import connection
 from pathlib import Path
 
+from support import devices
+
 ROOT = Path(__file__).resolve().parents[3]
 TIMEOUT_S = 300  # only against a hang
 AFTER_FAILURE_S = 5
@@ -28,7 +30,8 @@ TRANSPORTS = {
 
 def environment():
     folders = [ROOT / "python", ROOT / "tests/python", ROOT / "tests/python/binding"]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, folders)), "OMP_NUM_THREADS": "1"}
+    ours = {"PYTHONPATH": os.pathsep.join(map(str, folders)), "OMP_NUM_THREADS": "1"}
+    return {**os.environ, **ours, **devices.environment()}
 
 
 def torchrun(rank_count, *words, options=("--standalone",)):
@@ -135,7 +138,7 @@ def _serve(address):
     import torch
     import torch.distributed as dist
 
-    dist.init_process_group("gloo")
+    devices.join_ranks()
     worlds_by_transport = {}
     with connection.Client(address) as pytest, contextlib.suppress(EOFError):
         while True:
