@@ -7,6 +7,7 @@ CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 6
+GPU_PYTHON ?= python3
 
 # Expanded late, so that they see what a set-up step has just installed.
 PYTHON = $(shell scripts/python-env.sh --path)
@@ -25,6 +26,7 @@ ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
 .PHONY: bench-traffic test-mpi-builds test-arm examples
+.PHONY: gpu-kit test-gpu bench-gpu
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -96,6 +98,12 @@ test-arm: packages-arm ## the NEON kernels against their reference, under qemu-u
 		-Iinclude -Isrc -Itests/c $(ARM_SOURCES) -lm -pthread -o $(BUILD)/nn_test_arm
 	qemu-aarch64 $(BUILD)/nn_test_arm
 
+gpu-kit: ## gpu-kit.tar.gz, which carries the build to a machine with a GPU
+	@JOBS=$(JOBS) CMAKE_FLAGS='$(CMAKE_FLAGS)' scripts/gpu-kit.sh $(BUILD)-gpu
+
+test-gpu: gpu-kit ## the tests that need a GPU, with the PyTorch of GPU_PYTHON
+	@scripts/test-gpu.sh $(BUILD)-gpu/kit "$(GPU_PYTHON)"
+
 lint: packages-test packages-lint python-env ## clang-format, clang-tidy, ruff and mypy
 	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
 	@echo clang-format; clang-format --dry-run --Werror $(C_FILES)
@@ -133,11 +141,15 @@ bench-checkpoint: python-env bench-tools ## saving and loading beside torch.dist
 bench-data: packages-bench python-env all ## tokenizing speed beside tokenizers, and memory by corpus size
 	"$(PYTHON)" -m bench.data $(bench_flags)
 
+bench-gpu: gpu-kit ## BERT-base and GPT-2 on a GPU beside PyTorch, eager and compiled
+	"$(GPU_PYTHON)" -m bench.gpu --shardwright $(BUILD)-gpu/kit/shardwright --out $(BUILD)/bench \
+		$(BENCH_FLAGS)
+
 bench-publish: python-env ## write the figures of those into docs/
 	"$(PYTHON)" -m bench.publish --out $(BUILD)/bench
 
 clean: ## remove the build folders
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-gpu gpu-kit.tar.gz
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18

@@ -26,6 +26,7 @@ class Setting:
     command: Path
     precision: str
     ranks: int
+    device: str = "cpu"
 
 
 def run_flags(job: Job, setting: Setting) -> list[str]:
@@ -41,7 +42,7 @@ def run_flags(job: Job, setting: Setting) -> list[str]:
 def native(job: Job, setting: Setting, *flags: str, env: dict[str, str] | None = None) -> Contender:
     """Later flags win."""
     argv = [
-        *(str(setting.command), "train", "--device", "cpu", *run_flags(job, setting)),
+        *(str(setting.command), "train", "--device", setting.device, *run_flags(job, setting)),
         *("--data", str(job.data), "--no-shuffle", "--steps", ENDLESS),
         *("--cache-dir", str(job.data.with_name("cache"))),
         *("--lr", LEARNING_RATE, "--schedule", "constant", "--max-grad-norm", "0", *flags),
@@ -52,7 +53,9 @@ def native(job: Job, setting: Setting, *flags: str, env: dict[str, str] | None =
 def peer(name: str, job: Job, setting: Setting) -> Contender:
     """The ranks are started directly, so that torchrun's memory does not count against them."""
     wrapper, *extras = name.split("+")
-    env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    if setting.device == "cpu":
+        env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     if wrapper.startswith(OURS):
         env["PYTHONPATH"] = str(Path(__file__).resolve().parents[1] / "python")
         env["SHARDWRIGHT_BUILD"] = str(setting.command.parent.resolve())
@@ -62,6 +65,7 @@ def peer(name: str, job: Job, setting: Setting) -> Contender:
         *(sys.executable, str(Path(__file__).with_name("peer.py")), "--wrapper", wrapper),
         *("--model", str(job.folder), "--data", str(job.data), "--ranks", str(setting.ranks)),
         *("--precision", setting.precision, "--samples", str(job.samples), "--lr", LEARNING_RATE),
+        *("--device", setting.device),
         *(["--compile"] if "compile" in extras else []),
     ]
     return lambda out: [

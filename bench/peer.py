@@ -55,7 +55,7 @@ def load_model(folder: Path) -> Any:
     return kind.from_config(config).train()
 
 
-def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None) -> Any:
+def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None, device: torch.device) -> Any:
     ddp: Any = torch.nn.parallel.DistributedDataParallel
     fully_shard: Any = fsdp.fully_shard
     if wrapper.startswith("shardwright"):  # a change of import, and nothing else
@@ -69,10 +69,10 @@ def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None) -> Any:
             model,
             auto_wrap_policy=ModuleWrapPolicy([type(blocks[0])]),
             mixed_precision=fsdp.MixedPrecision(low_precision) if low_precision else None,
-            device_id=torch.device("cpu"),
+            device_id=device,
             use_orig_params=True,
         )
-    mesh = dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),))
+    mesh = dist.device_mesh.init_device_mesh(device.type, (dist.get_world_size(),))
     for unit in [*blocks, model]:
         fully_shard(unit, mesh=mesh, mp_policy=fsdp.MixedPrecisionPolicy(low_precision))
     return model
@@ -87,6 +87,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--wrapper", required=True)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
     parser.add_argument("--lr", type=float, required=True)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compile", action="store_true")
     return parser.parse_args()
 
@@ -94,29 +95,35 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     store = (args.out / "store").absolute().as_uri()
-    dist.init_process_group("gloo", init_method=store, rank=args.rank, world_size=args.ranks)
+    device = torch.device("cuda", args.rank) if args.device == "cuda" else torch.device("cpu")
+    if args.device == "cuda":
+        torch.cuda.set_device(device)
+    backend = "nccl" if args.device == "cuda" else "gloo"
+    dist.init_process_group(backend, init_method=store, rank=args.rank, world_size=args.ranks)
     low_precision = torch.bfloat16 if args.precision == "bf16" else None
-    model = wrap(load_model(args.model), args.wrapper, low_precision)
+    model = wrap(load_model(args.model).to(device), args.wrapper, low_precision, device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr, fused=True)
     forward = torch.compile(model) if args.compile else model
     autocasts = low_precision is not None and args.wrapper.endswith("ddp")
     records = [json.loads(line) for line in args.data.read_text().splitlines()]
 
     for step in itertools.count():
-        started = time.perf_counter()
         first = (step * args.ranks + args.rank) * args.samples % len(records)
         mine = records[first : first + args.samples]
         batch = {key: torch.tensor([record[key] for record in mine]) for key in mine[0]}
-        with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
+        started = time.perf_counter()
+        batch = {key: values.to(device) for key, values in batch.items()}
+        with torch.autocast(device.type, torch.bfloat16, enabled=autocasts):
             loss = forward(**batch).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         mean = loss.detach().float() / args.ranks
         dist.all_reduce(mean)
+        reported = mean.item()  # which waits for a GPU
         seconds = time.perf_counter() - started
         if args.rank == 0:
-            entry = {"event": "step", "loss": mean.item(), "seconds": seconds, "time": time.time()}
+            entry = {"event": "step", "loss": reported, "seconds": seconds, "time": time.time()}
             with (args.out / "metrics.jsonl").open("a") as file:
                 file.write(json.dumps(entry) + "\n")
 
