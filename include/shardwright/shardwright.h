@@ -20,6 +20,7 @@
 #include <shardwright/optim.h>
 #include <shardwright/plan.h>
 #include <shardwright/summon.h>
+#include <shardwright/trace.h>
 #include <shardwright/types.h>
 
 #endif

@@ -26,7 +26,6 @@ enum {
     MODELLED = COMPUTING | CLI_TOKENIZE
 };
 
-
 /* clang-format off */
 const cli_flag cli_flags[] = {
     HEADING("Model"),
@@ -142,6 +141,8 @@ const cli_flag cli_flags[] = {
     HEADING("Output"),
     {"--out", "DIR", TRAIN, CLI_TEXT, SETTING(out), .required = true,
      .help = "The folder for model/, checkpoints/, metrics.jsonl, report.html and tensorboard/."},
+    {"--trace", "FILE", TRAIN, CLI_TEXT, SETTING(trace),
+     .help = "Write every rank's first 100 steps as a timeline that Perfetto opens."},
     {"--overwrite", NULL, TRAIN, CLI_SWITCH, SETTING(overwrite),
      .help = "Replace an earlier run in --out."},
     {"--eval-data", "FILE...", TRAIN, CLI_FILES, SETTING(eval_data),

@@ -35,6 +35,7 @@ static void free_comm(sw_comm *comm, bool clean)
         sw_free(peer->parts[1].bytes);
     }
     sw_free(comm->peers);
+    sw_free(comm->trace);
     sw_pool_destroy(comm->pool);
     comm->transport->ops->destroy(comm->transport, clean);
     comm->device->destroy(comm->device);

@@ -7,6 +7,7 @@
 #define SW_COMM_COMM_H
 
 #include <shardwright/comm.h>
+#include <shardwright/trace.h>
 
 #include "base/pool.h"
 #include "device/reservation.h"
@@ -44,6 +45,21 @@ sw_mark sw_comm_mark(const sw_comm *comm);
 /* Serves the other ranks until the compute stream has caught up, so that a collective which
  * follows vouches for it. */
 sw_status sw_comm_catch_up(sw_comm *comm, const char *call);
+
+/* Tracing. */
+
+typedef struct sw_traced {
+    sw_track track;
+    const char *name, *detail; /* are joined; `detail` may be NULL */
+    double start_s;            /* from sw_now_s() */
+    int peer;
+    int64_t size_bytes;
+} sw_traced;
+
+/* For the caller's thread. */
+bool sw_comm_traces(const sw_comm *comm);
+/* Locked. Records a span that ends now, if a trace is being recorded. */
+void sw_comm_trace(sw_comm *comm, sw_traced traced);
 
 /* Waiting. */
 

@@ -149,6 +149,8 @@ sw_status sw_comm_wait(sw_comm *comm, const sw_wait *wait)
     }
     comm->waiting.wait = NULL;
     comm->stats.wait_s += sw_now_s() - start_s;
+    sw_comm_trace(comm,
+                  (sw_traced){.track = SW_TRACK_WAITS, .name = wait->call, .start_s = start_s});
     pthread_cond_signal(&comm->caller_left);
     sw_comm_wake_service(comm);
     return over ? SW_OK : sw_comm_status(comm, wait->call);

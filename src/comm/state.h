@@ -28,6 +28,7 @@ typedef struct sw_byte_queue {
 
 typedef struct sw_transfer_queue {
     sw_transfer *first, *last;
+    double first_since_s; /* when its turn came */
 } sw_transfer_queue;
 
 typedef struct sw_transfer_batch {
@@ -64,6 +65,8 @@ typedef struct sw_waiting {
     double next_probe_s, next_warning_s; /* on the scale of waited_s */
     int64_t first_probe;
 } sw_waiting;
+
+typedef struct sw_trace sw_trace;
 
 struct sw_comm {
     sw_comm_config config;
@@ -106,6 +109,7 @@ struct sw_comm {
     char failure_message[SW_ERROR_CAPACITY];
 
     sw_comm_stats stats;
+    sw_trace *trace;     /* NULL unless one is being recorded */
     uint64_t delay_seed; /* 0 unless a test asks for random delays */
     _Atomic uint64_t delay_count;
 };

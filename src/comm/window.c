@@ -137,6 +137,7 @@ static sw_transfer dequeue(sw_comm *comm, sw_transfer_queue *queue)
 static sw_status start_transfer(sw_comm *comm, sw_transfer wanted)
 {
     sw_transfer_queue *queue = &comm->peers[wanted.peer].transfers[wanted.is_send];
+    if (!queue->first) queue->first_since_s = sw_now_s();
     SW_TRY(enqueue(comm, queue, wanted));
     comm->transfer_count++;
     *(wanted.is_send ? &comm->stats.bytes_sent : &comm->stats.bytes_received) +=
@@ -223,6 +224,10 @@ static sw_status advance_queue(sw_comm *comm, sw_transfer_queue *queue, bool *mo
         if (!done) break;
         if (transfer->pending) --*transfer->pending;
         comm->transfer_count--;
+        sw_comm_trace(comm, (sw_traced){transfer->is_send ? SW_TRACK_SEND : SW_TRACK_RECEIVE,
+                                        "transfer", NULL, queue->first_since_s, transfer->peer,
+                                        (int64_t)transfer->size_bytes});
+        queue->first_since_s = sw_now_s();
         dequeue(comm, queue);
     }
     return SW_OK;

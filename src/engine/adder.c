@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 
@@ -104,6 +105,7 @@ static void add(sw_adder *adder, sw_addition addition)
 {
     const sw_device *device = sw_comm_device(adder->comm);
     const float *own = in_place(adder, &addition), *term = own ? own : slot_of(adder, &addition);
+    double start_s = sw_now_s();
     adder->is_adding = true;
     sw_comm_unlock(adder->comm);
     if (addition.is_first)
@@ -113,6 +115,10 @@ static void add(sw_adder *adder, sw_addition addition)
     sw_comm_lock(adder->comm);
     if (!own) adder->vacated[addition.slot] = device->mark(device, SW_REDUCE);
     adder->is_adding = false;
+    sw_comm_trace(adder->comm, (sw_traced){.track = SW_TRACK_REDUCTION,
+                                           .name = "add",
+                                           .start_s = start_s,
+                                           .size_bytes = addition.count * (int64_t)sizeof *term});
 }
 
 void sw_adder_advance(sw_adder *adder, bool *moved)

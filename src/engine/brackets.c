@@ -1,3 +1,4 @@
+#include "base/clock.h"
 #include "base/memory.h"
 #include "engine/model.h"
 
@@ -93,8 +94,19 @@ sw_status sw_unit_begin(sw_model *model, int unit, sw_pass pass)
         else if (pass == SW_FORWARD)
             sw_microbatch_note_forward(model, covered_unit(model, unit, i));
     }
-    if (status == SW_OK) model->brackets[unit].open_counts[pass]++;
+    if (status == SW_OK && model->brackets[unit].open_counts[pass]++ == 0)
+        model->brackets[unit].opened_at_s[pass] = sw_now_s();
     return status;
+}
+
+static void trace_bracket(const sw_model *model, int unit, sw_pass pass)
+{
+    sw_comm_lock(model->comm);
+    sw_comm_trace(model->comm, (sw_traced){.track = SW_TRACK_UNITS,
+                                           .name = pass == SW_FORWARD ? "forward " : "backward ",
+                                           .detail = model->layout->units[unit].name,
+                                           .start_s = model->brackets[unit].opened_at_s[pass]});
+    sw_comm_unlock(model->comm);
 }
 
 sw_status sw_unit_end(sw_model *model, int unit, sw_pass pass)
@@ -104,7 +116,8 @@ sw_status sw_unit_end(sw_model *model, int unit, sw_pass pass)
         return SW_FAIL(SW_ERR_STATE, "%s: unit %s is not in a %s bracket", __func__,
                        model->layout->units[unit].name,
                        pass == SW_FORWARD ? "forward" : "backward");
-    model->brackets[unit].open_counts[pass]--;
+    if (--model->brackets[unit].open_counts[pass] == 0 && sw_comm_traces(model->comm))
+        trace_bracket(model, unit, pass);
     for (int i = 0; i <= model->place.units[unit].home_count; i++) {
         remove_reader(model, covered_unit(model, unit, i));
         if (pass == SW_BACKWARD) sw_microbatch_note_backward(model, covered_unit(model, unit, i));

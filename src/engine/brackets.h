@@ -17,6 +17,7 @@ typedef struct sw_unit_copy {
 typedef struct sw_bracket {
     int open_counts[2]; /* by pass */
     int reader_count;   /* those, and the brackets of units that tie its tensors in */
+    double opened_at_s[2];
     const char *weights;
     sw_unit_copy *summoned;
     sw_unit_copy *reading; /* the copy behind `weights`, which may outlast its summons */

@@ -52,6 +52,7 @@ typedef struct sw_settings {
 
     const char *out;
     bool overwrite;
+    const char *trace;  /* or NULL */
     int64_t eval_every; /* 0 for the end alone */
     bool eval_at_start;
 

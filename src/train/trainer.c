@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <shardwright/gradients.h>
+#include <shardwright/trace.h>
 #include <signal.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@
 #include "train/optimizer.h"
 #include "train/output.h"
 #include "train/resume.h"
+#include "train/timeline.h"
 
 #define REPLICA_CHECK_INTERVAL 100
 /* If gradients overflow even so, a lower scale won't mend them. */
@@ -32,6 +34,7 @@ typedef struct trainer {
     sw_place place;
     sw_checkpoint *resumed; /* during set-up, or NULL */
     sw_saver saver;
+    sw_timeline timeline;
 } trainer;
 
 static sw_status create_optimizer(trainer *run)
@@ -75,6 +78,7 @@ static sw_status set_up(trainer *run, sw_comm *comm)
     if (run->resumed)
         SW_TRY(sw_resume_optimizer(run->resumed, &run->job, settings, run->optimizer, run->ema));
     SW_TRY(sw_output_claim(comm, settings, observer, run->place.step, &run->metrics));
+    SW_TRY(sw_timeline_open(&run->timeline, comm, settings->trace));
     if (!settings->no_checkpoints) run->reporter->became_stoppable(run->reporter->context);
     return sw_comm_agree(comm, open_output(run));
 }
@@ -122,6 +126,7 @@ static sw_status accumulate(trainer *run, sw_stretch batch, int64_t label_count)
     double factor = sw_optimizer_loss_scale(run->optimizer) / (double)sw_max(label_count, 1);
     int64_t count = sw_feed_microbatch_count(job->data, batch);
     for (int64_t i = sw_comm_rank(job->comm); i < count; i += sw_comm_size(job->comm)) {
+        sw_trace_phase(job->comm, "micro-batch");
         sw_batch microbatch = sw_feed_microbatch(job->data, batch, i);
         microbatch.step = (uint64_t)run->place.step;
         sw_batch_result result;
@@ -162,6 +167,7 @@ static sw_status take_step(trainer *run)
 {
     sw_comm *comm = run->job.comm;
     double started_s = sw_now_s(), waited_before_s = waited_s(comm);
+    sw_trace_phase(comm, "counting labels");
     sw_stretch batch = next_batch(run);
     sw_tally tally = sw_feed_tally(run->job.data, batch);
     sw_step_report report = {.result = SW_STEP_RESULT_INIT,
@@ -172,8 +178,10 @@ static sw_status take_step(trainer *run)
 
     sw_status status = accumulate(run, batch, tally.label_count);
     if (status != SW_OK) return sw_comm_abort(run->job.comm, status);
+    sw_trace_phase(comm, "optimizer step");
     sw_save_detach(run->saver.save);
     SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
+    sw_trace_phase(comm, "reports and checkpoints");
     move_past(run, batch);
     report.wait_seconds = (waited_s(comm) - waited_before_s) / sw_comm_size(comm);
     SW_TRY(sw_comm_sum(comm, &report.wait_seconds, 1));
@@ -195,6 +203,7 @@ static sw_status evaluate_model(trainer *run, sw_model *model, sw_evaluation *ou
 
 static sw_status evaluate(trainer *run)
 {
+    sw_trace_phase(run->job.comm, "evaluation");
     sw_eval_report report = {.step = run->place.step, .has_ema = run->ema != NULL};
     SW_TRY(evaluate_model(run, run->job.model, &report.model));
     if (run->ema) SW_TRY(evaluate_model(run, run->ema, &report.ema));
@@ -254,11 +263,14 @@ static sw_status run_steps(trainer *run)
 
     if (is_past_stop(run)) return stop(run, 0);
     if (run->settings->eval_at_start && run->place.step == 0) SW_TRY(evaluate(run));
+    SW_TRY(sw_timeline_start(&run->timeline));
     while (run->place.step < run->total_steps) {
         SW_TRY(take_step(run));
         if (has_replicas && is_due(run, REPLICA_CHECK_INTERVAL))
             SW_TRY(sw_model_check_replicas(job->model));
         if (job->eval_data && is_due(run, run->settings->eval_every)) SW_TRY(evaluate(run));
+        SW_TRY(sw_timeline_add_step(&run->timeline, &run->reporter->observer));
+        sw_trace_phase(job->comm, "reports and checkpoints");
         SW_TRY(save_or_stop(run));
     }
     return SW_OK;
@@ -291,6 +303,7 @@ sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter
     sw_status status = set_up(&run, comm);
     sw_checkpoint_close(run.resumed);
     if (status == SW_OK) status = run_steps(&run);
+    sw_timeline_close(&run.timeline);
     status = sw_saver_close(&run.saver, status);
     /* Saving needs room for a whole tensor, which must not add to the run's peak. */
     release_training_memory(&run);
