@@ -59,6 +59,9 @@ static void print_table(const report *plan, const sw_settings *settings)
            settings->batch_size, plan->source.seq_len,
            sw_min(settings->microbatch_size, settings->batch_size));
 
+    if (settings->device == SW_DEVICE_CUDA)
+        puts("A GPU's memory, without what CUDA and NCCL take for themselves");
+
     printf("\n%-16s", "");
     for (const sw_estimate *e = first; e < end; e++) printf("%11s", sw_strategy_name(e->strategy));
     printf("\n%-16s", "mesh");
