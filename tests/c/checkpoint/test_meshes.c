@@ -161,6 +161,7 @@ static bool save_with_fault(toy_run *run, toy_run *old, const uint64_t digests[2
 
 static void a_failed_file_operation_fails_all_ranks_and_loses_nothing(sw_comm *comm)
 {
+    if (getenv("SHARDWRIGHT_TEST_DELAYS")) return; /* slow, and the job without them covers it */
     toy_spec toy = toy_chain(2, 1500);
     sw_model_config config = toy_config(SW_FSDP, sw_comm_size(comm));
     toy_run *old = run_open(&toy, comm, config, SW_ADAMW);
@@ -168,10 +169,7 @@ static void a_failed_file_operation_fails_all_ranks_and_loses_nothing(sw_comm *c
     run_until(old, 1);
     run_until(run, 3);
     uint64_t digests[] = {run_digest(old), run_digest(run)};
-    /* With injected delays, this would take half a minute. */
-    sw_file_fault last =
-        getenv("SHARDWRIGHT_TEST_DELAYS") ? SW_FILE_FAULT_ERROR : SW_FILE_FAULT_DISK_FULL;
-    for (sw_file_fault fault = SW_FILE_FAULT_ERROR; fault <= last; fault++) {
+    for (sw_file_fault fault = SW_FILE_FAULT_ERROR; fault <= SW_FILE_FAULT_DISK_FULL; fault++) {
         for (int rank = 0; rank < 2; rank++) {
             int64_t nth = 1;
             while (save_with_fault(run, old, digests, rank, nth, fault)) nth++;
