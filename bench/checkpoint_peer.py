@@ -38,7 +38,7 @@ def main() -> None:
     folder, rank, ranks = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     store = (folder / "store").as_uri()
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=ranks)
-    model = wrap(load_model(folder), "fsdp2", None)
+    model = wrap(load_model(folder), "fsdp2", None, torch.device("cpu"))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     for parameter in model.parameters():
         parameter.grad = parameter.detach().clone()
