@@ -25,7 +25,7 @@ ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
-.PHONY: bench-traffic test-mpi-builds test-arm examples
+.PHONY: bench-traffic test-mpi-builds test-arm bench-profile examples
 .PHONY: gpu-kit test-gpu bench-gpu
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -128,6 +128,9 @@ bench-torch: packages-bench python-env all ## the PyTorch binding beside FSDP2 a
 
 bench-details: packages-bench python-env all ## waiting, scaling, start-up, attention and a 1 B Llama
 	"$(PYTHON)" -m bench.details $(bench_flags)
+
+bench-profile: packages-profile python-env all ## where a step's time goes, by perf
+	"$(PYTHON)" -m bench.step_profile $(bench_flags)
 
 bench-plan: packages-bench python-env all ## the memory that `plan` predicts beside the measured one
 	"$(PYTHON)" -m bench.plan_memory $(bench_flags)

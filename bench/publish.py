@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import binding, checkpoint, details, plan_memory, tables, traffic
+from bench import binding, checkpoint, details, plan_memory, step_profile, tables, traffic
 from bench.chart import chart
 from bench.results import comparisons_in
 
@@ -52,6 +52,9 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
     elif name == "details":
         table = tables.table(details.TITLES, rows_of(record))
         replace_section(page, name, conditions_of(record, "bench-details"), table)
+    elif name == "profile":
+        table = step_profile.table_of(record["figures"])
+        replace_section(docs / "kernels.md", name, conditions_of(record, "bench-profile"), table)
     elif name == "data":
         conditions = "From `make bench-data` on {cores} cores of {processor}."
         replace_section(
@@ -74,7 +77,16 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=Path("docs"))
     parser.add_argument("--tiny", action="store_true", help="also take figures of stand-in models")
     args = parser.parse_args()
-    for name in ["training", "binding", "details", "checkpoint", "plan", "data", "traffic"]:
+    for name in [
+        "training",
+        "binding",
+        "details",
+        "profile",
+        "checkpoint",
+        "plan",
+        "data",
+        "traffic",
+    ]:
         path = args.out / f"{name}.json"
         record = json.loads(path.read_text()) if path.exists() else None
         if record and (args.tiny or not record["conditions"]["tiny"]):

@@ -27,7 +27,7 @@ SW_INLINE sw_matrix sw_matrix_dense(void *data, sw_dtype dtype, int64_t rows, in
 
 /* A block of a matrix that is left out is left out too. */
 SW_INLINE sw_matrix sw_matrix_block(sw_matrix matrix, int64_t row, int64_t col, int64_t rows,
-                                        int64_t cols)
+                                    int64_t cols)
 {
     int64_t offset_bytes = (row * matrix.stride + col) * sw_element_bytes(matrix.dtype);
     void *data = matrix.data ? (char *)matrix.data + offset_bytes : NULL;

@@ -31,9 +31,10 @@ static sw_status finish(void *state)
 static sw_status zero(void *state, const sw_matrix *matrix)
 {
     (void)state;
-    size_t row_bytes = (size_t)(matrix->cols * sw_element_bytes(matrix->dtype));
-    for (int64_t row = 0; matrix->data && row < matrix->rows; row++)
-        memset(sw_matrix_rows(*matrix, row, 1).data, 0, row_bytes);
+    int64_t element_bytes = sw_element_bytes(matrix->dtype);
+    for (int64_t row = 0; row < matrix->rows; row++)
+        memset((char *)matrix->data + row * matrix->stride * element_bytes, 0,
+               (size_t)(matrix->cols * element_bytes));
     return SW_OK;
 }
 

@@ -70,8 +70,7 @@ INLINE void panels_across(const sw_matrix *block, sw_dtype dtype, bool pairs, fl
             continue;
         }
         for (int64_t col = 0; col < block->cols; col += width, to += panel_size)
-#pragma GCC unroll 4
-            for (int64_t at = 0; at < width; at += LANES)
+            UNROLLED_FOR (int64_t at = 0; at < width; at += LANES)
                 if (col + at < block->cols)
                     put(to + at, words_across(block, dtype, pairs, word, col + at));
     }
@@ -90,12 +89,10 @@ INLINE void panels_along(const sw_matrix *block, sw_dtype dtype, bool pairs, flo
         for (; row + LANES <= block->rows && word + LANES <= whole_words; word += LANES) {
             const char *from = typed_row(block, dtype, row).data + word * word_bytes;
             vec square[LANES];
-#pragma GCC unroll 16
-            for (int i = 0; i < LANES; i++)
+            UNROLLED_FOR (int i = 0; i < LANES; i++)
                 square[i] = load_whole(from + i * row_bytes, pairs ? SW_F32 : dtype);
             transpose(square);
-#pragma GCC unroll 16
-            for (int i = 0; i < LANES; i++) put(to + (word + i) * width, square[i]);
+            UNROLLED_FOR (int i = 0; i < LANES; i++) put(to + (word + i) * width, square[i]);
         }
         for (; word < words; word += LANES) {
             vec square[LANES] = {{0}};

@@ -8,7 +8,8 @@ enum {
     PATCH_ROWS = VECTOR_REGISTERS / 4,
     PATCH_VECTORS = 3,
     PATCH_COLS = PATCH_VECTORS * LANES,
-    STEPS_PER_FETCH = 16
+    STEPS_PER_TURN = 4, /* each turn fetches a line */
+    TURNS_PER_B_LINE = 4
 };
 
 /* Memory that is needed soon. The patch loop asks for a line of it now and then, so that it arrives
@@ -53,17 +54,14 @@ INLINE void multiply_step(vec sums[PATCH_ROWS][PATCH_VECTORS], const float *a, i
                           const float *b, int vectors, bool pairs)
 {
     vec across[PATCH_VECTORS];
-#pragma GCC unroll 4
-    for (int j = 0; j < vectors; j++) {
+    UNROLLED_FOR (int j = 0; j < vectors; j++) {
         across[j] = get(b + j * LANES);
         if (j * VECTOR_BYTES % SW_CACHE_LINE_BYTES == 0)
             __builtin_prefetch(b + j * LANES + 8 * PATCH_COLS);
     }
-#pragma GCC unroll 8
-    for (int i = 0; i < PATCH_ROWS; i++) {
+    UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++) {
         vec down = pairs ? broadcast(a + i * a_row_stride) : splat(a[i * a_row_stride]);
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++)
+        UNROLLED_FOR (int j = 0; j < vectors; j++)
             sums[i][j] = pairs ? add_pair_products(down, across[j], sums[i][j])
                                : fmadd(down, across[j], sums[i][j]);
     }
@@ -73,21 +71,19 @@ INLINE void multiply_patch_as(patch *work, int vectors, bool pairs, int64_t a_ro
                               int64_t a_depth_stride)
 {
     vec sums[PATCH_ROWS][PATCH_VECTORS];
-#pragma GCC unroll 8
-    for (int i = 0; i < PATCH_ROWS; i++)
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
+    UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++)
+        UNROLLED_FOR (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
     const float *a = work->a, *b = work->b;
     int64_t left = work->words;
-    for (; left >= STEPS_PER_FETCH; left -= STEPS_PER_FETCH) {
-#pragma GCC unroll 4
-        for (int turn = 0; turn < 4; turn++) {
-            bool for_result = turn % 2 == 0 && work->result.rows_left > 0;
-            fetch_line(turn == 1 ? &work->next_b : for_result ? &work->result : &work->next_a);
-#pragma GCC unroll 4
-            for (int step = 0; step < 4; step++, a += a_depth_stride, b += PATCH_COLS)
-                multiply_step(sums, a, a_row_stride, b, vectors, pairs);
-        }
+#pragma GCC unroll 1
+    for (unsigned turn = 0; left >= STEPS_PER_TURN; left -= STEPS_PER_TURN, turn++) {
+        bool for_result = turn % 2 == 0 && work->result.rows_left > 0;
+        fetch_line(turn % TURNS_PER_B_LINE == 1 ? &work->next_b
+                   : for_result                 ? &work->result
+                                                : &work->next_a);
+        UNROLLED_FOR (int step = 0; step < STEPS_PER_TURN;
+                      step++, a += a_depth_stride, b += PATCH_COLS)
+            multiply_step(sums, a, a_row_stride, b, vectors, pairs);
     }
 #pragma GCC unroll 1
     for (; left > 0; left--, a += a_depth_stride, b += PATCH_COLS)
@@ -95,10 +91,9 @@ INLINE void multiply_patch_as(patch *work, int vectors, bool pairs, int64_t a_ro
     const float *from = work->from;
     float *to = work->to;
     int64_t from_stride = work->from_stride, to_stride = work->to_stride;
-#pragma GCC unroll 8
-    for (int i = 0; i < PATCH_ROWS; i++, from += from_stride, to += to_stride)
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) put(to + j * LANES, sums[i][j] + get(from + j * LANES));
+    UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++, from += from_stride, to += to_stride)
+        UNROLLED_FOR (int j = 0; j < vectors; j++)
+            put(to + j * LANES, sums[i][j] + get(from + j * LANES));
 }
 
 #endif

@@ -12,7 +12,8 @@
 #include "nn/cpu/loops/patch.h"
 
 /* While this many rows pass a block, the patch loop fetches as many lines as the block has. */
-#define FETCH_B_ROWS (STEPS_PER_FETCH * PATCH_COLS * PATCH_ROWS * 4 / SW_CACHE_LINE_BYTES + 64)
+#define FETCH_B_ROWS                                                                               \
+    (TURNS_PER_B_LINE * STEPS_PER_TURN * PATCH_COLS * PATCH_ROWS * 4 / SW_CACHE_LINE_BYTES + 64)
 
 /* Processors with narrower vectors tend to have smaller caches. */
 #define BLOCK_DEPTH (VECTOR_BYTES == 64 ? SW_BLOCK_DEPTH : SW_BLOCK_DEPTH / 2)
@@ -132,7 +133,7 @@ static __attribute__((noinline)) void pack_a(product *work, const region *at, in
     }
 }
 
-INLINE void multiply_patch_of(patch *work, int vectors, bool pairs, bool transpose_a)
+INLINE void multiply_patch_in(patch *work, int vectors, bool pairs, bool transpose_a)
 {
     if (transpose_a)
         multiply_patch_as(work, vectors, pairs, 1, PATCH_ROWS);
@@ -140,23 +141,28 @@ INLINE void multiply_patch_of(patch *work, int vectors, bool pairs, bool transpo
         multiply_patch_as(work, vectors, pairs, work->a_stride, 1);
 }
 
+INLINE void multiply_patch_of(product *work, int vectors)
+{
+    if (HAS_BF16_PRODUCTS && work->pairs)
+        multiply_patch_in(&work->patch, vectors, true, work->args->transpose_a);
+    else
+        multiply_patch_in(&work->patch, vectors, false, work->args->transpose_a);
+}
+
 static __attribute__((noinline)) void multiply_patch(product *work, int64_t vectors)
 {
-    bool transpose_a = work->args->transpose_a;
-#pragma GCC unroll 4
-    for (int count = 1; count <= PATCH_VECTORS; count++) {
-        if (count != vectors) continue;
-        if (HAS_BF16_PRODUCTS && work->pairs)
-            multiply_patch_of(&work->patch, count, true, transpose_a);
-        else
-            multiply_patch_of(&work->patch, count, false, transpose_a);
-    }
+    _Static_assert(PATCH_VECTORS == 3, "each width has a loop of its own");
+    if (vectors == 3)
+        multiply_patch_of(work, 3);
+    else if (vectors == 2)
+        multiply_patch_of(work, 2);
+    else
+        multiply_patch_of(work, 1);
 }
 
 INLINE void settle_as(sw_matrix to, const float *buffer, sw_matrix from)
 {
     for (int64_t row = 0; row < to.rows; row++)
-#pragma GCC unroll 4
         for (int64_t col = 0; col < to.cols; col += LANES) {
             vec sum = get(buffer + row * PATCH_COLS + col);
             if (from.data) sum += load(typed_row(&from, from.dtype, row), col);

@@ -8,6 +8,14 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* A loop whose count is a constant once it is inlined. Given a number, Clang would unroll by it
+ * before inlining, and then keep the loop's vectors in memory. */
+#ifdef __clang__
+#define UNROLLED_FOR _Pragma("clang loop unroll(full)") for
+#else
+#define UNROLLED_FOR _Pragma("GCC unroll 16") for
+#endif
+
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
@@ -182,14 +190,11 @@ INLINE vec broadcast(const float *word)
 /* Each round of interleaving the two halves moves one bit from the row number to the lane's. */
 INLINE void transpose(vec square[LANES])
 {
-#pragma GCC unroll 4
-    for (int round = 1; round < LANES; round *= 2) {
+    UNROLLED_FOR (int round = 1; round < LANES; round *= 2) {
         vec next[LANES];
-#pragma GCC unroll 8
-        for (int i = 0; i < LANES / 2; i++)
+        UNROLLED_FOR (int i = 0; i < LANES / 2; i++)
             interleave(square[i], square[i + LANES / 2], &next[2 * i], &next[2 * i + 1]);
-#pragma GCC unroll 16
-        for (int i = 0; i < LANES; i++) square[i] = next[i];
+        UNROLLED_FOR (int i = 0; i < LANES; i++) square[i] = next[i];
     }
 }
 
