@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/nccl_library.h"
 #include "comm/state.h"
 
 static sw_status direct_start(sw_carrier *self, sw_transfer *transfer)
@@ -20,7 +19,8 @@ static sw_status direct_advance(sw_carrier *self, sw_transfer *transfer, bool *m
 
 sw_carrier sw_carrier_direct(sw_comm *comm)
 {
-    return (sw_carrier){comm->transport->ops->name, comm, direct_start, .advance = direct_advance};
+    return (sw_carrier){comm->transport->ops->name, comm, direct_start, .advance = direct_advance,
+                        .keeps_buffers = comm->transport->keeps_buffers};
 }
 
 typedef struct place {
@@ -50,7 +50,7 @@ sw_status sw_carrier_choose(sw_comm *comm, sw_call call)
 
     sw_nccl nccl;
     sw_status status = sw_agree(comm, call, sw_nccl_load(&nccl));
-    if (status == SW_OK) return sw_carrier_start_nccl(comm, call);
+    if (status == SW_OK) return sw_carrier_start_nccl(comm, call, &nccl);
     if (status != SW_ERR_UNSUPPORTED) return status;
     char message[SW_ERROR_CAPACITY];
     snprintf(message, sizeof message,

@@ -4,6 +4,7 @@
 #define SW_COMM_CARRIER_H
 
 #include "comm/comm.h"
+#include "comm/nccl_library.h"
 #include "comm/transport.h"
 
 typedef struct sw_carrier sw_carrier;
@@ -22,6 +23,7 @@ struct sw_carrier {
     sw_status (*receive)(sw_carrier *self, int from, sw_bytes message);
     void (*stop)(sw_carrier *self);
     void (*destroy)(sw_carrier *self);
+    bool keeps_buffers; /* as a transport's */
 };
 
 /* The transport alone. */
@@ -32,6 +34,6 @@ sw_carrier sw_carrier_direct(sw_comm *comm);
 sw_status sw_carrier_choose(sw_comm *comm, sw_call call);
 /* Each becomes the communicator's carrier, which is destroyed after a failure too. */
 sw_status sw_carrier_start_staged(sw_comm *comm, sw_call call);
-sw_status sw_carrier_start_nccl(sw_comm *comm, sw_call call);
+sw_status sw_carrier_start_nccl(sw_comm *comm, sw_call call, const sw_nccl *nccl);
 
 #endif

@@ -65,7 +65,7 @@ sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_by
 
 static bool may_free_buffers(const sw_comm *comm)
 {
-    return comm->failure == SW_OK || comm->transfer_count == 0 || !comm->transport->keeps_buffers;
+    return comm->failure == SW_OK || comm->transfer_count == 0 || !comm->carrier->keeps_buffers;
 }
 
 void sw_comm_free_buffer(sw_comm *comm, void *memory, size_t size_bytes)

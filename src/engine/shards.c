@@ -129,7 +129,9 @@ sw_status sw_param_read(sw_model *model, int param, float *weights)
     if (!whole) return SW_ERR_MEMORY;
     sw_status status = read_param(model, param, whole, __func__);
     if (status == SW_OK) status = device->download(device, weights, whole, size_bytes);
-    device->free(device, whole, size_bytes);
+    sw_comm_lock(model->comm);
+    sw_comm_free_buffer(model->comm, whole, size_bytes);
+    sw_comm_unlock(model->comm);
     return status;
 }
 

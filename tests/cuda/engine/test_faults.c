@@ -33,9 +33,9 @@ static sw_status has_a_kernel_fault(player *self)
 
 static sw_status loses_a_link(player *self)
 {
-    sw_comm_lock(self->comm); /* the service thread reads the environment too */
-    if (self->rank == 1) setenv("SW_EMULATION_NCCL_FAILS_AT", "2", 1);
-    sw_comm_unlock(self->comm);
+    /* In place, since other threads are reading the environment. */
+    char *setting = getenv("SW_EMULATION_NCCL_FAILS_AT");
+    if (self->rank == 1 && setting) *setting = '0';
     return steps_on(self);
 }
 
@@ -107,7 +107,7 @@ static const outcome outcomes[] = {
      .texts = {"on rank 0: rank 1 was killed", "on rank 2: rank 1 was killed"}},
     {"has_a_kernel_fault", "nccl", .texts = {"rank 1 failed: ", "illegal memory access"}},
     {"has_a_kernel_fault", "staged", .texts = {"rank 1 failed: ", "illegal memory access"}},
-    {"loses_a_link", "nccl",
+    {"loses_a_link", "nccl", "SW_EMULATION_NCCL_FAILS_AT=90000",
      .texts = {"on rank 2: rank 1 failed: NCCL failed", "a network link is down"}},
     {"writes_alone", "nccl", .texts = {"deadlock: rank ", "rank 1 in sw_shard_edit"}},
     {"has_a_slow_gpu", "nccl", .succeeds = true},

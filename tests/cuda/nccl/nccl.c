@@ -4,7 +4,7 @@
  * - A group blocks its stream until all its sends and receives are done. A send is not buffered.
  *   They match in order, and must agree in size. Groups that wait for each other are reported.
  * - A nonblocking communicator is in progress for a while after each call, and a group reaches its
- *   stream only then. Meanwhile it may only be asked or aborted.
+ *   stream only then. Meanwhile it may only be asked or aborted. Its groups belong to a thread.
  * - Two ranks can't share a GPU. Connecting and aborting wait for the whole device.
  *
  * SW_EMULATION_NCCL_FAILS_AT=N gives an asynchronous error in place of a rank's Nth group. */
@@ -13,6 +13,7 @@
 #pragma GCC visibility pop
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,10 +73,11 @@ typedef struct group {
 
 struct ncclComm {
     meeting *shared;
-    int rank, size, device, ordinal, group_count, polls_left;
+    int rank, size, device, group_count, polls_left;
     ncclResult_t state;
     _Atomic bool is_aborted;
     bool is_connected[MAX_RANKS][2];
+    pthread_t thread;
     group *delayed; /* ended, and not yet on its stream */
 };
 
@@ -177,6 +179,8 @@ static ncclResult_t add_move(move wanted, ncclDataType_t type, ncclComm_t comm, 
     if (!forming) sw_double_fail("only sends and receives in groups are emulated");
     if (comm->is_aborted || comm->state != ncclSuccess)
         sw_double_fail("a communicator is used while it is in progress, or after an error");
+    if (!pthread_equal(comm->thread, pthread_self()))
+        sw_double_fail("a nonblocking communicator has changed threads");
     if (sw_double_physical_device() != comm->device) sw_double_fail("another GPU is current");
     if (forming->count > 0 && (forming->comm != comm || forming->stream != stream))
         sw_double_fail("a group has several communicators or streams");
@@ -242,7 +246,6 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
     if (comm->is_aborted) sw_double_fail("a communicator is used after its abort");
     if (comm->state == ncclInProgress && !comm->delayed) comm->state = state_of_meeting(comm);
     if (comm->delayed && --comm->polls_left == 0) {
-        cudaSetDevice(comm->ordinal); /* as NCCL's own thread does */
         comm->state = launch(comm->delayed);
         comm->delayed = NULL;
     }
@@ -271,7 +274,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     *comm = malloc(sizeof **comm);
     **comm = (struct ncclComm){shared, rank, nranks, sw_double_physical_device(),
                                .state = ncclInProgress};
-    cudaGetDevice(&(*comm)->ordinal);
+    (*comm)->thread = pthread_self();
     shared->devices[rank] = 1 + (*comm)->device;
     return ncclInProgress;
 }
