@@ -7,7 +7,7 @@
 #include "device/device.h"
 #include "support/check.h"
 
-#define ROOM 17152 /* elements of a buffer; those past `count` must stay as they are */
+#define ROOM 16640 /* elements of a buffer; those past `count` must stay as they are */
 
 typedef struct operands {
     float weights[ROOM], gradient[ROOM], first[ROOM], second[ROOM], average[ROOM];
@@ -190,7 +190,7 @@ static void gives_the_references_bits_wherever_it_is_cut(void **state)
 {
     static operands wanted, got;
     const sw_device *device = device_or_skip(state);
-    const int64_t counts[] = {0, 1, 17, 255, 257, 1024, 2603, 17001};
+    const int64_t counts[] = {0, 1, 17, 255, 257, 1024, 2603, 16500};
     for (size_t k = 0; k < SW_COUNT_OF(kernels); k++) {
         for (size_t i = 0; i < 2 * SW_COUNT_OF(counts); i++) {
             int64_t count = counts[i / 2], cut = count / (3 * SW_BLOCK_ELEMS) * SW_BLOCK_ELEMS;

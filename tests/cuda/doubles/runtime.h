@@ -6,12 +6,15 @@
  *   touches it soon faults. It holds poison when it is new or freed.
  * - What would be undefined or would block on a GPU ends the process with a message.
  *
- * CUDA_VISIBLE_DEVICES lists the GPUs, by default "0". SW_EMULATION_SEED varies the orders, and
- * SW_EMULATION_MEMORY_MIB limits the memory. SW_EMULATION_UNGUARDED=1 takes any memory for the
- * device's and does all work at once, so that PyTorch's CPU tensors can stand in for a GPU's.
- * SW_EMULATION_DROP=wait:S has stream S ignore events, and
- * SW_EMULATION_DROP=query:S has its events claim to be done, where S counts streams in order of
- * creation from 0, the default stream. Tests must then fail. */
+ * Its settings are in the environment. S counts streams in order of creation, from the default, 0.
+ *   CUDA_VISIBLE_DEVICES        the GPUs; by default "0"
+ *   SW_EMULATION_SEED           varies the orders
+ *   SW_EMULATION_MEMORY_MIB     limits the memory
+ *   SW_EMULATION_SLOW=S:T       on odd ranks, work on that stream lags by T milliseconds
+ *   SW_EMULATION_DROP=wait:S    that stream ignores events, so tests must fail
+ *   SW_EMULATION_DROP=query:S   its events claim to be done, so tests must fail
+ *   SW_EMULATION_UNGUARDED      takes any memory for the device's and does all work at once, so
+ *                               that PyTorch's CPU tensors can stand in for a GPU's */
 #ifndef SW_DOUBLES_RUNTIME_H
 #define SW_DOUBLES_RUNTIME_H
 

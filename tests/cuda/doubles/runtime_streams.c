@@ -18,6 +18,7 @@ typedef struct work {
     bool (*attempt)(void *); /* NULL to wait for `awaited` */
     void *context;
     struct CUevent_st awaited;
+    double due_s;
     struct work *next;
 } work;
 
@@ -56,6 +57,14 @@ static bool is_dropped(const char *kind, cudaStream_t stream)
            strcmp(setting, name) == 0;
 }
 
+static double delay_s(cudaStream_t stream)
+{
+    const char *setting = getenv("SW_EMULATION_SLOW"), *rank = getenv("SHARDWRIGHT_RANK");
+    char *end;
+    if (!setting || !rank || strtol(rank, NULL, 10) % 2 == 0) return 0;
+    return strtol(setting, &end, 10) == stream->number ? strtod(end + 1, NULL) * 1e-3 : 0;
+}
+
 static cudaStream_t resolve(cudaStream_t stream)
 {
     int device = sw_double_current_device();
@@ -74,7 +83,7 @@ static bool has_passed(struct CUevent_st point)
 static bool step(cudaStream_t stream, bool insists)
 {
     work *next = stream->first;
-    if (!next) return false;
+    if (!next || (next->due_s > 0 && sw_now_s() < next->due_s)) return false;
     if (!next->attempt && !has_passed(next->awaited))
         return insists && step(next->awaited.stream, true);
     if (next->attempt && !lasting_error) {
@@ -153,7 +162,9 @@ static work *append(cudaStream_t stream)
 
 cudaError_t sw_double_push(cudaStream_t stream, bool (*attempt)(void *), void *context)
 {
-    *append(resolve(stream)) = (work){.attempt = attempt, .context = context};
+    double delay = delay_s(resolve(stream));
+    *append(resolve(stream)) =
+        (work){attempt, context, .due_s = delay > 0 ? sw_now_s() + delay : 0};
     return cudaSuccess;
 }
 

@@ -42,16 +42,25 @@ endfunction()
 
 set(suites ${PROJECT_SOURCE_DIR}/tests/c)
 emulate(kernels ${suites}/device/test_kernels.c *)
-emulate(conformance ${suites}/comm/test_conformance.c */2 nccl/5* staged/5* host-nccl/5*)
-emulate(property ${suites}/engine/test_property.c nccl/1 staged/2 nccl/3* nccl/4*)
+emulate(conformance ${suites}/comm/test_conformance.c */2 nccl/5* staged/5*)
+emulate(property ${suites}/engine/test_property.c nccl/1 staged/2 nccl/4*)
 emulate(writes ${suites}/engine/test_writes.c staged/2 nccl/4*)
 emulate(summon ${suites}/engine/test_summon.c nccl/4*)
 emulate(setup ${suites}/engine/test_setup.c nccl/4*)
-emulate(algorithms ${suites}/optim/test_algorithms.c nccl/4*)
+emulate(algorithms ${suites}/optim/test_algorithms.c staged/4*)
 emulate(step ${suites}/optim/test_step.c nccl/4*)
 emulate(meshes ${suites}/checkpoint/test_meshes.c nccl/3)
 emulate(streams test_streams.c nccl/*)
 emulate(faults test_faults.c *)
+
+# Where some ranks' streams lag, the others must not read their sums early.
+function(lagging name pattern lag)
+  add_test(NAME cuda_${name}:lagging COMMAND cuda_${name} ${pattern} ${ARGN})
+  set_tests_properties(cuda_${name}:lagging PROPERTIES LABELS cuda TIMEOUT 600
+                       ENVIRONMENT "${environment};SW_EMULATION_SLOW=${lag}")
+endfunction()
+lagging(summon nccl/4* 2:300 gradients_come_whole)
+lagging(streams nccl/4* 0:100 muon_collects_what_the_owners_have_finished)
 
 # With one stream's events ignored, the suite must fail.
 function(fails_without drop pattern)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "comm/comm.h"
 #include "doubles/runtime.h"
 #include "support/toy.h"
@@ -128,6 +129,68 @@ static void one_rank_evaluates_while_the_others_wait_on_their_gpus(sw_comm *comm
     toy_free(&toy);
 }
 
+static bool takes_a_while(void *context)
+{
+    double *end_s = context;
+    if (*end_s == 0) *end_s = sw_now_s() + 3e-3;
+    return sw_now_s() > *end_s;
+}
+
+/* Units that were fetched ahead in vain are evicted while the copy of this rank's own part is
+ * still on the stream. Their sizes differ, so that part may lie where a peer's is to arrive. */
+static void a_slow_gpu_meets_wrong_guesses(sw_comm *comm)
+{
+    enum {
+        VISITS = 150
+    };
+    double ends_s[VISITS] = {0};
+    draws dice = {(uint64_t)sw_comm_rank(comm)};
+    toy_spec toy = toy_empty();
+    for (int64_t unit = 1; unit < TOY_MAX_UNITS; unit++)
+        toy_add_param(&toy, toy_add_unit(&toy, SW_ROOT_UNIT), 1,
+                      &(int64_t){(4 + 3 * unit) * SW_BLOCK_ELEMS});
+    sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1));
+    for (int visit = 0; visit < VISITS; visit++) {
+        int param = roll(&dice, toy.param_count);
+        sw_double_enqueue(sw_comm_stream(comm), takes_a_while, &ends_s[visit]);
+        assert_ok(sw_unit_begin(model, param + 1, SW_FORWARD));
+        toy_expect_weights(&toy, model, param);
+        assert_ok(sw_unit_end(model, param + 1, SW_FORWARD));
+    }
+    probe_settle();
+    sw_model_destroy(model);
+    toy_free(&toy);
+}
+
+static sw_model *after_a_step_of_muon(const toy_spec *toy, sw_comm *comm)
+{
+    sw_model *model = toy_model(toy, comm, toy_config(SW_FSDP, 1));
+    sw_optimizer *optimizer;
+    assert_ok(sw_optimizer_create(model, NULL, &optimizer));
+    assert_ok(sw_optimizer_add_group(optimizer, &(sw_group_config)SW_MUON_INIT, NULL, 0));
+    if (sw_comm_rank(comm) == 0) toy_microbatch(toy, model, 1);
+    assert_ok(sw_optimizer_step(optimizer, NULL));
+    sw_optimizer_destroy(optimizer);
+    return model;
+}
+
+/* Each matrix has a part on every rank, and a rank takes more than one. */
+static void muon_collects_what_the_owners_have_finished(sw_comm *comm)
+{
+    toy_spec toy = toy_empty();
+    while (toy.unit_count < TOY_MAX_UNITS)
+        toy_add_param(&toy, toy_add_unit(&toy, SW_ROOT_UNIT), 2, (int64_t[]){4, SW_BLOCK_ELEMS});
+    sw_comm *alone = rank_alone(1);
+    sw_model *model = after_a_step_of_muon(&toy, comm), *on_cpu = after_a_step_of_muon(&toy, alone);
+    for (int param = 0; param < toy.param_count; param++)
+        assert_ok(sw_param_read(on_cpu, param, toy.weights[param]));
+    toy_expect_forward(&toy, model);
+    sw_model_destroy(model);
+    sw_model_destroy(on_cpu);
+    assert_ok(sw_comm_destroy(alone));
+    toy_free(&toy);
+}
+
 /* Nothing but the library orders the caller's two streams. */
 static void the_caller_may_change_streams(sw_comm *comm)
 {
@@ -218,6 +281,8 @@ int main(int argc, char **argv)
         RANK_TEST(a_rank_holds_its_shards_and_a_few_units),
         RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
         RANK_TEST(one_rank_evaluates_while_the_others_wait_on_their_gpus),
+        RANK_TEST(a_slow_gpu_meets_wrong_guesses),
+        RANK_TEST(muon_collects_what_the_owners_have_finished),
         RANK_TEST(the_caller_may_change_streams),
         RANK_TEST(memory_comes_from_the_callers_pool_and_its_lack_is_explained),
         RANK_TEST(a_wrong_device_is_refused_on_all_ranks),
