@@ -9,7 +9,7 @@ if ! "$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())'; 
     echo "$python has no PyTorch that sees a GPU. Name another with GPU_PYTHON=PATH." >&2
     exit 1
 fi
-export SW_TEST_DEVICE=cuda SHARDWRIGHT_TEST_GPU=1 SHARDWRIGHT_BUILD="$kit"
+export SW_TEST_DEVICE=cuda SHARDWRIGHT_BUILD="$kit"
 # Where NCCL came with PyTorch, the C tests would not find it.
 nccl=$("$python" -c 'import torch; print(*{word for word in open("/proc/self/maps").read().split()
                                           if "libnccl.so" in word})')

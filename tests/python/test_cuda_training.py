@@ -1,4 +1,4 @@
-"""`--device cuda` beside the CPU: on the doubles of CUDA, or with SHARDWRIGHT_TEST_GPU=1 on a GPU.
+"""`--device cuda` beside the CPU: on the doubles of CUDA, or with SW_TEST_DEVICE=cuda on a GPU.
 
 It needs no package but NumPy, so that it runs on a machine that has only PyTorch.
 """
@@ -16,7 +16,7 @@ import pytest
 from support import models
 from support.command import BUILD, Command, read_metrics, weights_digest
 
-ON_GPU = os.environ.get("SHARDWRIGHT_TEST_GPU") == "1"
+ON_GPU = os.environ.get("SW_TEST_DEVICE") == "cuda"
 emulated_only = pytest.mark.skipif(ON_GPU, reason="it sets up the doubles")
 
 VOCAB_SIZE = models.VOCAB_SIZE
