@@ -56,6 +56,9 @@ sw_dropout sw_tape_dropout(sw_tape *tape, double probability, const sw_origin *o
 /* `d_out` is the gradient of the node's `out`, which the function may overwrite. */
 typedef void (*sw_backward_fn)(sw_tape *tape, const void *state, sw_tensor d_out);
 
+/* Computes the node's `out` once more, to the same bits, from what the node saved. */
+typedef void (*sw_remake_fn)(sw_tape *tape, const void *state, sw_matrix out);
+
 typedef struct sw_node {
     sw_backward_fn backward; /* skipped if there is an `out` and it got no gradient */
     const void *state;       /* copied */
@@ -66,6 +69,15 @@ typedef struct sw_node {
 
 /* Does nothing outside training, or for an `out` that is constant. */
 void sw_tape_record(sw_tape *tape, const sw_node *node);
+
+/* Says that the node that was just recorded for `tensor` can compute it again cheaply. */
+void sw_tape_offer_recipe(sw_tape *tape, sw_tensor tensor, sw_remake_fn remake);
+
+/* What a node may keep in place of saving `tensor`, or 0 if it must save it. */
+int sw_tape_recipe(const sw_tape *tape, sw_tensor tensor);
+
+/* Makes the tensor of a recipe again, in a backward function. */
+sw_matrix sw_tape_remake(sw_tape *tape, int recipe);
 
 /* The gradient of `tensor`, which must be overwritten whole unless `*accumulate`. */
 sw_tensor sw_tape_gradient(sw_tape *tape, sw_tensor tensor, bool *accumulate);

@@ -12,10 +12,12 @@ typedef struct slot {
     int holder_count;
     bool in_scope;
     sw_tensor gradient;
+    int recipe; /* its node's number from 1, if that can make it again */
 } slot;
 
 typedef struct entry {
     sw_node node;
+    sw_remake_fn remake;
     _Alignas(max_align_t) char state[SW_NODE_STATE_BYTES];
 } entry;
 
@@ -197,6 +199,27 @@ void sw_tape_record(sw_tape *tape, const sw_node *node)
     for (int i = 0; i < SW_NODE_MAX_SAVED; i++) hold(tape, node->saved[i]);
 }
 
+void sw_tape_offer_recipe(sw_tape *tape, sw_tensor tensor, sw_remake_fn remake)
+{
+    entry *last = tape->entry_count ? &tape->entries[tape->entry_count - 1] : NULL;
+    if (!tensor.id || !last || last->node.out.id != tensor.id) return;
+    last->remake = remake;
+    tape->slots[tensor.id].recipe = (int)tape->entry_count;
+}
+
+int sw_tape_recipe(const sw_tape *tape, sw_tensor tensor)
+{
+    return tensor.id ? tape->slots[tensor.id].recipe : 0;
+}
+
+sw_matrix sw_tape_remake(sw_tape *tape, int recipe)
+{
+    const entry *maker = &tape->entries[recipe - 1];
+    sw_matrix out = sw_tensor_like(tape, maker->node.out, maker->node.out.matrix.cols).matrix;
+    maker->remake(tape, maker->state, out);
+    return out;
+}
+
 static sw_tensor gradient_of(const sw_tape *tape, sw_tensor tensor)
 {
     return tensor.id ? tape->slots[tensor.id].gradient : (sw_tensor){0};
@@ -340,6 +363,7 @@ sw_tensor sw_tape_block(sw_tape *tape, int unit, sw_block_fn block, const void *
     bool forgets = tape->recording && tape->program->recompute;
     sw_tensor out = forgets ? forget_block(tape, &call) : keep_block(tape, &call);
     close_scope(tape, first_id, out.id);
+    if (out.id) tape->slots[out.id].recipe = 0; /* it would need this unit's weights */
     if (in.id != out.id) sw_tensor_drop(tape, in);
     return out;
 }

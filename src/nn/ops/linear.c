@@ -44,6 +44,7 @@ static bool trains(const sw_tape *tape, sw_linear layer)
 
 typedef struct linears_state {
     sw_tensor x;
+    int recipe; /* for x, if that is not saved */
     int count;
     sw_linear layers[SW_MAX_LINEARS];
 } linears_state;
@@ -51,11 +52,12 @@ typedef struct linears_state {
 static void linears_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
 {
     const linears_state *state = saved;
+    sw_matrix x = state->recipe ? sw_tape_remake(tape, state->recipe) : state->x.matrix;
     int64_t col = 0;
     for (const sw_linear *layer = state->layers; layer < state->layers + state->count; layer++) {
         sw_matrix part = sw_matrix_cols(d_y.matrix, col, sw_linear_outputs(*layer));
         col += part.cols;
-        sw_linear_weight_gradients(tape, *layer, state->x.matrix, part);
+        sw_linear_weight_gradients(tape, *layer, x, part);
         if (state->x.constant) continue;
         bool accumulate = false;
         sw_tensor d_x = sw_tape_gradient(tape, state->x, &accumulate);
@@ -78,7 +80,9 @@ sw_tensor sw_op_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int
         y.constant &= !trains(tape, layers[i]);
         needs_x |= sw_tape_trains(tape, layers[i].weight);
     }
-    sw_node node = {linears_backward, &state, sizeof state, y, {needs_x ? x.id : 0}};
+    state.recipe = needs_x ? sw_tape_recipe(tape, x) : 0;
+    sw_node node = {
+        linears_backward, &state, sizeof state, y, {needs_x && !state.recipe ? x.id : 0}};
     sw_tape_record(tape, &node);
     return y;
 }

@@ -41,6 +41,18 @@ typedef struct norm_state {
     sw_norm norm;
 } norm_state;
 
+static sw_norm_args norm_args(sw_tape *tape, sw_norm norm, sw_matrix in, sw_matrix out,
+                              sw_matrix stats)
+{
+    return (sw_norm_args){.in = in,
+                          .weight = sw_tape_weights(tape, norm.weight),
+                          .bias = sw_tape_weights(tape, norm.bias),
+                          .epsilon = norm.epsilon,
+                          .rms = norm.rms,
+                          .out = out,
+                          .stats = stats};
+}
+
 static void norm_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
 {
     const norm_state *state = saved;
@@ -70,6 +82,13 @@ static void norm_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
     sw_tape_add_gradient(tape, state->residual, d_y);
 }
 
+static void normalise_again(sw_tape *tape, const void *saved, sw_matrix y)
+{
+    const norm_state *state = saved;
+    sw_norm_args args = norm_args(tape, state->norm, state->sum, y, state->stats);
+    SW_LAUNCH(tape, norm, &args);
+}
+
 /* Without a residual there is no dropout either, and x is its own sum. */
 static sw_tensor normalise(sw_tape *tape, sw_tensor x, sw_dropout dropout, sw_tensor residual,
                            sw_norm norm)
@@ -79,19 +98,14 @@ static sw_tensor normalise(sw_tape *tape, sw_tensor x, sw_dropout dropout, sw_te
     sw_tensor stats = sw_tensor_make(tape, SW_F32, x.matrix.rows, 2);
     y.constant &= !sw_tensor_varies(residual) && !sw_tape_trains(tape, norm.weight) &&
                   !sw_tape_trains(tape, norm.bias);
-    sw_norm_args args = {.in = x.matrix,
-                         .residual = residual.matrix,
-                         .dropout = dropout,
-                         .weight = sw_tape_weights(tape, norm.weight),
-                         .bias = sw_tape_weights(tape, norm.bias),
-                         .epsilon = norm.epsilon,
-                         .rms = norm.rms,
-                         .sum = residual.id ? sum.matrix : (sw_matrix){0},
-                         .out = y.matrix,
-                         .stats = stats.matrix};
+    sw_norm_args args = norm_args(tape, norm, x.matrix, y.matrix, stats.matrix);
+    args.residual = residual.matrix;
+    args.dropout = dropout;
+    if (residual.id) args.sum = sum.matrix;
     SW_LAUNCH(tape, norm, &args);
     norm_state state = {x, residual, sum.matrix, stats.matrix, dropout, norm};
     sw_tape_record(tape, &(sw_node){norm_backward, &state, sizeof state, y, {sum.id, stats.id}});
+    sw_tape_offer_recipe(tape, y, normalise_again);
     if (residual.id) sw_tensor_drop(tape, sum);
     return y;
 }

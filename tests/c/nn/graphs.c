@@ -99,6 +99,15 @@ static sw_tensor residual_norm(graph_scope *scope, sw_tensor x)
     return sw_op_residual_norm(scope->tape, y, DROPPED, x, layer_norm(scope, x.matrix.cols));
 }
 
+/* The layers compute their inputs again in backward, unless those are constant. */
+static sw_tensor norms_before_layers(graph_scope *scope, sw_tensor x)
+{
+    sw_norm shared = layer_norm(scope, x.matrix.cols);
+    sw_tensor y = sw_op_linear(scope->tape, sw_op_norm(scope->tape, x, shared),
+                               layer(scope, x.matrix.cols, x.matrix.cols));
+    return linear(scope, sw_op_residual_norm(scope->tape, y, DROPPED, x, shared));
+}
+
 static sw_tensor attention(graph_scope *scope, sw_tensor x)
 {
     sw_attention plain = {{2, 2, 3}, .scale = 0.9F, .dropout = DROPPED, .samples = scope->samples};
@@ -130,6 +139,7 @@ const graph graphs[] = {
     {"norm", 5, norm},
     {"RMS norm and residual", 5, rms_norm_on_a_branch},
     {"residual norm", 5, residual_norm},
+    {"norms before layers", 5, norms_before_layers},
     {"attention", 18, attention},
     {"causal, grouped and rotary attention", 3, causal_attention},
 };
