@@ -128,8 +128,9 @@ def wrap(
     is_plain = could_be_plain and not has_blanks
     dtype = torch.float32 if is_plain else _compute_dtype(params, param_dtype)
 
-    for earlier in absorbed:
-        earlier.retire()
+    ignored_ids = ignored_ids.union(*(earlier.ignored for earlier in absorbed))
+    while absorbed:  # their engines go as soon as their parameters have moved
+        absorbed.pop().retire()
     for module in root.modules():
         for waiting in vars(module).pop("_shardwright_copy", ()):
             waiting.unhook()
@@ -138,7 +139,8 @@ def wrap(
     wrapping.is_provisional = is_provisional
     if is_provisional:
         wrapping.reducer.unhook()
-    wrapping.ignored = ignored_ids.union(*(earlier.ignored for earlier in absorbed))
+    wrapping.ignored = ignored_ids
+    mesh.world.collect_garbage()
     broadcast_buffers(root, mesh.world, 0)
     _state_dict.install_hooks(root)
     _optimizer_hooks.install()

@@ -189,6 +189,7 @@ class Wrapping:
 
     def _after_round(self) -> None:
         self.engine.is_unsharded = self.engine.summon_count > 0
+        self.world.collect_garbage()
         self.check_parameters()
         join = self.world.join
         if self.synchronises_buffers:
