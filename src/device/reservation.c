@@ -12,11 +12,13 @@ sw_status sw_reservation_init(sw_reservation *self, const sw_device *device, siz
 
 void sw_reservation_free(sw_reservation *self, bool frees_memory)
 {
-    for (sw_reserved_piece *piece = &self->start, *next; piece; piece = next) {
+    const sw_device *device = self->device;
+    if (self->start.memory && frees_memory)
+        device->free(device, self->start.memory, self->start.size_bytes);
+    for (sw_reserved_piece *piece = self->start.next, *next; piece; piece = next) {
         next = piece->next;
-        if (piece->memory && frees_memory)
-            self->device->free(self->device, piece->memory, piece->size_bytes);
-        if (piece != &self->start) sw_free(piece);
+        if (frees_memory) device->free(device, piece->memory, piece->size_bytes);
+        sw_free(piece);
     }
     *self = (sw_reservation){0};
 }

@@ -104,7 +104,7 @@ def save_checkpoint(
     world = _world_of(model, "save_checkpoint()")
     random_states = world.allgather(torch.get_rng_state())
     is_on_gpu = world.device.type == "cuda"
-    gpu_states = world.allgather(torch.cuda.get_rng_state(world.device)) if is_on_gpu else []
+    gpu_states: Any = world.allgather(torch.cuda.get_rng_state(world.device)) if is_on_gpu else []
     with new_state(world) as state:
         stored: set[str] = set()
 

@@ -174,12 +174,13 @@ static sw_model *after_a_step_of_muon(const toy_spec *toy, sw_comm *comm)
     return model;
 }
 
-/* Each matrix has a part on every rank, and a rank takes more than one. */
+/* Each matrix has a part on every rank, at another place, and a rank takes more than one. */
 static void muon_collects_what_the_owners_have_finished(sw_comm *comm)
 {
     toy_spec toy = toy_empty();
-    while (toy.unit_count < TOY_MAX_UNITS)
-        toy_add_param(&toy, toy_add_unit(&toy, SW_ROOT_UNIT), 2, (int64_t[]){4, SW_BLOCK_ELEMS});
+    for (int64_t unit = 0; unit < TOY_MAX_UNITS; unit++)
+        toy_add_param(&toy, unit ? toy_add_unit(&toy, SW_ROOT_UNIT) : SW_ROOT_UNIT, 2,
+                      (int64_t[]){4 + 4 * unit, SW_BLOCK_ELEMS});
     sw_comm *alone = rank_alone(1);
     sw_model *model = after_a_step_of_muon(&toy, comm), *on_cpu = after_a_step_of_muon(&toy, alone);
     for (int param = 0; param < toy.param_count; param++)

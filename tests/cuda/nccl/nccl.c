@@ -25,11 +25,11 @@
 #include "doubles/runtime.h"
 
 /* nccl.h declares these with no prototype. */
-ncclResult_t ncclGroupStart(void), ncclGroupEnd(void);
+ncclResult_t ncclGroupStart(void), ncclGroupEnd(void); // NOLINT(readability-redundant-declaration)
 
 #define SAME_FIELD(ours, theirs) (offsetof(sw_nccl_config, ours) == offsetof(ncclConfig_t, theirs))
 _Static_assert(SW_NCCL_SUCCESS == ncclSuccess && SW_NCCL_IN_PROGRESS == ncclInProgress &&
-                   SW_NCCL_UINT8 == ncclUint8 && SW_NCCL_UNDEFINED - NCCL_CONFIG_UNDEF_INT == 0 &&
+                   SW_NCCL_UINT8 == ncclUint8 && SW_NCCL_UNDEFINED + 0L == NCCL_CONFIG_UNDEF_INT &&
                    sizeof(sw_nccl_id) == sizeof(ncclUniqueId) &&
                    sizeof(int) == sizeof(ncclResult_t) && SAME_FIELD(magic, magic) &&
                    SAME_FIELD(version, version) && SAME_FIELD(blocking, blocking) &&
