@@ -136,7 +136,8 @@ sw_status sw_comm_leave(sw_comm *comm)
     sw_comm_lock(comm);
     if (status == SW_OK) {
         sw_messages_drain(comm, LAST_FLUSH_LIMIT_S);
-        sw_failure_receive(comm, SW_ERR_STATE, (sw_bytes){.data = "the ranks have left"});
+        sw_failure_receive(comm, comm->rank, SW_ERR_STATE,
+                           (sw_bytes){.data = "the ranks have left"});
     }
     drop_carrier(comm);
     if (comm->transport->ops->leave) comm->transport->ops->leave(comm->transport, status == SW_OK);

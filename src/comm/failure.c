@@ -38,9 +38,14 @@ void sw_comm_fail_locally(sw_comm *comm, sw_status status)
     fail(comm, status, SW_ERR_PEER, message);
 }
 
-void sw_failure_receive(sw_comm *comm, sw_status status, sw_bytes message)
+void sw_failure_receive(sw_comm *comm, int from, sw_status status, sw_bytes message)
 {
     record(comm, status, message.data);
+    if (from == comm->rank || !comm->transport->ops->has_died) return;
+    /* Or a rank that has yet to hear of it could take this one's exit for the cause. */
+    for (int rank = 0; rank < comm->size; rank++)
+        if (rank != comm->rank && rank != from)
+            sw_message_send(comm, rank, SW_MESSAGE_FAILURE, (int)status, message, (sw_bytes){0});
 }
 
 sw_status sw_comm_status(sw_comm *comm, const char *call)

@@ -153,7 +153,7 @@ void sw_transfers_free(sw_comm *comm);
 
 /* failure.c: ends the communicator on all ranks, with this thread's last message. */
 void sw_comm_fail(sw_comm *comm, sw_status status);
-void sw_failure_receive(sw_comm *comm, sw_status status, sw_bytes message);
+void sw_failure_receive(sw_comm *comm, int from, sw_status status, sw_bytes message);
 
 /* watch.c */
 void sw_watch_liveness(sw_comm *comm);
