@@ -59,4 +59,9 @@ SW_API sw_status sw_gradients_norm(sw_model *model, double *norm);
  *  should clear between the same two finishes. Not collective. */
 SW_API sw_status sw_gradients_clear(sw_model *model);
 
+/** Forgets every parameter's finished gradient, as sw_gradient_set_present() does, and gives the
+ *  pages of gradients and staging back to the system until they are next written. That costs page
+ *  faults, and on a GPU frees nothing. Not collective. */
+SW_API sw_status sw_gradients_release(sw_model *model);
+
 #endif

@@ -155,9 +155,12 @@ typedef struct sw_window {
  * Close the window after a failure too. */
 sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
                          sw_window *window);
-/* The same for one sharer, where what lies past `start_bytes` is claimed before it is used. */
+/* The same for one sharer, where what lies past `start_bytes` is claimed before it is used. One
+ * that other ranks seldom read is never mapped. */
 sw_status sw_window_reserve(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
-                            sw_window *window);
+                            bool is_seldom_read, sw_window *window);
+/* Gives this rank's pages back to the system until they are next used, if they are the host's. */
+void sw_window_discard(const sw_comm *comm, sw_window *window);
 /* Locked. */
 sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_bytes);
 /* Locked. Only once no rank reads it any more. Accepts a zeroed window. */

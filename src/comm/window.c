@@ -1,5 +1,7 @@
 /* Reading another rank's memory. The reader starts a receive and asks; the owner's service thread
  * answers at once with a send, so both ends start their transfers in the same order. */
+#include <sys/mman.h>
+
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "comm/state.h"
@@ -15,7 +17,7 @@ typedef struct read_request {
 static sw_status allocate(sw_comm *comm, sw_window *window, size_t start_bytes)
 {
     /* What one process alone uses is better off in private memory, which gets huge pages. */
-    if (!comm->maps_memory || comm->size == 1) {
+    if (!comm->maps_memory || comm->size == 1 || window->sharer_count == 0) {
         SW_TRY(sw_reservation_init(&window->reservation, comm->device, window->size_bytes,
                                    start_bytes));
         window->memory = window->reservation.start.memory;
@@ -52,9 +54,15 @@ sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sha
 }
 
 sw_status sw_window_reserve(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
-                            sw_window *window)
+                            bool is_seldom_read, sw_window *window)
 {
-    return open_window(comm, call, size_bytes, start_bytes, 1, window);
+    return open_window(comm, call, size_bytes, start_bytes, is_seldom_read ? 0 : 1, window);
+}
+
+void sw_window_discard(const sw_comm *comm, sw_window *window)
+{
+    if (comm->device->is_host && window->memory)
+        madvise(window->memory, window->size_bytes, window->mapping ? MADV_REMOVE : MADV_DONTNEED);
 }
 
 sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_bytes)

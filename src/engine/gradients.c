@@ -195,3 +195,17 @@ sw_status sw_gradients_clear(sw_model *model)
     sw_comm_unlock(model->comm);
     return SW_OK;
 }
+
+sw_status sw_gradients_release(sw_model *model)
+{
+    SW_TRY(sw_model_check(model, __func__));
+    sw_reduction *self = &model->reduction;
+    /* Once the round is open, other ranks' contributions may be on their way into the sum. */
+    if (self->is_open)
+        return SW_FAIL(SW_ERR_STATE, "%s: there is no finished gradient; call sw_gradients_finish",
+                       __func__);
+    memset(self->is_carried, 0, (size_t)model->layout->param_count);
+    sw_window_discard(model->comm, &self->window);
+    sw_window_discard(model->comm, &model->staging.window);
+    return SW_OK;
+}

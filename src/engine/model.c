@@ -106,10 +106,11 @@ static sw_status open_windows(sw_model *model, sw_call call)
     size_t used_sum = model->is_trainable ? sum : 0;
     size_t used_staging =
         model->staging.arena.size > 0 ? (size_t)model->staging.arena.size : staging;
-    SW_TRY(sw_window_reserve(comm, call, sum * sizeof(float), used_sum * sizeof(float),
+    bool sum_stays = model->mesh.replicate_count == 1 && model->team.count == sharers;
+    SW_TRY(sw_window_reserve(comm, call, sum * sizeof(float), used_sum * sizeof(float), sum_stays,
                              &model->reduction.window));
     return sw_window_reserve(comm, call, staging * sizeof(float), used_staging * sizeof(float),
-                             &model->staging.window);
+                             false, &model->staging.window);
 }
 
 static sw_status copy_shard(void *context, int param, const sw_shard *shard)

@@ -12,6 +12,7 @@ from shardwright.torch._context import context
 from shardwright.torch._devices import moved
 from shardwright.torch._shards import CastWeights, Weights
 from shardwright.torch._tensor import ShardedTensor
+from shardwright.torch._wrapping import wrappings_of
 
 _KEY = "_shardwright_scope"
 _CLAIMED = "_shardwright_has_precision"
@@ -53,9 +54,15 @@ class _Cast(torch.autograd.Function):
 
 
 def _cast_parameter(param: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    cast: Any
     if isinstance(param, ShardedTensor) and isinstance(param._shards, Weights):
-        return _Cast.apply(param, dtype)  # type: ignore[no-any-return,no-untyped-call]
-    return param.to(dtype)
+        cast = _Cast.apply(param, dtype)  # type: ignore[no-untyped-call]
+    else:
+        cast = param.to(dtype)
+    if cast.grad_fn is not None:
+        # Autograd runs the oldest nodes last, so every gradient would wait for the end of backward.
+        cast.grad_fn._set_sequence_nr(1 << 62)
+    return cast  # type: ignore[no-any-return]
 
 
 def _cast_parameters(visit: _Visit) -> None:
@@ -80,6 +87,9 @@ def _cast_floats(value: Any, dtype: torch.dtype) -> Any:
 def _enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
     scope: Scope = vars(module)[_KEY]
     is_root = not any(id(module) in visit.covered for visit in _visits)
+    if not _visits and torch.is_grad_enabled():
+        for wrapping in wrappings_of(module.parameters()):
+            wrapping.reducer.release_if_cleared()
     _visits.append(_Visit(module, set(), []))
     context.forward_depth = len(_visits)
     if is_root:

@@ -18,6 +18,7 @@ from shardwright.torch._backward import before_accumulating, call_at_end, weakly
 from shardwright.torch._context import is_in_backward
 from shardwright.torch._engine import Engine
 from shardwright.torch._memory import Loan, tensor_at
+from shardwright.torch._paging import Paging
 from shardwright.torch._shards import Shards
 from shardwright.torch._tensor import ShardedTensor, raw_grad, set_raw_grad, shard_of, whole_of
 
@@ -55,6 +56,7 @@ class Reducer:
         self._owed: dict[int, torch.Tensor] = {}
         self._held_hooks: list[tuple[Any, dict[int, Any]]] = []
         self._scale = 1.0
+        self._paging = Paging(engine)
 
         sw.gradients_finish(engine.model)
         self._loans = [
@@ -119,6 +121,12 @@ class Reducer:
         for loan in self._loans:
             loan.recall()
 
+    def release_if_cleared(self) -> None:
+        is_idle = self._paging.holds_gradient_pages and not self.is_round_open
+        if is_idle and all(raw_grad(param) is None for param in self.params):
+            self.recall_all()
+            self._paging.release_gradients()
+
     def open_round(self) -> None:
         join = self.world.join
         self._scale = 1 / (self.divisor if join is None else join.share_round(self))
@@ -156,6 +164,7 @@ class Reducer:
         _, shape, unit = self.engine.specs[index]
         if not self._is_microbatch_open or unit in self._submitted:
             self._open_microbatch()
+        self._paging.note_contribution(shape.numel())
         address, is_fresh = c_void_p(), c_bool()
         sw.param_gradient(self.engine.model, index, byref(address), byref(is_fresh))
         total = tensor_at(

@@ -1,5 +1,7 @@
 """Ordinary training gives what one unwrapped process gives."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -52,6 +54,20 @@ def test_sgd(kind, transport):
 @on_ranks(2)
 def test_more_units_than_stay_fetched(kind, transport):
     train_both(*pair(kind, lambda: nn.Sequential(*(Block() for _ in range(9)))), steps=range(2))
+
+
+@every_transport
+@on_ranks(2)
+def test_gradient_memory_that_is_given_back_between_steps(transport):
+    with mock.patch("shardwright.torch._paging.SMALLEST_MODEL_ELEMS", 0):
+        model, reference = pair("fully_shard")
+    train_both(model, reference, steps=[0])
+    kept = model.first.weight.grad, reference.first.weight.grad
+    train_both(model, reference, steps=[1, 2])
+    assert_close(*kept)
+    model.zero_grad()
+    model(batch(0))
+    assert not model._wrappings()[0].reducer._paging.holds_gradient_pages
 
 
 OPTIMIZERS = {
