@@ -1,4 +1,5 @@
 /* The GPUs that there are, and errors. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,23 @@
 
 static _Thread_local int current = -1;
 
+static sw_double_settings settings;
+
+static void read_environment(void)
+{
+    settings = (sw_double_settings){
+        getenv("CUDA_VISIBLE_DEVICES"),    getenv("SW_EMULATION_SEED"), getenv("SHARDWRIGHT_RANK"),
+        getenv("SW_EMULATION_MEMORY_MIB"), getenv("SW_EMULATION_SLOW"), getenv("SW_EMULATION_DROP"),
+        getenv("SW_EMULATION_UNGUARDED")};
+}
+
+const sw_double_settings *sw_double_environment(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_environment);
+    return &settings;
+}
+
 void sw_double_fail(const char *problem)
 {
     fprintf(stderr, "CUDA emulation: %s\n", problem);
@@ -17,7 +35,7 @@ void sw_double_fail(const char *problem)
 
 static int list_devices(int numbers[MAX_DEVICES])
 {
-    const char *setting = getenv("CUDA_VISIBLE_DEVICES"), *text = setting ? setting : "0";
+    const char *setting = sw_double_environment()->devices, *text = setting ? setting : "0";
     int count = 0;
     for (char *end; count < MAX_DEVICES; text = end + (*end == ',')) {
         numbers[count] = (int)strtol(text, &end, 10);

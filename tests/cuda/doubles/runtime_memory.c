@@ -25,16 +25,9 @@ static char *range, *range_top;
 static bool range_is_open;
 static allocation *allocations;
 
-bool sw_double_is_unguarded(void)
-{
-    static int is_unguarded = -1;
-    if (is_unguarded < 0) is_unguarded = getenv("SW_EMULATION_UNGUARDED") != NULL;
-    return is_unguarded;
-}
-
 void sw_double_open_memory(bool is_open)
 {
-    if (is_open == range_is_open || sw_double_is_unguarded()) return;
+    if (is_open == range_is_open || sw_double_environment()->unguarded) return;
     range_is_open = is_open;
     if (range_top > range &&
         mprotect(range, (size_t)(range_top - range), is_open ? PROT_READ | PROT_WRITE : PROT_NONE))
@@ -48,7 +41,7 @@ static allocation *find(const void *memory, size_t size_bytes)
             (const char *)memory + size_bytes <= it->start + it->size_bytes)
             return it;
     static allocation of_a_framework = {.is_held = true, .is_live = true};
-    return sw_double_is_unguarded() ? &of_a_framework : NULL;
+    return sw_double_environment()->unguarded ? &of_a_framework : NULL;
 }
 
 static allocation *expect_held(const void *memory, size_t size_bytes)
@@ -134,7 +127,7 @@ static bool pass_away(void *context)
 
 static size_t total_bytes(void)
 {
-    const char *limit = getenv("SW_EMULATION_MEMORY_MIB");
+    const char *limit = sw_double_environment()->memory_mib;
     return (limit ? strtoull(limit, NULL, 10) : 80 << 10) << 20;
 }
 
@@ -152,7 +145,8 @@ cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream)
         return sw_double_leave(cudaErrorMemoryAllocation);
     if (!range) {
         range = range_top =
-            mmap(NULL, RANGE_BYTES, sw_double_is_unguarded() ? PROT_READ | PROT_WRITE : PROT_NONE,
+            mmap(NULL, RANGE_BYTES,
+                 sw_double_environment()->unguarded ? PROT_READ | PROT_WRITE : PROT_NONE,
                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (range == MAP_FAILED) sw_double_fail("there is no address space for device memory");
         madvise(range, RANGE_BYTES, MADV_NOHUGEPAGE);

@@ -4,6 +4,12 @@
 
 #include "doubles/runtime.h"
 
+/* Read at the first call, as CUDA does, since other threads may change the environment later. */
+typedef struct sw_double_settings {
+    const char *devices, *seed, *rank, *memory_mib, *slow, *drop, *unguarded;
+} sw_double_settings;
+const sw_double_settings *sw_double_environment(void);
+
 extern sw_double_counts sw_double_totals;
 
 /* A call begins with one and ends with the other, which lets streams move on and gives the result.
@@ -17,7 +23,6 @@ void sw_double_drain_all(void);
 
 /* This thread's GPU. Fails if it has chosen none. */
 int sw_double_current_device(void);
-bool sw_double_is_unguarded(void);
 /* Opens device memory for work, or closes it to the host again. */
 void sw_double_open_memory(bool is_open);
 

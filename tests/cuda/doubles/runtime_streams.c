@@ -41,7 +41,7 @@ static bool chance(unsigned one_in)
 {
     static uint64_t state;
     if (state == 0) {
-        const char *seed = getenv("SW_EMULATION_SEED"), *rank = getenv("SHARDWRIGHT_RANK");
+        const char *seed = sw_double_environment()->seed, *rank = sw_double_environment()->rank;
         state = 1 + (seed ? strtoull(seed, NULL, 10) : 0) * 1000 +
                 (rank ? strtoull(rank, NULL, 10) : 0);
     }
@@ -51,7 +51,7 @@ static bool chance(unsigned one_in)
 
 static bool is_dropped(const char *kind, cudaStream_t stream)
 {
-    const char *setting = getenv("SW_EMULATION_DROP");
+    const char *setting = sw_double_environment()->drop;
     char name[32];
     return setting && snprintf(name, sizeof name, "%s:%d", kind, stream->number) > 0 &&
            strcmp(setting, name) == 0;
@@ -59,7 +59,7 @@ static bool is_dropped(const char *kind, cudaStream_t stream)
 
 static double delay_s(cudaStream_t stream)
 {
-    const char *setting = getenv("SW_EMULATION_SLOW"), *rank = getenv("SHARDWRIGHT_RANK");
+    const char *setting = sw_double_environment()->slow, *rank = sw_double_environment()->rank;
     char *end;
     if (!setting || !rank || strtol(rank, NULL, 10) % 2 == 0) return 0;
     return strtol(setting, &end, 10) == stream->number ? strtod(end + 1, NULL) * 1e-3 : 0;
@@ -109,7 +109,7 @@ void sw_double_enter(void)
 
 cudaError_t sw_double_leave(cudaError_t result)
 {
-    bool is_prompt = sw_double_is_unguarded();
+    bool is_prompt = sw_double_environment()->unguarded;
     for (cudaStream_t *link = &(cudaStream_t){&default_stream}; *link;) {
         cudaStream_t stream = *link;
         if (chance(stream->is_eager ? 20 : 60)) stream->is_eager = !stream->is_eager;
@@ -256,7 +256,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 {
     if (!event || flags != cudaEventWaitDefault) return cudaErrorInvalidValue;
     sw_double_enter();
-    if (sw_double_is_unguarded()) await(*event); /* the host's own work can't be held back */
+    if (sw_double_environment()->unguarded)
+        await(*event); /* the host's own work can't be held back */
     if (!is_dropped("wait", resolve(stream))) append(resolve(stream))->awaited = *event;
     return sw_double_leave(cudaSuccess);
 }

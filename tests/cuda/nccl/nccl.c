@@ -82,6 +82,7 @@ struct ncclComm {
 };
 
 static _Thread_local group *forming;
+static const char *failing;
 static const char *last_error = "";
 
 static channel *channel_of(ncclComm_t comm, int rank, int peer, bool is_send)
@@ -161,7 +162,6 @@ static bool run_group(void *context)
 static ncclResult_t launch(group *self)
 {
     ncclComm_t comm = self->comm;
-    const char *failing = getenv("SW_EMULATION_NCCL_FAILS_AT");
     if (failing && ++comm->group_count >= strtol(failing, NULL, 10)) {
         last_error = "a network link is down";
         free(self);
@@ -291,6 +291,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
 
 ncclResult_t ncclGetVersion(int *version)
 {
+    failing = getenv("SW_EMULATION_NCCL_FAILS_AT"); /* this is the first call */
     *version = NCCL_VERSION_CODE;
     return ncclSuccess;
 }
