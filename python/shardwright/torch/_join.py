@@ -246,8 +246,15 @@ class Join:
         states = self.world.broadcast_object([each.state_dict() for each in stateful], self.leader)
         for each, state in zip(stateful, states, strict=True):
             each.load_state_dict(state)
-        for wrapping in wrappings_on(self.world):
+        for wrapping in self._common_wrappings():
             self._catch_up_wrapping(wrapping)
+
+    def _common_wrappings(self) -> list[Wrapping]:
+        """A model that the script has dropped may be gone on some ranks only. Collective."""
+        mine = {each.serial: each for each in wrappings_on(self.world)}
+        serials = self.world.broadcast_object(list(mine), self.leader)
+        has = self.world.numbers(*(serial in mine for serial in serials))
+        return [mine[serial] for i, serial in enumerate(serials) if all(row[i] for row in has)]
 
     def _catch_up_wrapping(self, wrapping: Wrapping) -> None:
         has_grads = self.world.broadcast_object(wrapping.gradient_flags(), self.leader)

@@ -5,6 +5,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from toy import (
+    assert_same_on_all_ranks,
     assert_same_weights,
     every_kind,
     every_transport,
@@ -113,3 +114,14 @@ def test_what_can_t_be_repeated_says_why_on_every_rank(kind):
             loss_of(model, step, None).backward()
             for param in model.parameters():
                 param.data -= 0.1 * param.grad
+
+
+@on_ranks(2)
+def test_a_model_that_only_one_rank_has_kept():
+    kept = [pair("ddp")[0]][: dist.get_rank()]
+    model, _ = pair("ddp")
+    with model.join():
+        for step in range(1 + dist.get_rank()):
+            loss_of(model, step, None).backward()
+    assert len(kept) == dist.get_rank()
+    assert_same_on_all_ranks(model.head.weight.grad)
