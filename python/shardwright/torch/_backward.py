@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 import torch
 
+from shardwright.torch._context import never_compiled
+
 
 class Listener(Protocol):
     serial: int  # orders listeners alike on all ranks
@@ -24,12 +26,14 @@ class _Ending:
         self.handles: list[Any] = []
         self.is_over = False
 
+    @never_compiled
     def queue(self, *_: object) -> None:
         for handle in self.handles:
             handle.remove()
         self.handles = []
         torch.autograd.Variable._execution_engine.queue_callback(self.run)
 
+    @never_compiled
     def run(self) -> None:
         # Reentrant checkpointing runs a backward inside a node of another.
         outer = torch._C._current_autograd_node()
@@ -77,6 +81,7 @@ def weakly(method: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
     """Python's collector can't see through autograd's nodes, so their hooks must own nothing."""
     reference = weakref.WeakMethod(method)
 
+    @never_compiled
     def call(*more: Any) -> Any:
         alive = reference()
         return None if alive is None else alive(*arguments, *more)

@@ -16,7 +16,8 @@ from shardwright.torch._ema import EMA
 from shardwright.torch._engine import DTYPES
 from shardwright.torch._fused import FusedOptimizer
 from shardwright.torch._json_state import decode, encode
-from shardwright.torch._model_api import ModuleWrapper
+from shardwright.torch._model_api import unwrapped
+from shardwright.torch._names import stored_name
 from shardwright.torch._optimizer_hooks import parameters_of, shard_state
 from shardwright.torch._optimizer_state import numbered_for, parameter_names, renamed
 from shardwright.torch._shards import Shards
@@ -52,9 +53,8 @@ def _unmanaged(model: nn.Module) -> dict[str, Any]:
         wrapping = wrapping_of(value)
         return wrapping is not None and id(value) in wrapping.index_of
 
-    inner = model.module if isinstance(model, ModuleWrapper) else model
-    entries = inner.state_dict(keep_vars=True)
-    return {name: value for name, value in entries.items() if not is_managed(value)}
+    entries = unwrapped(model).state_dict(keep_vars=True)
+    return {stored_name(name): value for name, value in entries.items() if not is_managed(value)}
 
 
 def _describe_optimizer(state: State, part: str, model: nn.Module, optimizer: Optimizer) -> Any:
@@ -157,7 +157,10 @@ def _plan_unmanaged(checkpoint: Checkpoint, model: nn.Module, saved: Any) -> Cal
     for name, value in _unmanaged(model).items() if saved is not None else ():
         if getattr(value, "shape", None) != getattr(saved.get(name), "shape", None):
             raise _mismatch(checkpoint, f"has no {name} of the model's shape")
-    return lambda: model.load_state_dict(saved or {}, strict=False)
+    inner = unwrapped(model)
+    keys = {stored_name(key): key for key in inner.state_dict(keep_vars=True)}
+    entries = {keys.get(name, name): value for name, value in (saved or {}).items()}
+    return lambda: inner.load_state_dict(entries, strict=False)
 
 
 def _room_for(state: State, part: str, param: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from shardwright.torch import _reductions
-from shardwright.torch._context import context, is_in_backward
+from shardwright.torch._context import context, is_in_backward, never_compiled
+from shardwright.torch._engine import end_failed_step
 from shardwright.torch._local_ops import run_on_shards, run_on_stand_in
 from shardwright.torch._operation import Call, Kind, Operation, tensors_in
 from shardwright.torch._tensor import ShardedTensor
@@ -84,6 +85,7 @@ def run(call: Call, sharded: list[ShardedTensor]) -> Any:
     return result
 
 
+@never_compiled
 def _dispatch(_cls: type, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
     operation = operation_of(func)
     kind, kwargs = operation.kind, kwargs or {}
@@ -91,6 +93,8 @@ def _dispatch(_cls: type, func: Any, _types: Any, args: Any = (), kwargs: Any = 
         return _view(func, args, kwargs)
     if kind is Kind.COMPOSITE:
         return func.decompose(*args, **kwargs)
+    if context.is_stepping:
+        end_failed_step()
     context.operation += 1
     call = Call(operation, args, kwargs)
     is_plain_read = not operation.written and operation.name not in _reductions.NAMES

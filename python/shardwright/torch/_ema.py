@@ -10,7 +10,7 @@ from torch import nn
 
 from shardwright._native import sw
 from shardwright.torch._engine import Engine
-from shardwright.torch._model_api import ModuleWrapper
+from shardwright.torch._model_api import unwrapped
 from shardwright.torch._wrapping import Wrapping, required_wrappings, wrapping_of
 
 
@@ -25,7 +25,7 @@ class EMA:
         if not 0 <= decay <= 1:
             raise ValueError(f"decay must be from 0 to 1, not {decay}")
         self.decay = decay
-        self._source = model.module if isinstance(model, ModuleWrapper) else model
+        self._source = unwrapped(model)
         originals = required_wrappings(model, "EMA")
         # Placeholders keep deepcopy from gathering the weights.
         memo: dict[Any, Any] = {"shardwright copy": True}
@@ -56,9 +56,8 @@ class EMA:
                 self.module.parameters(), self._source.parameters(), strict=True
             ):
                 if wrapping_of(ours) is None:
-                    ours.lerp_(theirs, 1 - decay) if ours.is_floating_point() else ours.copy_(
-                        theirs
-                    )
+                    is_averaged = ours.is_floating_point()
+                    ours.copy_(ours.lerp(theirs, 1 - decay) if is_averaged else theirs)
             for buffer, source in zip(self.module.buffers(), self._source.buffers(), strict=False):
                 if buffer.shape == source.shape:
                     buffer.copy_(source)

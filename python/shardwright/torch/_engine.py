@@ -3,8 +3,11 @@
 import contextlib
 import itertools
 import math
+import sys
+import threading
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_int, c_int64, c_void_p
+from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -143,6 +146,7 @@ class Engine:
         sw.shard_edit(self.model, index, byref(_native.Shard()))
 
     def end_write(self) -> None:
+        end_failed_step()
         if context.held_edits is None:
             self.close_edit()
 
@@ -157,15 +161,37 @@ class Engine:
         self._close_brackets()
 
 
-def release_edits() -> None:
+def _release_edits() -> None:
     engines, context.held_edits = context.held_edits or [], None
     for engine in engines:
         engine.close_edit()
 
 
+def begin_step(frame: FrameType) -> None:
+    context.is_stepping, context.step_place = True, (threading.get_ident(), frame)
+    context.held_edits = []
+
+
+def end_step() -> None:
+    context.is_stepping, context.step_place = False, None
+    _release_edits()
+
+
+def end_failed_step() -> None:
+    """An optimizer's step that raised has left the stack without running its second hook."""
+    if context.step_place is None or context.step_place[0] != threading.get_ident():
+        return
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame is not context.step_place[1]:
+        frame = frame.f_back
+    if frame is None:
+        end_step()
+
+
 @contextlib.contextmanager
 def one_edit() -> Iterator[None]:
     """Lets all writes inside share one handshake."""
+    end_failed_step()
     if context.held_edits is not None:
         yield
         return
@@ -173,4 +199,4 @@ def one_edit() -> Iterator[None]:
     try:
         yield
     finally:
-        release_edits()
+        _release_edits()

@@ -126,6 +126,17 @@ def scope_of(module: nn.Module) -> Scope:
     return vars(module)[_KEY]  # type: ignore[no-any-return]
 
 
+def call_as_forward(module: nn.Module, method_name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls another method of the module's class with the casts that forward gets."""
+    output = None
+    try:
+        args, kwargs = _enter(module, args, kwargs) or (args, kwargs)
+        output = getattr(type(module), method_name)(module, *args, **kwargs)
+    finally:
+        cast_output = _leave(module, args, output)
+    return output if cast_output is None else cast_output
+
+
 def take_inputs_to(root: nn.Module, device: torch.device) -> None:
     if device.type != "cpu":
         scope_of(root).input_device = device

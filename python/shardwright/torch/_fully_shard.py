@@ -8,7 +8,7 @@ from torch import nn
 from torch.distributed.fsdp import CPUOffloadPolicy
 
 from shardwright.torch._devices import choose_device, parameters_in
-from shardwright.torch._forward import take_inputs_to
+from shardwright.torch._forward import call_as_forward, take_inputs_to
 from shardwright.torch._mesh import flat_mesh, hybrid_mesh
 from shardwright.torch._model_api import ModelMethods, check_offload, refuse
 from shardwright.torch._precision import apply_mixed_precision
@@ -128,6 +128,8 @@ def fully_shard(
 
 
 def register_fsdp_forward_method(module: nn.Module, method_name: str) -> None:
-    """Any method of a sharded module may use its parameters, so this only checks the name."""
+    """Any method of a sharded module may use its parameters, and this one gets forward's casts."""
     if not hasattr(module, method_name):
         raise ValueError(f"{type(module).__name__} has no method {method_name}")
+    if isinstance(module, FSDPModule) and method_name not in vars(module):
+        vars(module)[method_name] = functools.partial(call_as_forward, module, method_name)

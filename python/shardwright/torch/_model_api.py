@@ -78,10 +78,27 @@ class ModelMethods:
         refuse("communication hooks", "the engine averages gradients itself, in fp32")
 
 
+def _passed_on(name: str) -> Any:
+    def method(self: "ModuleWrapper", *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.module, name)(*args, **kwargs)
+
+    return method
+
+
 class ModuleWrapper(ModelMethods, nn.Module):
     """Has the names, attributes and methods of the module inside it."""
 
     module: nn.Module
+
+    # State that stayed on the wrapper would be neither saved nor checked.
+    add_module = _passed_on("add_module")
+    register_parameter = _passed_on("register_parameter")
+    register_buffer = _passed_on("register_buffer")
+    state_dict = _passed_on("state_dict")
+    register_state_dict_pre_hook = _passed_on("register_state_dict_pre_hook")
+    register_state_dict_post_hook = _passed_on("register_state_dict_post_hook")
+    register_load_state_dict_pre_hook = _passed_on("register_load_state_dict_pre_hook")
+    register_load_state_dict_post_hook = _passed_on("register_load_state_dict_post_hook")
 
     def __init__(self, module: nn.Module) -> None:
         if not isinstance(module, nn.Module):
@@ -104,7 +121,8 @@ class ModuleWrapper(ModelMethods, nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         inner = vars(self).get("_modules", {}).get("module")
         is_own = name == "module" or name in vars(self) or hasattr(type(self), name)
-        if inner is not None and not is_own and hasattr(inner, name):
+        is_state = isinstance(value, nn.Module | nn.Parameter | nn.Buffer)
+        if inner is not None and not is_own and (is_state or hasattr(inner, name)):
             setattr(inner, name, value)
         else:
             super().__setattr__(name, value)
@@ -136,9 +154,6 @@ class ModuleWrapper(ModelMethods, nn.Module):
         """Tells torch.distributed.checkpoint that names leave out `.module`."""
         return {"": "module"}
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self.module.state_dict(*args, **kwargs)
-
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
@@ -154,3 +169,11 @@ class ModuleWrapper(ModelMethods, nn.Module):
         state, prefix = arguments[:2]
         moved = {key: state.pop(key) for key in list(state) if key.startswith(prefix)}
         state.update({f"{prefix}module.{key[len(prefix) :]}": v for key, v in moved.items()})
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The module inside our wrappers and torch.compile's."""
+    if isinstance(model, ModuleWrapper):
+        return unwrapped(model.module)
+    compiled = model._modules.get("_orig_mod")
+    return model if compiled is None else unwrapped(compiled)

@@ -4,23 +4,20 @@ import functools
 import sys
 import zlib
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 from torch.optim import optimizer as optimizer_module
 
-from shardwright.torch._context import context
-from shardwright.torch._engine import release_edits
+from shardwright.torch._context import context, never_compiled
+from shardwright.torch._engine import begin_step, end_failed_step, end_step
 from shardwright.torch._shards import Shards
 from shardwright.torch._tensor import ShardedTensor, raw_grad, shard_of
 from shardwright.torch._world import World
 from shardwright.torch._wrapping import wrappings_of
 
 _SCALAR_STATE = {"step", "mu_product", "eta", "mu"}
-# The frame of the outermost step. One that raised has left the stack without its second hook.
-_outermost: list[FrameType] = []
 
 
 def parameters_of(optimizer: Optimizer) -> Iterator[torch.Tensor]:
@@ -68,23 +65,12 @@ def _check_same_settings(optimizer: Optimizer, world: World) -> None:
     world.check_same(f"the step of {type(optimizer).__name__}", summary)
 
 
-def _is_running(frame: FrameType, innermost: FrameType | None) -> bool:
-    while innermost is not None and innermost is not frame:
-        innermost = innermost.f_back
-    return innermost is not None
-
-
-def _end_step() -> None:
-    _outermost.clear()
-    context.is_stepping = False
-    release_edits()
-
-
-def _before_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
+@never_compiled
+def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     frame = sys._getframe(1)
-    if _outermost and _is_running(_outermost[0], frame):
+    end_failed_step()
+    if context.is_stepping:
         return
-    _end_step()
     wrappings = wrappings_of(parameters_of(optimizer))
     if not wrappings:
         return
@@ -93,18 +79,20 @@ def _before_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
         wrapping.engine.is_unsharded = wrapping.engine.summon_count > 0
     for world in dict.fromkeys(wrapping.world for wrapping in wrappings):
         if world.join is not None:
+            if any(callable(value) for value in [*args, *kwargs.values()]):
+                world.join.refuse("a step with a closure")
             world.join.share_step(optimizer)
     sharded = [wrapping for wrapping in wrappings if wrapping.engine.mesh.shard_count > 1]
     for world in dict.fromkeys(wrapping.world for wrapping in sharded):
         _check_same_settings(optimizer, world)
     shard_state(optimizer)
-    _outermost.append(frame)
-    context.is_stepping, context.held_edits = True, []
+    begin_step(frame)
 
 
+@never_compiled
 def _after_step(optimizer: Optimizer, _args: Any, _kwargs: Any) -> None:
-    if _outermost and _outermost[0] is sys._getframe(1):
-        _end_step()
+    if context.step_place is not None and context.step_place[1] is sys._getframe(1):
+        end_step()
         shard_state(optimizer)
 
 

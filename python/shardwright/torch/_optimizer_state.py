@@ -6,13 +6,14 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from shardwright.torch._names import stored_name
 from shardwright.torch._optimizer_hooks import parameters_of, shard_state
 from shardwright.torch._tensor import whole_of
 
 
 def parameter_names(model: nn.Module, optimizer: Optimizer) -> list[str]:
     """In the order in which the optimizer's own state dict numbers them."""
-    names = {id(param): name for name, param in model.named_parameters()}
+    names = {id(param): stored_name(name) for name, param in model.named_parameters()}
     if any(id(param) not in names for param in parameters_of(optimizer)):
         raise ValueError("the optimizer has a parameter that isn't in the model")
     return [names[id(param)] for param in parameters_of(optimizer)]

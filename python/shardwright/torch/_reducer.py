@@ -45,6 +45,7 @@ class Reducer:
         self.synchronises = True
         self.forward_synchronised = False  # DDP decides in forward
         self.divisor = float(self.world.size)
+        self.nested: list[Reducer] = []  # of parts of the model that are sharded in other ways
         self.has_unsynchronised = False
         self.is_round_open = False
         self._after_round = after_round
@@ -97,9 +98,7 @@ class Reducer:
     def _on_gradient(self, index: int, grads: tuple[torch.Tensor | None]) -> tuple[None] | None:
         if grads[0] is None:
             return None
-        self._check_last_backward_ended()
-        if self._backward is None:
-            self._begin_backward()
+        self._enter_backward()
         if not self.is_round_open or index >= len(self.params):
             return None
         self._contribute(index, grads[0])
@@ -109,12 +108,18 @@ class Reducer:
             hooks.clear()
         return (None,)
 
-    def _begin_backward(self) -> None:
+    def _enter_backward(self) -> None:
+        self._check_last_backward_ended()
+        if self._backward is not None:
+            return
         stays_local = self.is_plain and not (self.synchronises or self.forward_synchronised)
         if not self.is_round_open:
             self.recall_all() if stays_local else self.open_round()
         self._backward = call_at_end(self)
         self.has_unsynchronised = True
+        for reducer in self.nested:  # this rank may have skipped them, and the others not
+            if reducer._hooks:
+                reducer._enter_backward()
 
     def recall_all(self) -> None:
         """Makes every `.grad` the rank's own."""

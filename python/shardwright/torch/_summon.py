@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from shardwright.torch._context import context
-from shardwright.torch._engine import one_edit
+from shardwright.torch._engine import end_failed_step, one_edit
 from shardwright.torch._shards import Shards
 from shardwright.torch._tensor import ShardedTensor
 from shardwright.torch._wrapping import wrappings_of
@@ -38,6 +38,7 @@ def summoning(
 ) -> Iterator[None]:
     """Collective at the start if there are gradients to gather, and at the end if it writes back
     something that was written to."""
+    end_failed_step()
     if context.is_stepping:
         raise RuntimeError("summon_full_params() can't be used inside an optimizer's step")
     engines = [wrapping.engine for wrapping in wrappings_of(params)]

@@ -57,6 +57,14 @@ def _timeout_s() -> float:
     return _DEFAULT_TIMEOUT_S
 
 
+def _cause_of_exit() -> BaseException | None:
+    """The failure that is ending this process, as far as an exit handler can tell."""
+    pending = sys.exc_info()[1]  # a worker of multiprocessing cleans up in a `finally`
+    if isinstance(pending, SystemExit):
+        return (pending.__context__ or pending) if pending.code else None
+    return pending or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
 class Handle:
     """An object of the engine's, released when nothing refers to it or to its memory any more."""
 
@@ -116,8 +124,8 @@ class World:
         if self._has_left or self._process != os.getpid():
             return
         self._has_left = True
-        failure = getattr(sys, "last_value", None)
-        if failure is not None and not hasattr(sys, "ps1"):
+        failure = _cause_of_exit()
+        if failure is not None:
             self.abort(failure)
         else:
             while self.before_exit:

@@ -12,6 +12,7 @@ from shardwright.torch._backward import before_accumulating, call_at_end, weakly
 from shardwright.torch._devices import move_in_place
 from shardwright.torch._engine import DTYPES, Engine, TensorSpec
 from shardwright.torch._mesh import Mesh
+from shardwright.torch._names import stored_name
 from shardwright.torch._tensor import ShardedTensor
 from shardwright.torch._world import World
 from shardwright.torch._wrapping import (
@@ -103,7 +104,7 @@ def wrap(
     ignored_ids = {id(param) for param in ignored}
     names: dict[int, list[str]] = {}
     for name, param in root.named_parameters(remove_duplicate=False):
-        names.setdefault(id(param), []).append(name)
+        names.setdefault(id(param), []).append(stored_name(name))
     found = [param for param in root.parameters() if id(param) not in ignored_ids]
     absorbed = [each for each in wrappings_of(found) if _is_absorbed(each, root, mesh, set(names))]
     taken = [param for param in found if wrapping_of(param) in (None, *absorbed)]
@@ -140,6 +141,7 @@ def wrap(
     if is_provisional:
         wrapping.reducer.unhook()
     wrapping.ignored = ignored_ids
+    wrapping.reducer.nested = [each.reducer for each in wrappings_of(found) if each is not wrapping]
     mesh.world.collect_garbage()
     broadcast_buffers(root, mesh.world, 0)
     _state_dict.install_hooks(root)

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from toy import Net, every_kind, loss_of, pair, sgd, train, wrap
+from toy import Net, assert_same_weights, every_kind, loss_of, pair, sgd, train, train_both, wrap
 
 from shardwright.torch import Error, MixedPrecision, ShardingStrategy, fully_shard
 from support.ranks import TIMEOUT_S, environment, on_ranks, torchrun
@@ -120,6 +120,20 @@ def test_arguments_that_can_t_be_honoured():
         fully_shard(nn.LazyLinear(3))
 
 
+@every_kind
+@on_ranks(2)
+def test_a_step_that_raised_is_over(kind):
+    model, reference = pair(kind)
+    with pytest.raises(ZeroDivisionError):
+        sgd(model.parameters()).step(lambda: 1 / 0)
+    for each in (model, reference):
+        nn.init.ones_(each.head.bias)
+    if dist.get_rank() == 0:
+        assert_same_weights(model, reference)
+    dist.barrier()
+    train_both(model, reference)
+
+
 SCRIPT = """
 import os, signal, sys, time, torch
 from toy import Net, sgd, train, wrap
@@ -174,6 +188,26 @@ def test_a_rank_that_ends(fate, hosts, message):
     ]
     (output, status), _ = run_together([[sys.executable, "-c", SCRIPT, fate]] * 2, variables)
     assert status == 1 and message in output, output
+
+
+SPAWNING = """
+import sys, torch, torch.distributed as dist
+from toy import Net, wrap
+def work(rank):
+    dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=2)
+    model = wrap("class", Net())
+    dist.recv(torch.zeros(1), 1) if rank == 0 else 1 / 0
+ranks = torch.multiprocessing.start_processes(work, nprocs=2, join=False, start_method="fork")
+ranks.processes[1].join(60)
+print("status", ranks.processes[1].exitcode)
+for process in ranks.processes:
+    process.kill()
+"""
+
+
+def test_a_spawned_rank_that_raises_waits_for_nobody(tmp_path):
+    [(output, _)] = run_together([[sys.executable, "-c", SPAWNING, tmp_path / "store"]], [{}])
+    assert "status 1" in output, output
 
 
 def test_a_node_that_is_done_serves_the_one_that_saves(tmp_path):

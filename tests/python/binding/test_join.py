@@ -125,3 +125,13 @@ def test_a_model_that_only_one_rank_has_kept():
             loss_of(model, step, None).backward()
     assert len(kept) == dist.get_rank()
     assert_same_on_all_ranks(model.head.weight.grad)
+
+
+@every_kind
+@on_ranks(2, ends_communicator=True)
+def test_a_step_with_a_closure_can_t_be_repeated(kind):
+    model, _ = pair(kind)
+    optimizer = sgd(model.parameters())
+    with pytest.raises(RuntimeError, match="can't repeat a step with a closure"), model.join():
+        for _ in range(1 + dist.get_rank()):
+            optimizer.step(lambda: loss_of(model, 0, None).backward())

@@ -399,6 +399,18 @@ def test_a_layer_added_after_wrapping_is_reported(kind):
         loss_of(model, 0, None).backward()
 
 
+@every_kind
+@on_ranks(2)
+def test_what_is_added_to_the_wrapper_belongs_to_the_module(kind):
+    model, _ = pair(kind)
+    model.temperature = nn.Parameter(torch.ones(()))
+    model.register_buffer("seen", torch.zeros(()))
+    model.register_state_dict_post_hook(lambda _module, state, *_: state.update(note=1))
+    assert {"temperature", "seen", "note"} <= model.state_dict().keys()
+    with pytest.raises(RuntimeError, match=r"Net\.temperature was added or replaced"):
+        loss_of(model, 0, None).backward()
+
+
 @on_ranks(2)
 def test_converting_a_replicated_model_is_reported():
     model = pair("ddp")[0].double()
