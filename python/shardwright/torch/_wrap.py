@@ -167,7 +167,7 @@ class _CopyInWaiting:
         self._hooks = [
             before_accumulating(param, weakly(self._on_gradient))
             for param in root.parameters()
-            if param.is_floating_point()
+            if param.is_floating_point() and not param.is_inference()
         ]
 
     def _on_gradient(self, _grads: object) -> None:

@@ -401,6 +401,15 @@ def test_a_layer_added_after_wrapping_is_reported(kind):
 
 @every_kind
 @on_ranks(2)
+def test_a_deep_copy_in_inference_mode(kind):
+    model, reference = pair(kind)
+    with torch.inference_mode():
+        assert_close(copy.deepcopy(model)(batch(0)), reference(batch(0)))
+    train_both(model, reference)
+
+
+@every_kind
+@on_ranks(2)
 def test_what_is_added_to_the_wrapper_belongs_to_the_module(kind):
     model, _ = pair(kind)
     model.temperature = nn.Parameter(torch.ones(()))
