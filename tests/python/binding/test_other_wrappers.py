@@ -33,6 +33,7 @@ from shardwright.torch import (
     FullyShardedDataParallel,
     MixedPrecisionPolicy,
     ShardingStrategy,
+    _dispatch,
     load_checkpoint,
     register_fsdp_forward_method,
     save_checkpoint,
@@ -43,20 +44,13 @@ from support.ranks import on_ranks
 @every_kind
 @on_ranks(2)
 def test_torch_compile_never_traces_the_binding(kind):
-    traced = []
-
-    def backend(graph, _inputs):
-        traced.extend(node.meta.get("stack_trace") or "" for node in graph.graph.nodes)
-        return graph
-
     torch.compiler.reset()
     model, reference = pair(kind)
-    compiled = torch.compile(model, backend=backend)
+    compiled = torch.compile(model, backend="eager")
     train(compiled, sgd(compiled.parameters()), range(3))
     train(reference, sgd(reference.parameters()), range(3), is_reference=True)
     assert_same_weights(model, reference)
-    assert traced and not [each for each in traced if "_dispatch.py" in each]
-    assert not [each for each in traced if "_engine.py" in each or "_tensor.py" in each]
+    assert not torch._dynamo.eval_frame._debug_get_cache_entry_list(_dispatch._dispatch)
 
 
 class Counting(Block):

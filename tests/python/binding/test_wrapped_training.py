@@ -526,3 +526,18 @@ def test_schedulers(kind):
             train(model, optimizer, [step], is_reference=is_reference)
             scheduler.step()
     assert_same_weights(*models)
+
+
+@sharded
+@on_ranks(2)
+def test_layers_so_narrow_that_shards_are_empty(kind):
+    def loss(model, step, rank):
+        return (model(batch(step, rank)[:, :6]) - 1).square().mean()
+
+    def clip(model):
+        assert nn.utils.clip_grad_norm_(model.parameters(), 0.25).item() > 0.25
+
+    model, reference = pair(
+        kind, lambda: nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6)), units=(nn.Linear,)
+    )
+    train_both(model, reference, loss=loss, before_step=clip)
