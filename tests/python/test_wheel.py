@@ -6,7 +6,6 @@ import site
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
@@ -66,7 +65,7 @@ def test_the_command_and_the_binding_run_from_a_wheel(git_url, text_file, tmp_pa
 
     # Only now does the environment get PyTorch, which the command doesn't need.
     (package.parent / "pytorch.pth").write_text("\n".join(site.getsitepackages()))
-    example = Path(shutil.copy(ROOT / "examples/torch/parameters.py", tmp_path))
+    example = shutil.copytree(ROOT / "examples/torch", tmp_path / "examples") / "parameters.py"
     torchrun = [python, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     assert "hidden.weight: shape [64, 32]" in run(*torchrun, example, cwd=tmp_path)
 

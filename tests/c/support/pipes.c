@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <shardwright/embed.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "support/check.h"
@@ -15,7 +16,10 @@ static bool send_bytes(void *user, int peer, const void *data, size_t size_bytes
 {
     (void)user;
     for (ssize_t done = 0, count; done < (ssize_t)size_bytes; done += count)
-        if ((count = write(write_ends[peer], (const char *)data + done, size_bytes - done)) <= 0)
+        /* Not write(): ThreadSanitizer would note the read after the call, by when the peer may
+         * have answered and the buffer be rightly in use again. */
+        if ((count = syscall(SYS_write, write_ends[peer], (const char *)data + done,
+                             size_bytes - done)) <= 0)
             return false;
     return true;
 }
