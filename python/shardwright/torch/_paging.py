@@ -6,7 +6,8 @@ forward, and the heap gives back those that the first part of backward has freed
 """
 
 import ctypes
-from collections.abc import Callable
+import mmap
+from pathlib import Path
 
 from shardwright._native import sw
 from shardwright.torch._engine import Engine
@@ -16,7 +17,18 @@ SMALLEST_MODEL_ELEMS = 16 << 20
 # Later would free more than the gradients need, and the next forward pays for every page.
 _TRIM_AT_SHARE = 0.2
 
-_trim_heap: Callable[[int], int] | None = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_libc = ctypes.CDLL(None)
+
+
+def _trim_heap() -> None:
+    if not hasattr(_libc, "malloc_trim"):
+        return
+    _libc.malloc_trim(0)
+    # As huge pages they come back for a tenth of the time. This is only a hint.
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        if line.endswith(b"[heap]"):
+            start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
+            _libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_HUGEPAGE)
 
 
 class Paging:
@@ -38,5 +50,5 @@ class Paging:
         self.holds_gradient_pages = self._is_worthwhile
         if self._elems_until_trim > 0:
             self._elems_until_trim -= elem_count
-            if self._elems_until_trim <= 0 and _trim_heap is not None:
-                _trim_heap(0)
+            if self._elems_until_trim <= 0:
+                _trim_heap()
