@@ -50,7 +50,6 @@ class Algorithm(enum.IntEnum):
 
 FORWARD, BACKWARD = 0, 1
 AVERAGE_UNCOUNTED = 2
-SAVE_BACKGROUND = 1
 DEVICE_CUDA = 1
 
 WarnFunction = CFUNCTYPE(None, c_void_p, c_char_p)
@@ -176,7 +175,7 @@ _RESULTS: dict[str, Any] = {
     "checkpoint_path": c_char_p,
     "checkpoint_tensor": POINTER(TensorInfo),
     "checkpoint_tensor_count": c_int,
-    **dict.fromkeys(["comm_note_outside_wait", "optimizer_get_progress", "checkpoint_close"]),
+    **dict.fromkeys(["comm_note_outside_wait", "checkpoint_close"]),
     **dict.fromkeys(["layout_destroy", "model_destroy", "optimizer_destroy", "state_destroy"]),
 }
 
