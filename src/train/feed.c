@@ -19,15 +19,6 @@ struct sw_feed {
     float *features;
 };
 
-/* The tokenizer's end token, or else the first that the config names. */
-static int32_t end_token(const sw_source *source)
-{
-    int32_t id = source->tokenizer ? sw_tokenizer_get_info(source->tokenizer)->eos_id : SW_NO_TOKEN;
-    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
-    bool is_named = facts->end_id_count > 0 && facts->end_ids[0] < facts->vocab_size;
-    return id == SW_NO_TOKEN && is_named ? facts->end_ids[0] : id;
-}
-
 static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_data_source *files,
                              const char *cache_folder, int thread_count)
 {
@@ -37,7 +28,7 @@ static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_da
                             .seq_len = source->seq_len,
                             .vocab_size = vocab_size,
                             .is_causal = feed->is_causal,
-                            .end_id = end_token(source),
+                            .end_id = source->end_id,
                             .thread_count = thread_count,
                             .cache_folder = cache_folder};
     SW_TRY(sw_dataset_load_tokens(files, &rules, &feed->dataset));

@@ -109,6 +109,16 @@ sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count)
     return SW_OK;
 }
 
+sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
+                                 const sw_observer *observer)
+{
+    sw_data_source files = settings->reading;
+    files.paths = paths->items;
+    files.path_count = paths->count;
+    files.observer = *observer;
+    return files;
+}
+
 static sw_strategy strategy_of(const sw_settings *settings)
 {
     if (settings->strategy != SW_AUTO) return (sw_strategy)settings->strategy;

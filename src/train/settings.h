@@ -79,6 +79,10 @@ bool sw_names_preset(const char *model);
 /* Refuses settings that contradict each other or the number of ranks. */
 sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count);
 
+/* The files at `paths`, to be read as the settings say. Borrows from its arguments. */
+sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
+                                 const sw_observer *observer);
+
 /* The settings as the engine takes them, with SW_AUTO resolved for this processor. */
 sw_model_config sw_settings_model_config(const sw_settings *settings);
 sw_optimizer_config sw_settings_optimizer_config(const sw_settings *settings, sw_dtype dtype,

@@ -8,16 +8,6 @@
 
 #define DEFAULT_SEQ_LEN 512
 
-sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
-                                 const sw_observer *observer)
-{
-    sw_data_source files = settings->reading;
-    files.paths = paths->items;
-    files.path_count = paths->count;
-    files.observer = *observer;
-    return files;
-}
-
 bool sw_source_takes_tokens(const sw_source *source)
 {
     return sw_arch_get_facts(source->arch)->vocab_size > 0;
@@ -68,12 +58,22 @@ static sw_status open_preset(sw_source *source, const sw_settings *settings,
     return adopt_config(source, settings, config);
 }
 
+/* The tokenizer's end token, or else the first that the config names. */
+static int32_t end_token(const sw_source *source)
+{
+    int32_t id = source->tokenizer ? sw_tokenizer_get_info(source->tokenizer)->eos_id : SW_NO_TOKEN;
+    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
+    bool is_named = facts->end_id_count > 0 && facts->end_ids[0] < facts->vocab_size;
+    return id == SW_NO_TOKEN && is_named ? facts->end_ids[0] : id;
+}
+
 sw_status sw_source_open(sw_source *source, const sw_settings *settings,
                          const sw_observer *observer)
 {
     SW_TRY(source->folder.text[0] ? open_folder(source, settings)
                                   : open_preset(source, settings, observer));
     SW_TRY(sw_freeze_matching(source->arch, &settings->freeze));
+    source->end_id = end_token(source);
 
     int64_t positions = sw_arch_get_facts(source->arch)->max_positions;
     if (settings->seq_len > positions)

@@ -11,6 +11,7 @@ typedef struct sw_source {
     sw_path folder; /* empty for a preset */
     sw_arch *arch;
     sw_tokenizer *tokenizer; /* NULL if there is none */
+    int32_t end_id;          /* what ends a text, or SW_NO_TOKEN */
     int64_t seq_len;         /* of the longest sample allowed */
 } sw_source;
 
@@ -23,9 +24,5 @@ void sw_source_close(sw_source *source);
 
 /* Whether samples are rows of tokens, and not of features. */
 bool sw_source_takes_tokens(const sw_source *source);
-
-/* The files at `paths`, to be read as the settings say. Borrows from its arguments. */
-sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
-                                 const sw_observer *observer);
 
 #endif
