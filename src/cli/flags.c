@@ -32,6 +32,9 @@ const cli_flag cli_flags[] = {
     {"--model", "M", MODELLED, CLI_TEXT, SETTING(model), .required = true,
      .help = "A Hugging Face folder, a hub name such as google-bert/bert-base-uncased, or a preset "
              "(bert-tiny, mlp), which brings its own defaults."},
+    {"--task", NULL, COMPUTING, CLI_CHOICE, SETTING(task), .choices = sw_task_names,
+     .help = "What the model learns. Default: what the config's architectures names, or else "
+             "masked-lm for BERT and causal-lm for the others. Classifiers are not implemented."},
     {"--from-scratch", NULL, TRAIN, CLI_SWITCH, SETTING(from_scratch),
      .help = "Start from random weights, whatever the model has."},
     {"--dropout", "P", PLANNED, CLI_FRACTION, SETTING(dropout),
@@ -187,8 +190,8 @@ const cli_flag cli_flags[] = {
     {"--config", "FILE", SIZED, CLI_TEXT, OPTION(config_path),
      .help = "Flags as a JSON object, such as {\"model\": \"bert-tiny\", \"batch_size\": 64}. Those on "
              "the command line win."},
-    {"--help", NULL, MODELLED | CLI_RUN | CLI_INSPECT | CLI_EXPORT, CLI_SWITCH, OPTION(help), .short_name = "-h",
-     .help = "Show this help."},
+    {"--help", NULL, MODELLED | CLI_RUN | CLI_INSPECT | CLI_EXPORT | CLI_DOWNLOAD, CLI_SWITCH,
+     OPTION(help), .short_name = "-h", .help = "Show this help."},
 };
 /* clang-format on */
 

@@ -14,7 +14,8 @@ typedef enum cli_command_bit {
     CLI_PLAN = 16,
     CLI_RUN = 32,
     CLI_INSPECT = 64,
-    CLI_EXPORT = 128
+    CLI_EXPORT = 128,
+    CLI_DOWNLOAD = 256
 } cli_command_bit;
 
 #define CLI_MAX_FLAGS 128

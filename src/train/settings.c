@@ -8,6 +8,8 @@
 #include "base/numbers.h"
 #include "models/arch.h"
 
+const char *const sw_task_names[] = {"causal-lm", "masked-lm", "classification",
+                                     "token-classification", NULL};
 const char *const sw_device_names[] = {"cpu", "cuda", NULL};
 const char *const sw_strategy_names[] = {"ddp", "zero1", "zero2", "fsdp", "hsdp", NULL};
 const char *const sw_reduce_names[] = {"auto", "exact", "fast", NULL};
@@ -52,6 +54,7 @@ sw_settings sw_settings_default(const char *model, sw_algorithm algorithm)
     const sw_group_config *group = &algorithm_defaults[algorithm == SW_MUON ? SW_ADAMW : algorithm];
     return (sw_settings){
         .model = model,
+        .task = SW_AUTO,
         .dropout = SW_AUTO,
         .vocab_size = 4096,
         .seq_len = SW_AUTO,

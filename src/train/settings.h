@@ -9,6 +9,13 @@
 /* A setting that is left to the trainer. */
 #define SW_AUTO (-1)
 
+typedef enum sw_task {
+    SW_TASK_CAUSAL_LM,
+    SW_TASK_MASKED_LM,
+    SW_TASK_CLASSIFICATION,
+    SW_TASK_TOKEN_CLASSIFICATION
+} sw_task;
+
 typedef struct sw_paths {
     const char **items;
     size_t count;
@@ -17,6 +24,7 @@ typedef struct sw_paths {
 /* Borrows its strings and lists. Choices are ints, so that one table of flags can fill them. */
 typedef struct sw_settings {
     const char *model; /* a folder, a hub name or a preset */
+    int task;          /* sw_task or SW_AUTO */
     bool from_scratch;
     bool skips_weights; /* no flag: they stay zeros, for a checkpoint to fill */
     double dropout;     /* or SW_AUTO for the config's */
@@ -63,6 +71,7 @@ typedef struct sw_settings {
 } sw_settings;
 
 /* Spellings of the choices, in the order of their enums. Each list ends with NULL. */
+extern const char *const sw_task_names[];
 extern const char *const sw_device_names[];
 extern const char *const sw_strategy_names[];
 extern const char *const sw_reduce_names[];

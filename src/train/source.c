@@ -67,11 +67,23 @@ static int32_t end_token(const sw_source *source)
     return id == SW_NO_TOKEN && is_named ? facts->end_ids[0] : id;
 }
 
+static sw_status choose_task(sw_source *source, const sw_settings *settings)
+{
+    bool is_causal = sw_arch_get_facts(source->arch)->objective == SW_CAUSAL_LM;
+    source->task = !sw_source_takes_tokens(source) ? SW_TASK_CLASSIFICATION
+                   : is_causal                     ? SW_TASK_CAUSAL_LM
+                                                   : SW_TASK_MASKED_LM;
+    if (settings->task == SW_AUTO || settings->task == (int)source->task) return SW_OK;
+    return SW_FAIL(SW_ERR_UNSUPPORTED, "--task %s is not implemented for this model, which has %s",
+                   sw_task_names[settings->task], sw_task_names[source->task]);
+}
+
 sw_status sw_source_open(sw_source *source, const sw_settings *settings,
                          const sw_observer *observer)
 {
     SW_TRY(source->folder.text[0] ? open_folder(source, settings)
                                   : open_preset(source, settings, observer));
+    SW_TRY(choose_task(source, settings));
     SW_TRY(sw_freeze_matching(source->arch, &settings->freeze));
     source->end_id = end_token(source);
 

@@ -10,6 +10,7 @@
 typedef struct sw_source {
     sw_path folder; /* empty for a preset */
     sw_arch *arch;
+    sw_task task;
     sw_tokenizer *tokenizer; /* NULL if there is none */
     int32_t end_id;          /* what ends a text, or SW_NO_TOKEN */
     int64_t seq_len;         /* of the longest sample allowed */
