@@ -11,8 +11,8 @@ GPU_PYTHON ?= python3
 
 # Expanded late, so that they see what a set-up step has just installed.
 PYTHON = $(shell scripts/python-env.sh --path)
-C_FILES = $(shell find $(wildcard include src tests examples bench) -name '*.[ch]' -o -name '*.cc' \
-	-o -name '*.cu' -o -name '*.cuh')
+C_FILES = $(filter-out tests/released/%,$(shell find $(wildcard include src tests examples bench) \
+	-name '*.[ch]' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh'))
 # What is in a cuda/ folder is compiled only where there is a toolkit.
 TIDY_FILES = $$(printf '%s\n' $(filter %.c %.cc %.cu,$(C_FILES)) | \
 	if grep -q SW_HAVE_CUDA=1 $(BUILD)/compile_commands.json; then cat; else grep -v /cuda/; fi)
@@ -25,7 +25,7 @@ ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
-.PHONY: bench-traffic test-mpi-builds test-arm bench-profile examples
+.PHONY: bench-torch bench-traffic test-mpi-builds test-arm bench-profile examples
 .PHONY: gpu-kit test-gpu bench-gpu
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory

@@ -1,0 +1,40 @@
+/* What a model would need on some number of ranks, worked out without allocating it. */
+#ifndef SHARDWRIGHT_PLAN_H
+#define SHARDWRIGHT_PLAN_H
+
+#include <shardwright/model.h>
+
+typedef struct sw_plan_config {
+    size_t struct_size;
+    int rank_count;
+    int ranks_per_host;  /* 0 puts all on one host */
+    bool maps_memory;    /* see sw_comm_maps_memory() */
+    int optimizer_slots; /* fp32 values a trainable element: 2 for AdamW and LAMB, 1 for momentum */
+    bool ema;
+} sw_plan_config;
+/* clang-format off */
+#define SW_PLAN_CONFIG_INIT {sizeof(sw_plan_config), 1, 0, true, 2, false}
+/* clang-format on */
+
+/* Bytes on the rank that needs most. Memory that ranks map together counts for its owner alone. */
+typedef struct sw_plan {
+    size_t struct_size;
+    int replicate_count, shard_count;
+    sw_reduce reduce;
+    int64_t weight_bytes; /* master weights and the compute copy */
+    int64_t gradient_bytes;
+    int64_t optimizer_bytes;
+    int64_t ema_bytes;
+    int64_t buffer_bytes;  /* fetched units and gradients on their way */
+    int64_t traffic_bytes; /* moved between ranks in a step, mean over ranks; in place if mapped */
+} sw_plan;
+/* clang-format off */
+#define SW_PLAN_INIT {sizeof(sw_plan), 0, 0, SW_REDUCE_AUTO, 0, 0, 0, 0, 0, 0}
+/* clang-format on */
+
+/** Fills the caller's `plan`, taking microbatches_per_step from `model_config` (one a rank if 0).
+ *  Borrows its arguments for the call. Not collective. */
+SW_API sw_status sw_plan_compute(const sw_layout *layout, const sw_model_config *model_config,
+                                 const sw_plan_config *config, sw_plan *plan);
+
+#endif
