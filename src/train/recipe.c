@@ -12,6 +12,35 @@
 #define SAMPLE_BYTES 1024
 #define DIGEST "checksum %016" PRIx64
 
+/* Version 1 was keyed by these titles. To reword one, give it a column of its own. */
+static const struct {
+    const char *key, *title;
+} names[] = {
+    {"initial_weights", "the start of --model"},
+    {"tokenizer", "the tokenizer"},
+    {"dropout", "--dropout"},
+    {"freeze", "--freeze"},
+    {"data", "--data"},
+    {"seq_len", "--seq-len"},
+    {"batch_size", "--batch-size"},
+    {"micro_batch_size", "--micro-batch-size"},
+    {"no_shuffle", "--no-shuffle"},
+    {"seed", "--seed"},
+    {"precision", "--precision"},
+    {"steps", "--steps"},
+    {"optimizer", "--optimizer"},
+    {"lr", "--lr"},
+    {"betas", "--betas"},
+    {"eps", "--eps"},
+    {"momentum", "--momentum"},
+    {"weight_decay", "--weight-decay"},
+    {"schedule", "--schedule"},
+    {"warmup_steps", "--warmup-steps"},
+    {"power", "--power"},
+    {"max_grad_norm", "--max-grad-norm"},
+    {"ema", "--ema"},
+};
+
 static sw_status sample_weights(const sw_safetensors *files, uint64_t *digest)
 {
     for (size_t i = 0; i < sw_safetensors_count(files); i++) {
@@ -79,30 +108,30 @@ sw_status sw_recipe_create(const sw_job *job, const sw_settings *settings, int64
         const char *key;
         json_t *value;
     } items[] = {
-        {"the start of --model", weights},
-        {"the tokenizer", describe_tokenizer(source->tokenizer)},
-        {"--dropout", unless_auto(settings->dropout)},
-        {"--freeze", describe_frozen(sw_arch_layout(source->arch))},
+        {"initial_weights", weights},
+        {"tokenizer", describe_tokenizer(source->tokenizer)},
+        {"dropout", unless_auto(settings->dropout)},
+        {"freeze", describe_frozen(sw_arch_layout(source->arch))},
         {SW_RECIPE_DATA,
          json_sprintf("%" PRId64 " samples, " DIGEST, data->sample_count, data->digest)},
-        {"--seq-len", json_integer(source->seq_len)},
-        {"--batch-size", json_integer(settings->batch_size)},
+        {"seq_len", json_integer(source->seq_len)},
+        {"batch_size", json_integer(settings->batch_size)},
         {SW_RECIPE_MICROBATCH, json_integer(settings->microbatch_size)},
-        {"--no-shuffle", json_boolean(settings->no_shuffle)},
-        {"--seed", json_integer(settings->seed)},
-        {"--precision", json_string(sw_precision_names[dtype])},
+        {"no_shuffle", json_boolean(settings->no_shuffle)},
+        {"seed", json_integer(settings->seed)},
+        {"precision", json_string(sw_precision_names[dtype])},
         {SW_RECIPE_STEPS, json_integer(total_steps)},
-        {"--optimizer", json_string(sw_algorithm_names[settings->algorithm])},
-        {"--lr", json_real(settings->lr)},
-        {"--betas", json_pack("[ff]", settings->betas[0], settings->betas[1])},
-        {"--eps", json_real(settings->eps)},
-        {"--momentum", json_real(settings->momentum)},
-        {"--weight-decay", json_real(settings->weight_decay)},
-        {"--schedule", json_string(sw_schedule_names[settings->schedule])},
+        {"optimizer", json_string(sw_algorithm_names[settings->algorithm])},
+        {"lr", json_real(settings->lr)},
+        {"betas", json_pack("[ff]", settings->betas[0], settings->betas[1])},
+        {"eps", json_real(settings->eps)},
+        {"momentum", json_real(settings->momentum)},
+        {"weight_decay", json_real(settings->weight_decay)},
+        {"schedule", json_string(sw_schedule_names[settings->schedule])},
         {SW_RECIPE_WARMUP, json_integer(optimizer.warmup_steps)},
-        {"--power", json_real(settings->power)},
-        {"--max-grad-norm", json_real(settings->max_grad_norm)},
-        {"--ema", unless_auto(settings->ema_decay)},
+        {"power", json_real(settings->power)},
+        {"max_grad_norm", json_real(settings->max_grad_norm)},
+        {"ema", unless_auto(settings->ema_decay)},
     };
     *out = json_object();
     int failed = 0;
@@ -111,9 +140,59 @@ sw_status sw_recipe_create(const sw_job *job, const sw_settings *settings, int64
     return failed ? SW_FAIL(SW_ERR_MEMORY, "out of memory") : SW_OK;
 }
 
+static const char *key_of_title(const char *title)
+{
+    for (size_t i = 0; i < SW_COUNT_OF(names); i++)
+        if (strcmp(title, names[i].title) == 0) return names[i].key;
+    return title;
+}
+
+const char *sw_recipe_title(const char *key)
+{
+    for (size_t i = 0; i < SW_COUNT_OF(names); i++)
+        if (strcmp(key, names[i].key) == 0) return names[i].title;
+    return key;
+}
+
+static sw_status set_item(json_t *recipe, const char *key, json_t *value)
+{
+    return json_object_set(recipe, key, value) ? SW_FAIL(SW_ERR_MEMORY, "out of memory") : SW_OK;
+}
+
+sw_status sw_recipe_read(const json_t *state, json_t **out)
+{
+    int64_t version = 1;
+    *out = json_object();
+    if (!*out) return SW_FAIL(SW_ERR_MEMORY, "out of memory");
+    SW_TRY(sw_json_get_int(state, SW_RECIPE_VERSION_MEMBER, "its state", 1, INT32_MAX, &version));
+    if (version > SW_RECIPE_VERSION)
+        return SW_FAIL(SW_ERR_UNSUPPORTED,
+                       "its recipe is of version %" PRId64
+                       ", and this release reads up to %d; use a newer one",
+                       version, SW_RECIPE_VERSION);
+    const char *key;
+    json_t *value;
+    json_object_foreach (json_object_get(state, SW_RECIPE_MEMBER), key, value)
+        SW_TRY(set_item(*out, version == 1 ? key_of_title(key) : key, value));
+    return SW_OK;
+}
+
+sw_status sw_recipe_add_aliases(json_t *state)
+{
+    json_t *recipe = json_object_get(state, SW_RECIPE_MEMBER);
+    for (size_t i = 0; i < SW_COUNT_OF(names); i++) {
+        json_t *by_key = json_object_get(recipe, names[i].key);
+        json_t *by_title = json_object_get(recipe, names[i].title);
+        if (by_key && !by_title) SW_TRY(set_item(recipe, names[i].title, by_key));
+        if (by_title && !by_key) SW_TRY(set_item(recipe, names[i].key, by_title));
+    }
+    return SW_OK;
+}
+
 static sw_status append_value(sw_buffer *list, const json_t *value)
 {
-    if (!value || json_is_null(value)) return sw_buffer_append_text(list, "none");
+    if (!value) return sw_buffer_append_text(list, "absent");
+    if (json_is_null(value)) return sw_buffer_append_text(list, "none");
     if (json_is_string(value)) return sw_buffer_append_text(list, json_string_value(value));
     return sw_json_dump(value, JSON_COMPACT | JSON_REAL_PRECISION(15), list);
 }
@@ -130,16 +209,21 @@ static sw_status note(sw_buffer *list, const char *prefix, const char *key, cons
     return append_value(list, is);
 }
 
-sw_status sw_note_difference(sw_buffer *list, const char *key, const json_t *was, const json_t *is)
+sw_status sw_note_difference(sw_buffer *list, const char *title, const json_t *was,
+                             const json_t *is)
 {
-    return note(list, "", key, was, is);
+    return note(list, "", title, was, is);
+}
+
+bool sw_config_key_is_provenance(const char *key)
+{
+    return key[0] == '_' || strcmp(key, "transformers_version") == 0;
 }
 
 static sw_status note_config_key(sw_buffer *list, const char *key, const json_t *was,
                                  const json_t *is)
 {
-    if (key[0] == '_' || strcmp(key, "transformers_version") == 0 || json_equal(was, is))
-        return SW_OK;
+    if (sw_config_key_is_provenance(key) || json_equal(was, is)) return SW_OK;
     return note(list, "the model's ", key, was, is);
 }
 

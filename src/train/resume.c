@@ -18,8 +18,8 @@ typedef struct decision {
 typedef struct comparison {
     sw_checkpoint *checkpoint;
     const sw_observer *observer;
-    json_t *state, *config; /* the checkpoint's */
-    json_t *recipe;         /* this run's */
+    json_t *state, *config, *saved_recipe; /* the checkpoint's */
+    json_t *recipe;                        /* this run's */
     sw_buffer differences;
 } comparison;
 
@@ -45,37 +45,39 @@ static sw_status read_saved(comparison *self, decision *out)
     SW_TRY(read_count(self->state, "step", &out->place.step));
     SW_TRY(read_count(self->state, "epoch", &out->place.epoch));
     SW_TRY(read_count(self->state, "sample", &out->place.sample));
-    return read_count(json_object_get(self->state, "recipe"), SW_RECIPE_WARMUP, &out->warmup_steps);
+    SW_TRY(sw_recipe_read(self->state, &self->saved_recipe));
+    return read_count(self->saved_recipe, SW_RECIPE_WARMUP, &out->warmup_steps);
 }
 
 static sw_status note_item(comparison *self, const char *key, const json_t *was, const json_t *is)
 {
     int64_t old_count = json_integer_value(was), new_count = json_integer_value(is);
-    if (strcmp(key, SW_RECIPE_STEPS) == 0 && new_count > old_count)
+    if (was && strcmp(key, SW_RECIPE_STEPS) == 0 && new_count > old_count)
         sw_observer_noticef(self->observer,
                             "The run is now %" PRId64 " steps long, not %" PRId64
                             ", and the schedule follows that",
                             new_count, old_count);
-    else if (strcmp(key, SW_RECIPE_MICROBATCH) == 0)
+    else if (was && strcmp(key, SW_RECIPE_MICROBATCH) == 0)
         sw_observer_noticef(self->observer,
-                            "%s was %" PRId64 ", so sums are rounded differently from here on", key,
-                            old_count);
+                            "%s was %" PRId64 ", so sums are rounded differently from here on",
+                            sw_recipe_title(key), old_count);
     else
-        return sw_note_difference(&self->differences, key, was, is);
+        return sw_note_difference(&self->differences, sw_recipe_title(key), was, is);
     return SW_OK;
 }
 
-/* An item that an older release didn't record is no difference. */
 static sw_status list_differences(comparison *self, const sw_job *job, decision *out)
 {
     const char *key;
-    json_t *is;
+    json_t *was, *is;
     json_object_foreach (self->recipe, key, is) {
-        const json_t *was = json_object_get(json_object_get(self->state, "recipe"), key);
-        if (!was || json_equal(was, is)) continue;
+        was = json_object_get(self->saved_recipe, key);
+        if (json_equal(was, is)) continue;
         SW_TRY(note_item(self, key, was, is));
         if (strcmp(key, SW_RECIPE_DATA) == 0) out->place.sample = 0;
     }
+    json_object_foreach (self->saved_recipe, key, was)
+        if (!json_object_get(self->recipe, key)) SW_TRY(note_item(self, key, was, NULL));
     return sw_note_config_differences(&self->differences, self->config,
                                       sw_arch_config(job->source.arch));
 }
@@ -85,6 +87,7 @@ static sw_status decide(comparison *self, const sw_job *job, sw_settings setting
 {
     const char *path = sw_checkpoint_path(self->checkpoint);
     sw_status status = read_saved(self, out);
+    if (status == SW_ERR_UNSUPPORTED) return SW_FAIL_WITHIN(status, "%s", path);
     if (status != SW_OK)
         return SW_FAIL_WITHIN(status, "%s is not a checkpoint of shardwright train", path);
     /* A preset's share of a longer run would start the warm-up again. */
@@ -127,6 +130,7 @@ sw_status sw_resume_open(const sw_job *job, sw_settings *settings, int64_t total
         sw_comm_rank(comm) == 0 ? decide(&self, job, *settings, total_steps, &decided) : SW_OK;
     json_decref(self.state);
     json_decref(self.config);
+    json_decref(self.saved_recipe);
     json_decref(self.recipe);
     sw_buffer_free(&self.differences);
     SW_TRY(sw_comm_agree(comm, status));

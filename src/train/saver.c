@@ -56,8 +56,9 @@ static sw_status describe_place(sw_saver *saver, sw_place place, sw_file *metric
     if (!metrics) return SW_OK;
     SW_TRY(sw_file_commit(metrics));
     json_t *state =
-        json_pack("{sI sI sI sO}", "step", (json_int_t)place.step, "epoch", (json_int_t)place.epoch,
-                  "sample", (json_int_t)place.sample, "recipe", saver->recipe);
+        json_pack("{sI sI sI si sO}", "step", (json_int_t)place.step, "epoch",
+                  (json_int_t)place.epoch, "sample", (json_int_t)place.sample,
+                  SW_RECIPE_VERSION_MEMBER, SW_RECIPE_VERSION, SW_RECIPE_MEMBER, saver->recipe);
     sw_status status = set_json_file(saver->state, SW_STATE_FILE, state);
     json_decref(state);
     return status;
