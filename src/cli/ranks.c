@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "cli/same_flags.h"
 
 static sw_status describe_failure(const sw_launch_result *result)
 {
@@ -115,6 +116,7 @@ int cli_run_on_ranks(const cli_options *options, cli_rank_fn work)
         cli_say(&console, "warning: the CUDA path is compiled and checked in emulation, but has "
                           "not run on a GPU; --device cpu avoids it");
     status = sw_comm_agree(comm, check_rank_count(comm, options));
+    if (status == SW_OK) status = cli_check_same_flags(comm, options);
     if (status == SW_OK) status = work(comm, options, &console);
     return leave(comm, &console, status);
 }

@@ -1,10 +1,9 @@
 #include "train/job.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "train/agreement.h"
 #include "train/lead.h"
 #include "train/locate.h"
 #include "train/weights.h"
@@ -62,14 +61,6 @@ static sw_status read_data(sw_job *job, const sw_settings *settings, const sw_ob
     return sw_comm_agree(comm, sw_comm_local_rank(comm) == 0 ? SW_OK : open_feeds(&task, observer));
 }
 
-/* Hosts may have different files under one name. */
-static sw_status check_same_data(sw_comm *comm, const char *what, const sw_feed *feed)
-{
-    char digest[24] = "none";
-    if (feed) snprintf(digest, sizeof digest, "%016" PRIx64, sw_feed_info(feed)->digest);
-    return sw_comm_check_same(comm, what, digest);
-}
-
 sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
                       const sw_observer *observer)
 {
@@ -79,14 +70,17 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
     sw_hub_options hub = {.skip_weights = settings->from_scratch, .observer = *observer};
     SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
     SW_TRY(sw_comm_agree(comm, open_source(job, settings, observer)));
+    SW_TRY(sw_check_same_source(comm, &job->source));
     SW_TRY(read_data(job, settings, observer));
-    SW_TRY(check_same_data(comm, "the checksum of --data", job->data));
-    return check_same_data(comm, "the checksum of --eval-data", job->eval_data);
+    SW_TRY(sw_check_same_data(comm, "--data", job->data));
+    return sw_check_same_data(comm, "--eval-data", job->eval_data);
 }
 
 sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observer *observer)
 {
     sw_comm *comm = job->comm;
+    if (!settings->from_scratch && !settings->skips_weights)
+        SW_TRY(sw_check_same_weights(comm, job->source.folder.text));
     SW_TRY(sw_weights_create_model(comm, &job->source, settings, observer, &job->model,
                                    &job->has_trained_weights));
     SW_TRY(sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,
