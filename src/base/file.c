@@ -32,6 +32,15 @@ struct sw_file {
     size_t mapping_size;
 };
 
+int sw_fd_above_standard(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO) return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), cause = errno;
+    close(fd);
+    errno = cause;
+    return moved;
+}
+
 static sw_status open_for_reading(sw_file *file)
 {
     /* Without O_NONBLOCK a named pipe would hang here instead of being refused. */
@@ -41,7 +50,8 @@ static sw_status open_for_reading(sw_file *file)
 
 static sw_status open_for_writing(sw_file *file)
 {
-    if (sw_file_may_change(NULL)) file->fd = open(file->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (sw_file_may_change(NULL))
+        file->fd = sw_fd_above_standard(open(file->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     return file->fd >= 0 ? SW_OK : SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot write %s", file->path);
 }
 
@@ -52,7 +62,8 @@ static sw_status open_temporary(sw_file *file)
         char *name = sw_format("%s.tmp-%ld-%d", file->path, (long)getpid(), attempt);
         if (!name) return SW_ERR_MEMORY;
         if (sw_file_may_change(NULL))
-            file->fd = open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+            file->fd =
+                sw_fd_above_standard(open(name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
         if (file->fd >= 0) {
             file->temporary = name;
             return SW_OK;

@@ -45,6 +45,10 @@ sw_status sw_path_remove(const char *path);
 /* Makes `path` a symbolic link to `target`, atomically replacing what was there. */
 sw_status sw_path_link(const char *target, const char *path);
 
+/* Takes over a descriptor, or -1, and gives a close-on-exec one that is none of the standard three,
+ * or -1. A program that runs with those closed would otherwise print into the file. */
+int sw_fd_above_standard(int fd);
+
 typedef struct sw_file sw_file;
 
 /* Release `*out` with sw_file_close(); it is NULL on failure. */

@@ -7,10 +7,12 @@
 #include "checkpoint/series.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/streams.h"
 #include "train/description.h"
 #include "train/export.h"
 #include "train/format.h"
 #include "train/output.h"
+#include "train/recipe.h"
 #include "train/saver.h"
 
 /* `path` is a checkpoint, a folder of them, or a run's --out, which means its newest. */
@@ -34,10 +36,12 @@ static sw_status open_checkpoint(const char *path, sw_checkpoint **out)
     return status;
 }
 
-static sw_status print_json(const json_t *description)
+static sw_status print_json(json_t *description)
 {
+    SW_TRY(sw_recipe_add_aliases(json_object_get(description, "state")));
     sw_buffer text = {0};
-    sw_status status = sw_json_dump(description, JSON_INDENT(2) | JSON_REAL_PRECISION(15), &text);
+    sw_status status = sw_json_dump(
+        description, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15), &text);
     if (status == SW_OK) puts(text.data);
     sw_buffer_free(&text);
     return status;
@@ -48,27 +52,19 @@ static int64_t count_of(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
-/* A value from a file, as JSON, so that it can't steer the terminal. */
-static void print_item(const char *key, const json_t *value)
+static void print_items(const char *title, const char *name, json_t *items, bool is_recipe)
 {
-    printf("  %-22s ", key);
-    json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    if (json_object_size(items) == 0) return;
+    cli_print("%s%s", title, name);
     putchar('\n');
-}
-
-static bool is_printable(const char *text)
-{
-    while (*text >= ' ' && *text < '\x7f') text++;
-    return !*text;
-}
-
-static void print_items(const char *title, const char *name, json_t *items)
-{
     const char *key;
     json_t *value;
-    if (json_object_size(items) > 0) printf("%s%s\n", title, name);
-    json_object_foreach (items, key, value)
-        if (is_printable(key) && !json_is_object(value)) print_item(key, value);
+    json_object_foreach (items, key, value) {
+        if (json_is_object(value)) continue;
+        cli_print("  %-22s ", is_recipe ? sw_recipe_title(key) : key);
+        json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+        putchar('\n');
+    }
 }
 
 static void print_text(const sw_checkpoint *checkpoint, json_t *description)
@@ -76,18 +72,21 @@ static void print_text(const sw_checkpoint *checkpoint, json_t *description)
     const char *name;
     json_t *value, *state = json_object_get(description, "state");
     int64_t rank_count = count_of(description, "ranks");
-    printf("%s: %s, saved by %" PRId64 " rank%s in format version %" PRId64 "\n",
-           sw_checkpoint_path(checkpoint), sw_format_bytes(count_of(description, "bytes")).text,
-           rank_count, sw_plural(rank_count), count_of(description, "format_version"));
+    cli_print("%s", sw_checkpoint_path(checkpoint));
+    printf(": %s, saved by %" PRId64 " rank%s in format version %" PRId64 "\n",
+           sw_format_bytes(count_of(description, "bytes")).text, rank_count, sw_plural(rank_count),
+           count_of(description, "format_version"));
     puts("Parts");
-    json_object_foreach (json_object_get(description, "parts"), name, value)
-        printf(
-            "  %-26s %6s tensor%-1s %10s\n", name, sw_format_count(count_of(value, "tensors")).text,
-            sw_plural(count_of(value, "tensors")), sw_format_bytes(count_of(value, "bytes")).text);
+    json_object_foreach (json_object_get(description, "parts"), name, value) {
+        cli_print("  %-26s", name);
+        printf(" %6s tensor%-1s %10s\n", sw_format_count(count_of(value, "tensors")).text,
+               sw_plural(count_of(value, "tensors")),
+               sw_format_bytes(count_of(value, "bytes")).text);
+    }
     json_object_foreach (json_object_get(description, "optimizers"), name, value)
-        print_items("Optimizer: ", name, value);
-    print_items("State", "", state);
-    print_items("Settings", "", json_object_get(state, "recipe"));
+        print_items("Optimizer: ", name, value, false);
+    print_items("State", "", state, false);
+    print_items("Settings", "", json_object_get(state, SW_RECIPE_MEMBER), true);
     fputs("Files", stdout);
     for (int i = 0; sw_checkpoint_file_name(checkpoint, i); i++)
         printf("%s%s", i ? ", " : "\n  ", sw_checkpoint_file_name(checkpoint, i));

@@ -28,11 +28,11 @@ cli_console cli_console_open(void)
     return (cli_console){.is_terminal = isatty(STDERR_FILENO) && !is_dumb};
 }
 
-/* Messages quote files and servers, whose text must not steer the terminal. */
+/* In place, since a line must go out in one write or ranks would interleave. */
 static void disarm(char *line)
 {
-    for (; *line; line++)
-        if ((unsigned char)*line < ' ' || *line == '\x7f') *line = '?';
+    for (size_t size; *line; line += size ? size : 1)
+        if (!(size = sw_printable_size(line))) *line = '?';
 }
 
 /* Erases whatever bar is there, also one that another rank drew, and draws its own again. */

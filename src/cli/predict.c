@@ -2,14 +2,16 @@
 
 #include "cli/commands.h"
 #include "cli/ranks.h"
+#include "cli/streams.h"
+#include "train/format.h"
 #include "train/predict.h"
 
 #define DEFAULT_NEW_TOKENS 50
 
 static void show(const char *piece)
 {
-    fputs(piece, stdout);
-    fflush(stdout);
+    sw_put_printable(piece, "\n\r\t", stdout);
+    (void)cli_flush(); /* a failure is reported at the end */
 }
 
 static void finish_printing(const sw_prediction *prediction, bool with_candidates)
@@ -18,8 +20,10 @@ static void finish_printing(const sw_prediction *prediction, bool with_candidate
     const sw_candidate *candidate = prediction->candidates;
     for (int64_t place = 0; with_candidates && place < prediction->place_count; place++) {
         if (place > 0) putchar('\n');
-        for (int64_t i = 0; i < prediction->candidate_count; i++, candidate++)
-            printf("  %.4f  %s\n", candidate->probability, candidate->token);
+        for (int64_t i = 0; i < prediction->candidate_count; i++, candidate++) {
+            cli_print("  %.4f  %s", candidate->probability, candidate->token);
+            putchar('\n');
+        }
     }
 }
 

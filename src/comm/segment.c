@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/numbers.h"
 
 /* Changes with anything that ranks read in each other's memory or messages. */
@@ -40,7 +41,7 @@ sw_status sw_segment_create(int rank_count, bool has_launcher, int *fd)
     for (int rank = 0; rank < rank_count; rank++)
         header.ranks[rank].next_offset = REGION_ALIGN_BYTES;
 
-    *fd = memfd_create("shardwright", MFD_CLOEXEC);
+    *fd = sw_fd_above_standard(memfd_create("shardwright", MFD_CLOEXEC));
     if (*fd >= 0 && write(*fd, &header, sizeof header) == (ssize_t)sizeof header) return SW_OK;
     sw_status status = SW_FAIL_ERRNO(SW_ERR_SYSTEM, "could not create shared memory");
     if (*fd >= 0) close(*fd);

@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
+#include <string.h>
+#include <utf8proc.h>
 
 sw_text sw_format_count(int64_t count)
 {
@@ -37,4 +38,21 @@ sw_text sw_format_duration(double seconds)
     else
         snprintf(out.text, sizeof out.text, "%d:%02d", whole / 60, whole % 60);
     return out;
+}
+
+size_t sw_printable_size(const char *text)
+{
+    utf8proc_int32_t code;
+    utf8proc_ssize_t size =
+        utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)strnlen(text, 4), &code);
+    return size > 0 && utf8proc_category(code) != UTF8PROC_CATEGORY_CC ? (size_t)size : 0;
+}
+
+void sw_put_printable(const char *text, const char *kept, FILE *to)
+{
+    while (*text) {
+        size_t size = strchr(kept, *text) ? 1 : sw_printable_size(text);
+        fwrite(size ? text : "?", 1, size ? size : 1, to);
+        text += size ? size : 1;
+    }
 }

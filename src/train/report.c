@@ -66,11 +66,12 @@ void sw_report_add(sw_report *report, const sw_scalars *scalars)
 static void put_text(FILE *page, const char *before, const char *text, const char *after)
 {
     fputs(before, page);
-    for (; *text; text++) {
-        if (strchr("<>&\"'", *text))
-            fprintf(page, "&#%d;", *text);
+    for (size_t size; *text; text += size ? size : 1) {
+        size = sw_printable_size(text);
+        if (size == 0 || strchr("<>&\"'", *text))
+            fprintf(page, "&#%d;", size ? *text : '?');
         else
-            fputc(*text, page);
+            fwrite(text, 1, size, page);
     }
     fputs(after, page);
 }
