@@ -23,16 +23,16 @@ typedef struct sw_launch_result {
     int signal;      /* the signal that ended it, or 0 */
     bool reported;   /* a rank took on showing the error, through sw_comm_should_report() */
     int killed_count;  /* ranks that a signal ended, those that had to be killed included */
-    int passed_signal; /* the last SIGINT, SIGTERM or SIGUSR1 that the launcher got, or 0 */
+    int passed_signal; /* the last one that the launcher got and passed on, or 0 */
 } sw_launch_result;
 /* clang-format off */
 #define SW_LAUNCH_RESULT_INIT {sizeof(sw_launch_result), 0, -1, 0, false, 0, 0}
 /* clang-format on */
 
-/** Runs the ranks and returns when all have ended. SIGINT, SIGTERM and SIGUSR1 are passed on to
- *  them. Once a rank has failed, the others get a few seconds to say so and are then killed. They
- *  also die with the calling thread. Borrows `config` for the call and fills the caller's
- *  `result`; a failed rank is not a failure of this call. Not collective. */
+/** Runs the ranks and returns when all have ended. SIGINT, SIGTERM, SIGUSR1 and, unless it is
+ *  ignored, SIGHUP are passed on to them. Once a rank has failed, the others get a few seconds to
+ *  say so and are then killed. They also die with the calling thread. Borrows `config` for the call
+ *  and fills the caller's `result`; a failed rank is not a failure of this call. Not collective. */
 SW_API sw_status sw_launch(const sw_launch_config *config, sw_launch_result *result);
 
 /** The launcher that started this process ("shardwright", "mpirun", "torchrun" or "srun") as a

@@ -11,7 +11,7 @@
 /* timeout(1) signals its child and then the child's group. No hand is this quick. */
 #define SAME_INTERRUPT_US 50000
 
-static atomic_bool is_deferred, speaks;
+static atomic_bool is_deferred, speaks, is_terminated;
 static atomic_int pending;
 /* When the first SIGINT came from the parent, and from elsewhere. One that is sent to a whole group
  * arrives both ways, since the launcher passes its own copy on. */
@@ -39,6 +39,7 @@ static void handle(int number, siginfo_t *info, void *context)
     int saved_errno = errno, none = 0;
     if (!is_deferred || (number == SIGINT && is_second_interrupt(info)))
         _exit(cli_signal_exit_status(number));
+    if (number == SIGTERM) is_terminated = true;
     if (atomic_compare_exchange_strong(&pending, &none, number) && number == SIGINT && speaks &&
         write(STDERR_FILENO, text, sizeof text - 1) < 0)
         speaks = false;
@@ -51,6 +52,9 @@ void cli_signals_catch(void)
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGUSR1, &action, NULL);
+    struct sigaction inherited; /* nohup's, perhaps */
+    if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
 }
 
 void cli_signals_defer(bool is_quiet)
@@ -65,6 +69,11 @@ void cli_signals_defer(bool is_quiet)
 int cli_signals_pending(void)
 {
     return pending;
+}
+
+bool cli_signals_terminated(void)
+{
+    return is_terminated;
 }
 
 void cli_signals_adopt(int number)

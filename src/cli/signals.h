@@ -1,4 +1,4 @@
-/* SIGINT, SIGTERM and SIGUSR1 in a rank of `train`. */
+/* SIGINT, SIGTERM, SIGHUP and SIGUSR1 in a rank of `train`. */
 #ifndef SW_CLI_SIGNALS_H
 #define SW_CLI_SIGNALS_H
 
@@ -10,6 +10,8 @@ void cli_signals_catch(void);
 void cli_signals_defer(bool is_quiet);
 /* The first that came, or 0. */
 int cli_signals_pending(void);
+/* Whether a SIGTERM was among those that came. */
+bool cli_signals_terminated(void);
 /* Takes on the signal that stopped the run, which another rank may have got. */
 void cli_signals_adopt(int number);
 

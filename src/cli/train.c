@@ -9,6 +9,7 @@
 #include "cli/ranks.h"
 #include "cli/signals.h"
 #include "cli/supervise.h"
+#include "comm/comm.h"
 #include "train/format.h"
 #include "train/trainer.h"
 
@@ -131,6 +132,7 @@ static void adopt_signal(void *context, int signal)
 
 static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
 {
+    sw_comm_watch_for_end(comm, cli_signals_terminated);
     display view = {.console = console, .options = options};
     sw_reporter reporter = {.observer = cli_console_observer(console),
                             .planned = show_summary,

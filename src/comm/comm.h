@@ -29,6 +29,10 @@ bool sw_comm_injects_delays(const sw_comm *comm);
  */
 void sw_comm_warn(const sw_comm *comm, const char *message);
 
+/* MPI tells of no rank's death, but a launcher that sees one tells the others to end. While
+ * `is_ending` holds, a rank that stays silent for a few seconds is taken for dead. */
+void sw_comm_watch_for_end(sw_comm *comm, bool (*is_ending)(void));
+
 /* Has the service thread look for work that the caller has made. */
 void sw_comm_wake_service(sw_comm *comm);
 

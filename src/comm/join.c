@@ -1,6 +1,7 @@
 /* Finds out from the environment who started this process, and joins the other ranks. */
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "comm/segment.h"
@@ -15,25 +16,42 @@ typedef enum join_method {
 typedef struct launcher {
     const char *name;
     const char *rank_variable;
-    const char *size_variable;
+    const char *size_variable; /* NULL if only MPI can tell */
     int fewest_ranks; /* one task alone, such as an interactive shell, may start its own ranks */
     join_method method;
-    const char *advice; /* for when joining fails */
+    const char *advice;     /* for when joining fails */
+    bool (*is_meant)(void); /* NULL unless others set these variables too */
 } launcher;
 
 #define MPI_ADVICE "start it with the mpirun of the MPI that it was built with"
 
+#define TORCHRUN_ADVICE                                                                            \
+    "torchrun can only start Python scripts that use shardwright.torch; start this program with "  \
+    "`shardwright run`, -n or mpirun"
+
+static bool is_under_torchrun(void)
+{
+    return getenv("TORCHELASTIC_RUN_ID") != NULL;
+}
+
+static bool is_pmix_not_slurms(void)
+{
+    const char *job = getenv("PMIX_NAMESPACE");
+    return !getenv("SLURM_STEP_NUM_TASKS") || (job && strncmp(job, "slurm", strlen("slurm")) != 0);
+}
+
 /* The innermost launcher comes first. A Slurm batch script has SLURM_PROCID too, but only a task
- * that srun started has a step. */
+ * that srun started has a step. Job scripts often export RANK and WORLD_SIZE for PyTorch's sake, so
+ * alone they count only where nothing else does. */
 static const launcher launchers[] = {
-    {"shardwright", SW_RANK_VARIABLE, SW_SIZE_VARIABLE, 1, BY_SEGMENT, ""},
-    {"torchrun", "RANK", "WORLD_SIZE", 2, BY_NOTHING,
-     "torchrun can only start Python scripts that use shardwright.torch; start this program with "
-     "`shardwright run`, -n or mpirun"},
-    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", 1, BY_MPI, MPI_ADVICE},
-    {"mpirun", "PMI_RANK", "PMI_SIZE", 1, BY_MPI, MPI_ADVICE},
+    {"shardwright", SW_RANK_VARIABLE, SW_SIZE_VARIABLE, 1, BY_SEGMENT, "", NULL},
+    {"torchrun", "RANK", "WORLD_SIZE", 2, BY_NOTHING, TORCHRUN_ADVICE, is_under_torchrun},
+    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", 1, BY_MPI, MPI_ADVICE, NULL},
+    {"mpirun", "PMI_RANK", "PMI_SIZE", 2, BY_MPI, MPI_ADVICE, NULL},
+    {"mpirun", "PMIX_RANK", NULL, 0, BY_MPI, MPI_ADVICE, is_pmix_not_slurms},
     {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", 2, BY_MPI,
-     "pass srun the --mpi option that suits this MPI, such as --mpi=pmix"},
+     "pass srun the --mpi option that suits this MPI, such as --mpi=pmix", NULL},
+    {"torchrun", "RANK", "WORLD_SIZE", 2, BY_NOTHING, TORCHRUN_ADVICE, NULL},
 };
 
 /* -1 unless it holds a number of 0 or more. */
@@ -50,7 +68,9 @@ static const launcher *find_launcher(void)
     for (size_t i = 0; i < SW_COUNT_OF(launchers); i++) {
         const launcher *candidate = &launchers[i];
         if (variable_value(candidate->rank_variable) >= 0 &&
-            variable_value(candidate->size_variable) >= candidate->fewest_ranks)
+            (!candidate->size_variable ||
+             variable_value(candidate->size_variable) >= candidate->fewest_ranks) &&
+            (!candidate->is_meant || candidate->is_meant()))
             return candidate;
     }
     return NULL;
@@ -64,12 +84,15 @@ const char *sw_launcher_name(void)
 
 static sw_status join_mpi(const launcher *found, sw_transport **out)
 {
-    int size = variable_value(found->size_variable);
     sw_status status = sw_transport_mpi_create(NULL, out);
     if (status != SW_OK) return SW_FAIL_WITHIN(status, "can't join the ranks of %s", found->name);
-    int joined = (*out)->size;
-    if (joined == size) return SW_OK;
+    int joined = (*out)->size, rank = variable_value(found->rank_variable);
+    int size = found->size_variable ? variable_value(found->size_variable) : -1;
+    if (size < 0 ? rank < joined : size == joined) return SW_OK;
     (*out)->ops->destroy(*out, false);
+    if (size < 0)
+        return SW_FAIL(SW_ERR_UNSUPPORTED, "%s says that this is rank %d, but MPI joined %d; %s",
+                       found->rank_variable, rank, joined, found->advice);
     return SW_FAIL(SW_ERR_UNSUPPORTED, "%s started %d ranks, but MPI joined %d; %s", found->name,
                    size, joined, found->advice);
 }

@@ -139,7 +139,7 @@ static void supervise(job *self)
         if (number <= 0 || number == SIGCHLD) continue;
         self->result.passed_signal = number;
         /* A terminal's Ctrl-C comes from the kernel, and has reached the ranks too. */
-        if (info.si_code != SI_KERNEL) signal_all(self, number);
+        if (number != SIGINT || info.si_code != SI_KERNEL) signal_all(self, number);
     }
     self->result.reported = self->segment->reporter != 0;
 }
@@ -155,6 +155,9 @@ static sw_status run(job *self)
     sigaddset(&self->watched_signals, SIGINT);
     sigaddset(&self->watched_signals, SIGTERM);
     sigaddset(&self->watched_signals, SIGUSR1);
+    struct sigaction on_hangup; /* under nohup, it is none of our business */
+    if (sigaction(SIGHUP, NULL, &on_hangup) == 0 && on_hangup.sa_handler != SIG_IGN)
+        sigaddset(&self->watched_signals, SIGHUP);
     /* An inherited SIG_IGN would have the kernel reap the ranks, and hide their failures. */
     struct sigaction callers_action, default_action = {.sa_handler = SIG_DFL};
     sigaction(SIGCHLD, &default_action, &callers_action);

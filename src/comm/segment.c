@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,7 +11,7 @@
 #include "base/numbers.h"
 
 /* Changes with anything that ranks read in each other's memory or messages. */
-#define SEGMENT_MAGIC 0x73777365676d3031U
+#define SEGMENT_MAGIC 0x73777365676d3032U
 #define REGION_ALIGN_BYTES ((int64_t)2 << 20)
 
 /* Unlike ftruncate, this never shrinks the file, so ranks need not take turns. */
@@ -31,13 +33,49 @@ static sw_status map_at(int fd, int64_t offset, size_t size_bytes, void **memory
     return SW_OK;
 }
 
+static sw_status attach(int id, size_t size_bytes, void **memory)
+{
+    void *attached = id < 0 ? NULL : shmat(id, NULL, 0);
+    if (id < 0 || (intptr_t)attached == -1)
+        return SW_FAIL_ERRNO(SW_ERR_MEMORY,
+                             "could not get %zu bytes of shared memory beyond `ulimit -f`",
+                             size_bytes);
+    *memory = attached;
+    return SW_OK;
+}
+
+/* Each rank that finds none makes one, and the first to say so wins. */
+static sw_status map_spilled(sw_segment *segment, int64_t end, size_t size_bytes, void **memory)
+{
+    uint64_t seen = segment->spilled, region = (uint64_t)(end / REGION_ALIGN_BYTES);
+    if (seen >> 32 != region) {
+        int id = shmget(IPC_PRIVATE, size_bytes, SHM_NORESERVE | 0600);
+        sw_status status = attach(id, size_bytes, memory);
+        if (id >= 0) shmctl(id, IPC_RMID, NULL);
+        SW_TRY(status);
+        if (atomic_compare_exchange_strong(&segment->spilled, &seen, region << 32 | (uint32_t)id))
+            return SW_OK;
+        munmap(*memory, size_bytes);
+    }
+    return attach((int)(uint32_t)seen, size_bytes, memory);
+}
+
+static int64_t file_limit_bytes(void)
+{
+    struct rlimit limit;
+    bool is_limited = getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < INT64_MAX;
+    return is_limited ? (int64_t)limit.rlim_cur : INT64_MAX;
+}
+
 sw_status sw_segment_create(int rank_count, bool has_launcher, int *fd)
 {
     if (rank_count < 1 || rank_count > SW_MAX_LOCAL_RANKS)
         return SW_FAIL(SW_ERR_ARGUMENT, "%d ranks asked for; one host takes 1 to %d", rank_count,
                        SW_MAX_LOCAL_RANKS);
-    sw_segment header = {
-        .magic = SEGMENT_MAGIC, .rank_count = rank_count, .has_launcher = has_launcher};
+    sw_segment header = {.magic = SEGMENT_MAGIC,
+                         .rank_count = rank_count,
+                         .has_launcher = has_launcher,
+                         .file_limit_bytes = file_limit_bytes()};
     for (int rank = 0; rank < rank_count; rank++)
         header.ranks[rank].next_offset = REGION_ALIGN_BYTES;
 
@@ -100,9 +138,11 @@ sw_status sw_segment_map_next(sw_segment *segment, int fd, int rank, size_t size
     int64_t *next_offset = &segment->ranks[rank].next_offset;
     int64_t offset = *next_offset;
     *next_offset += sw_round_up((int64_t)size_bytes, REGION_ALIGN_BYTES);
-    if (grow_to(fd, *next_offset) != 0)
+    bool spills = *next_offset > segment->file_limit_bytes;
+    if (!spills && grow_to(fd, *next_offset) != 0)
         return SW_FAIL_ERRNO(SW_ERR_MEMORY, "could not add %zu bytes of shared memory", size_bytes);
-    SW_TRY(map_at(fd, offset, size_bytes, memory));
+    SW_TRY(spills ? map_spilled(segment, *next_offset, size_bytes, memory)
+                  : map_at(fd, offset, size_bytes, memory));
     madvise(*memory, size_bytes, MADV_HUGEPAGE); /* only a hint */
     /* A core dump would fill in every page that was never touched. */
     madvise(*memory, size_bytes, MADV_DONTDUMP);

@@ -2,7 +2,10 @@
  * /dev/shm, and goes with the last process that has it, however that ends.
  *
  * It starts with this header. Every rank then carves the same regions from it in the same order,
- * so none has to be told an offset. Offsets are never used twice. */
+ * so none has to be told an offset. Offsets are never used twice.
+ *
+ * `ulimit -f` bounds a memfd too. A region that would end past that limit is System V shared memory
+ * instead, which is marked for removal as soon as it is made. */
 #ifndef SW_COMM_SEGMENT_H
 #define SW_COMM_SEGMENT_H
 
@@ -27,7 +30,9 @@ typedef struct sw_segment {
     uint64_t magic;
     int rank_count;
     bool has_launcher;
-    _Atomic int reporter; /* 1 + the rank that shows the error, or 0 */
+    int64_t file_limit_bytes;
+    _Atomic uint64_t spilled; /* the last such region: where it ends, in alignments, then its id */
+    _Atomic int reporter;     /* 1 + the rank that shows the error, or 0 */
     sw_segment_rank ranks[SW_MAX_LOCAL_RANKS];
 } sw_segment;
 
@@ -41,6 +46,7 @@ void sw_segment_close(sw_segment *segment);
 sw_status sw_segment_attach(sw_segment *segment, int fd, int rank);
 bool sw_segment_has_detached(sw_segment *segment, int fd, int rank);
 
+/* All ranks must have mapped a region before one maps the next, or unmaps this one. */
 sw_status sw_segment_map_next(sw_segment *segment, int fd, int rank, size_t size_bytes,
                               void **memory);
 void sw_segment_unmap(void *memory, size_t size_bytes, bool discard);

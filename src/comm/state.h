@@ -102,6 +102,7 @@ struct sw_comm {
     sw_waiting waiting;
     bool awaits_device; /* the caller does */
     int64_t probe_count;
+    bool (*is_ending)(void); /* or NULL */
     double liveness_checked_at_s;
     char outside_call[SW_CALL_CAPACITY];
     sw_status failure;

@@ -8,8 +8,11 @@
 #include "comm/segment.h"
 #include "comm/transport.h"
 
-#define CONTROL_RING_BYTES ((size_t)32 << 10)
-#define DATA_RING_BYTES ((size_t)512 << 10)
+/* A rank's rings of a kind share an allowance, so its memory hardly grows with the ranks. */
+#define CONTROL_ALLOWANCE_BYTES ((int64_t)256 << 10)
+#define DATA_ALLOWANCE_BYTES ((int64_t)4 << 20)
+#define FEWEST_SHARES 8
+#define SMALLEST_RING_BYTES ((int64_t)8 << 10)
 /* How long the launcher gets to find out how a rank ended, before we go without knowing. */
 #define REAP_GRACE_S 1.0
 
@@ -21,15 +24,14 @@ typedef struct ring_state {
 
 typedef struct link_memory {
     ring_state control_state, data_state;
-    char control[CONTROL_RING_BYTES];
-    char data[DATA_RING_BYTES];
+    char bytes[]; /* the control ring's, then the data ring's */
 } link_memory;
 
 typedef struct world_memory {
     sw_doorbell doorbells[SW_MAX_LOCAL_RANKS];
     _Atomic bool left[SW_MAX_LOCAL_RANKS];
     _Atomic int left_count;
-    link_memory links[]; /* [from][to] */
+    _Alignas(link_memory) char links[]; /* [from][to] */
 } world_memory;
 
 typedef struct ring {
@@ -45,7 +47,7 @@ typedef struct shm_transport {
     bool owns_fd;
     sw_segment *segment;
     world_memory *world;
-    size_t world_bytes;
+    size_t world_bytes, link_bytes, control_bytes, data_bytes;
     int next_reader;
     double detached_at_s[SW_MAX_LOCAL_RANKS];
 } shm_transport;
@@ -53,10 +55,12 @@ typedef struct shm_transport {
 static ring ring_with(shm_transport *self, int peer, bool outgoing, bool control)
 {
     int from = outgoing ? self->base.rank : peer, to = outgoing ? peer : self->base.rank;
-    link_memory *link = &self->world->links[from * self->base.size + to];
+    link_memory *link = (link_memory *)(self->world->links +
+                                        (size_t)(from * self->base.size + to) * self->link_bytes);
     sw_doorbell *bell = &self->world->doorbells[peer];
-    return control ? (ring){&link->control_state, link->control, CONTROL_RING_BYTES, bell}
-                   : (ring){&link->data_state, link->data, DATA_RING_BYTES, bell};
+    return control ? (ring){&link->control_state, link->bytes, self->control_bytes, bell}
+                   : (ring){&link->data_state, link->bytes + self->control_bytes, self->data_bytes,
+                            bell};
 }
 
 static size_t ring_write(ring to, const char *data, size_t size_bytes)
@@ -195,6 +199,12 @@ static const sw_transport_ops shm_ops = {
     .unmap = shm_unmap,
 };
 
+static size_t ring_bytes(int64_t allowance_bytes, int rank_count)
+{
+    int64_t share = allowance_bytes / sw_max(rank_count, FEWEST_SHARES);
+    return (size_t)sw_round_up(share, SMALLEST_RING_BYTES);
+}
+
 static sw_status join(shm_transport *self, int rank)
 {
     if (self->fd < 0) {
@@ -210,7 +220,10 @@ static sw_status join(shm_transport *self, int rank)
                                 .local_rank = rank,
                                 .local_size = size,
                                 .host_count = 1};
-    self->world_bytes = sizeof(world_memory) + (size_t)size * (size_t)size * sizeof(link_memory);
+    self->control_bytes = ring_bytes(CONTROL_ALLOWANCE_BYTES, size);
+    self->data_bytes = ring_bytes(DATA_ALLOWANCE_BYTES, size);
+    self->link_bytes = sizeof(link_memory) + self->control_bytes + self->data_bytes;
+    self->world_bytes = sizeof(world_memory) + (size_t)size * (size_t)size * self->link_bytes;
     void *world;
     SW_TRY(shm_map(&self->base, self->world_bytes, &world));
     self->world = world;

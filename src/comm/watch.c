@@ -11,11 +11,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "comm/rank_list.h"
 #include "comm/state.h"
 
 #define LIVENESS_INTERVAL_S 0.1
 #define PROBE_INTERVAL_S 1.0
+#define PROBES_MISSED_BY_THE_DEAD 5
 #define FIRST_WARNING_S 10.0
 /* A longer gap means that this process was stopped itself, which is no fault of its peers. */
 #define LONGEST_COUNTED_GAP_S 1.0
@@ -163,6 +165,28 @@ static void warn(sw_comm *comm)
     sw_comm_lock(comm);
 }
 
+void sw_comm_watch_for_end(sw_comm *comm, bool (*is_ending)(void))
+{
+    if (!comm->transport->ops->has_died) comm->is_ending = is_ending;
+}
+
+static bool has_long_been_silent(void *context, int rank)
+{
+    const sw_comm *comm = context;
+    int64_t heard = sw_max(comm->peers[rank].answered_probe, comm->waiting.first_probe - 1);
+    return rank != comm->rank && comm->probe_count - heard > PROBES_MISSED_BY_THE_DEAD;
+}
+
+static void check_for_the_dead(sw_comm *comm)
+{
+    sw_rank_list dead = sw_rank_list_of(comm->size, has_long_been_silent, comm);
+    if (dead.count > 0)
+        sw_comm_fail(comm, SW_FAIL(SW_ERR_PEER,
+                                   "%s must have died: the job was told to end, and no answer "
+                                   "comes from there",
+                                   dead.text));
+}
+
 static void check_interruption(sw_comm *comm)
 {
     sw_comm_unlock(comm);
@@ -214,6 +238,7 @@ void sw_watch_wait(sw_comm *comm)
         snprintf(message.trail, sizeof message.trail, "rank %d", comm->rank);
         send_to_all(comm, &message);
     }
+    if (comm->is_ending && comm->is_ending()) check_for_the_dead(comm);
     if (comm->config.interrupted) check_interruption(comm);
 }
 

@@ -2,28 +2,49 @@
 
 #include <math.h>
 
+#include "base/clock.h"
 #include "base/exact_sum.h"
 #include "base/memory.h"
+
+#define ROLL_CALL_INTERVAL_S 0.5
 
 typedef struct totals {
     sw_exact_sum loss;
     int64_t label_count, correct_count, token_count;
 } totals;
 
+static sw_status evaluate_microbatch(sw_job *job, sw_feed *feed, sw_stretch all, int64_t index,
+                                     totals *mine)
+{
+    sw_batch batch = sw_feed_microbatch(feed, all, index);
+    sw_batch_result result;
+    sw_status status = sw_runner_evaluate(job->runner, &batch, &result);
+    if (status != SW_OK) return sw_comm_abort(job->comm, status);
+    sw_exact_sum_add(&mine->loss, result.loss_sum);
+    mine->label_count += result.label_count;
+    mine->correct_count += result.correct_count;
+    mine->token_count += batch.offsets[batch.sample_count];
+    return SW_OK;
+}
+
+/* Ranks work at their own pace, and meet now and then to ask who has work left and who is to stop.
+ */
 static sw_status evaluate_share(sw_job *job, sw_feed *feed, const sw_observer *observer,
-                                totals *mine)
+                                const sw_stop_check *stop, totals *mine)
 {
     sw_stretch all = {SW_EVAL_EPOCH, 0, sw_feed_info(feed)->sample_count};
-    int64_t count = sw_feed_microbatch_count(feed, all);
-    for (int64_t i = sw_comm_rank(job->comm); i < count; i += sw_comm_size(job->comm)) {
-        sw_observer_progress(observer, "evaluating", i, count);
-        sw_batch batch = sw_feed_microbatch(feed, all, i);
-        sw_batch_result result;
-        SW_TRY(sw_runner_evaluate(job->runner, &batch, &result));
-        sw_exact_sum_add(&mine->loss, result.loss_sum);
-        mine->label_count += result.label_count;
-        mine->correct_count += result.correct_count;
-        mine->token_count += batch.offsets[batch.sample_count];
+    int64_t count = sw_feed_microbatch_count(feed, all), next = sw_comm_rank(job->comm);
+    for (bool is_done = false; !is_done;) {
+        double meet_at_s = stop ? sw_now_s() + ROLL_CALL_INTERVAL_S : INFINITY;
+        for (; next < count && sw_now_s() < meet_at_s; next += sw_comm_size(job->comm)) {
+            sw_observer_progress(observer, "evaluating", next, count);
+            SW_TRY(evaluate_microbatch(job, feed, all, next, mine));
+        }
+        double busy_and_stopping[2] = {next < count, stop && stop->signal(stop->context)};
+        SW_TRY(sw_comm_sum(job->comm, busy_and_stopping, 2));
+        is_done = busy_and_stopping[0] == 0;
+        if (!is_done && busy_and_stopping[1] > 0)
+            return SW_FAIL(SW_ERR_INTERRUPTED, "the evaluation was interrupted");
     }
     sw_observer_progress(observer, "evaluating", count, count);
     return SW_OK;
@@ -45,11 +66,10 @@ static sw_status add_up(sw_comm *comm, const totals *mine, totals *sum)
 }
 
 sw_status sw_evaluate_feed(sw_job *job, sw_feed *feed, const sw_observer *observer,
-                           sw_evaluation *out)
+                           const sw_stop_check *stop, sw_evaluation *out)
 {
     totals mine = {0}, sum = {0};
-    sw_status status = evaluate_share(job, feed, observer, &mine);
-    if (status != SW_OK) return sw_comm_abort(job->comm, status);
+    SW_TRY(evaluate_share(job, feed, observer, stop, &mine));
     SW_TRY(add_up(job->comm, &mine, &sum));
 
     double labels = sum.label_count ? (double)sum.label_count : NAN;
@@ -70,7 +90,7 @@ sw_status sw_evaluate(sw_comm *comm, const sw_settings *settings, const sw_obser
 {
     sw_job job;
     sw_status status = sw_job_open_frozen(&job, comm, settings, observer);
-    if (status == SW_OK) status = sw_evaluate_feed(&job, job.data, observer, out);
+    if (status == SW_OK) status = sw_evaluate_feed(&job, job.data, observer, NULL, out);
     sw_job_close(&job);
     return status;
 }

@@ -10,9 +10,16 @@ typedef struct sw_evaluation {
     int64_t label_count, token_count, sample_count;
 } sw_evaluation;
 
-/* Evaluates the model that the job's runner has now. Collective. */
+/* Gives the number of a signal that tells this rank to stop, or 0. */
+typedef struct sw_stop_check {
+    int (*signal)(void *context);
+    void *context;
+} sw_stop_check;
+
+/* Evaluates the model that the job's runner has now. Soon after any rank's `stop`, which may be
+ * NULL, gives a signal, all ranks leave off with SW_ERR_INTERRUPTED. Collective. */
 sw_status sw_evaluate_feed(sw_job *job, sw_feed *feed, const sw_observer *observer,
-                           sw_evaluation *out);
+                           const sw_stop_check *stop, sw_evaluation *out);
 
 /* Evaluates the settings' model on their data. Collective. */
 sw_status sw_evaluate(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,

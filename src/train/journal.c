@@ -21,6 +21,7 @@ struct sw_journal {
     bool has_entries, report_fails;
     double refresh_at_s;
     int64_t memory_bytes;
+    int64_t evaluated_step;
     sw_buffer line;
 };
 
@@ -48,6 +49,8 @@ static void pass_on(sw_journal *journal, const json_t *entry)
     if (journal->events && sw_tensorboard_add(journal->events, &scalars) != SW_OK)
         give_up_events(journal);
     journal->has_entries = true;
+    const char *event = json_string_value(json_object_get(entry, "event"));
+    if (event && strcmp(event, "eval") == 0) journal->evaluated_step = scalars.step;
 }
 
 static sw_status replay(sw_journal *journal)
@@ -69,6 +72,7 @@ sw_status sw_journal_open(sw_file *metrics, const char *folder, const sw_summary
     sw_journal *journal = *out = sw_calloc(1, sizeof *journal);
     if (!journal) return SW_ERR_MEMORY;
     journal->metrics = metrics;
+    journal->evaluated_step = -1;
     journal->observer = observer;
     journal->report.name = folder;
     journal->report.summary = summary;
@@ -103,6 +107,11 @@ sw_status sw_journal_add(sw_journal *journal, json_t *entry)
         journal->refresh_at_s = sw_now_s() + SW_REPORT_REFRESH_S;
     }
     return status;
+}
+
+int64_t sw_journal_evaluated_step(const sw_journal *journal)
+{
+    return journal->evaluated_step;
 }
 
 void sw_journal_close(sw_journal *journal, sw_status outcome)

@@ -19,6 +19,9 @@ sw_status sw_journal_open(sw_file *metrics, const char *folder, const sw_summary
  * failure to write metrics.jsonl is an error: the other two files are not worth ending a run. */
 sw_status sw_journal_add(sw_journal *journal, json_t *entry);
 
+/* The step of the last evaluation that it holds, or -1. */
+int64_t sw_journal_evaluated_step(const sw_journal *journal);
+
 /* Brings the report up to date with how the run ended. Keeps sw_last_error(). Accepts NULL. */
 void sw_journal_close(sw_journal *journal, sw_status outcome);
 

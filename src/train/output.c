@@ -179,11 +179,51 @@ static sw_status keep_metrics_up_to(sw_file *metrics, int64_t step)
     return status == SW_OK ? sw_file_truncate(metrics, kept_bytes) : status;
 }
 
-static sw_status forget_after(const char *out, int64_t step, sw_file *metrics)
+static bool lies_within(const char *path, const char *folder)
 {
-    sw_path folder;
-    SW_TRY(sw_path_format(&folder, "%s/" SW_OUTPUT_CHECKPOINTS, out));
-    if (step == 0) SW_TRY(sw_series_clear(folder.text));
+    sw_path inner, outer;
+    if (!realpath(path, inner.text) || !realpath(folder, outer.text)) return false;
+    size_t length = strlen(outer.text);
+    return strncmp(inner.text, outer.text, length) == 0 && strchr("/", inner.text[length]);
+}
+
+static bool holds_input(const sw_settings *settings, const char *folder)
+{
+    bool holds = lies_within(settings->model, folder);
+    for (size_t i = 0; i < settings->data.count; i++)
+        holds |= lies_within(settings->data.items[i], folder);
+    for (size_t i = 0; i < settings->eval_data.count; i++)
+        holds |= lies_within(settings->eval_data.items[i], folder);
+    return holds;
+}
+
+/* One that this run starts from stays until it is replaced, since a resume reads it again. */
+static sw_status forget_model(const sw_settings *settings, const char *name)
+{
+    sw_path folder, leaving;
+    SW_TRY(sw_path_format(&folder, "%s/%s", settings->out, name));
+    SW_TRY(sw_path_format(&leaving, "%s" SW_REPLACED_SUFFIX, folder.text));
+    if (!sw_path_exists(folder.text) || holds_input(settings, folder.text)) return SW_OK;
+    /* By way of another name, so that a kill leaves no half of it. */
+    SW_TRY(sw_path_remove(leaving.text));
+    SW_TRY(sw_path_rename(folder.text, leaving.text));
+    return sw_path_remove(leaving.text);
+}
+
+static sw_status forget_earlier_run(const sw_settings *settings)
+{
+    sw_path checkpoints, report;
+    SW_TRY(sw_path_format(&checkpoints, "%s/" SW_OUTPUT_CHECKPOINTS, settings->out));
+    SW_TRY(sw_path_format(&report, "%s/" SW_OUTPUT_REPORT, settings->out));
+    SW_TRY(forget_model(settings, SW_OUTPUT_MODEL));
+    SW_TRY(forget_model(settings, SW_OUTPUT_EMA));
+    SW_TRY(sw_series_clear(checkpoints.text));
+    return sw_path_remove(report.text);
+}
+
+static sw_status forget_after(const sw_settings *settings, int64_t step, sw_file *metrics)
+{
+    if (step == 0) SW_TRY(forget_earlier_run(settings));
     return keep_metrics_up_to(metrics, step);
 }
 
@@ -194,5 +234,14 @@ sw_status sw_output_claim(sw_comm *comm, const sw_settings *settings, const sw_o
     SW_TRY(sw_comm_agree(comm, leads ? lock_new(settings, observer, metrics) : SW_OK));
     if (sw_comm_size(comm) > 1 && !settings->no_checkpoints)
         SW_TRY(check_shared(comm, settings->out));
-    return sw_comm_agree(comm, leads ? forget_after(settings->out, step, *metrics) : SW_OK);
+    return sw_comm_agree(comm, leads ? forget_after(settings, step, *metrics) : SW_OK);
+}
+
+void sw_output_warn_of_old_model(const char *out, const sw_observer *observer)
+{
+    if (sw_dir_has(out, SW_OUTPUT_MODEL))
+        sw_observer_noticef(observer,
+                            "warning: %s/" SW_OUTPUT_MODEL
+                            " is older than this checkpoint, and is replaced when the run ends",
+                            out);
 }

@@ -40,7 +40,7 @@ sw_status sw_saver_open(sw_saver *saver, const sw_job *job, const sw_settings *s
     return sw_recipe_create(job, settings, total_steps, &saver->recipe);
 }
 
-static sw_status end_save(sw_saver *saver)
+sw_status sw_saver_wait(sw_saver *saver)
 {
     if (!saver->save) return SW_OK;
     sw_status status = sw_save_end(saver->save);
@@ -66,25 +66,25 @@ static sw_status describe_place(sw_saver *saver, sw_place place, sw_file *metric
 
 sw_status sw_saver_save(sw_saver *saver, sw_place place, sw_file *metrics, bool waits)
 {
-    SW_TRY(end_save(saver));
+    SW_TRY(sw_saver_wait(saver));
     SW_TRY(sw_comm_agree(saver->comm, describe_place(saver, place, metrics)));
     SW_TRY(sw_save_begin(saver->state, saver->path.text, (int)saver->settings->keep_count,
                          waits ? 0 : SW_SAVE_LAZY, &saver->save));
-    return waits ? end_save(saver) : SW_OK;
+    return waits ? sw_saver_wait(saver) : SW_OK;
 }
 
 sw_status sw_saver_poll(sw_saver *saver)
 {
     bool is_done = false;
     if (saver->save) SW_TRY(sw_save_poll(saver->save, &is_done));
-    return is_done ? end_save(saver) : SW_OK;
+    return is_done ? sw_saver_wait(saver) : SW_OK;
 }
 
 sw_status sw_saver_close(sw_saver *saver, sw_status status)
 {
     char message[SW_ERROR_CAPACITY];
     snprintf(message, sizeof message, "%s", sw_last_error());
-    sw_status ended = end_save(saver);
+    sw_status ended = sw_saver_wait(saver);
     sw_state_destroy(saver->state);
     json_decref(saver->recipe);
     return status != SW_OK ? sw_set_error(status, message) : ended;

@@ -42,6 +42,9 @@ sw_status sw_saver_save(sw_saver *saver, sw_place place, sw_file *metrics, bool 
 /* Moves a save in the background on. Collective. */
 sw_status sw_saver_poll(sw_saver *saver);
 
+/* Completes it. Collective. */
+sw_status sw_saver_wait(sw_saver *saver);
+
 /* Completes a save that is under way, also after a failure, which it then returns with its message.
  * Accepts a zeroed saver. Collective. */
 sw_status sw_saver_close(sw_saver *saver, sw_status status);

@@ -32,6 +32,7 @@ typedef struct trainer {
     sw_journal *journal;
     int64_t steps_per_epoch, total_steps;
     sw_place place;
+    int64_t saved_step;
     sw_checkpoint *resumed; /* during set-up, or NULL */
     sw_saver saver;
     sw_timeline timeline;
@@ -196,8 +197,11 @@ static sw_status take_step(trainer *run)
 static sw_status evaluate_model(trainer *run, sw_model *model, sw_evaluation *out)
 {
     sw_job *job = &run->job;
+    const sw_reporter *reporter = run->reporter;
+    sw_stop_check stop = {reporter->stop_signal, reporter->context};
     SW_TRY(sw_runner_set_model(job->runner, model));
-    SW_TRY(sw_evaluate_feed(job, job->eval_data, &run->reporter->observer, out));
+    SW_TRY(sw_evaluate_feed(job, job->eval_data, &reporter->observer,
+                            run->settings->no_checkpoints ? NULL : &stop, out));
     return sw_runner_set_model(job->runner, job->model);
 }
 
@@ -218,8 +222,23 @@ static bool is_due(const trainer *run, int64_t interval)
     return run->place.step == run->total_steps || (interval && run->place.step % interval == 0);
 }
 
-static sw_status stop(const trainer *run, int signal)
+static bool is_evaluation_due(const trainer *run)
 {
+    if (run->place.step == 0) return run->settings->eval_at_start;
+    return run->job.eval_data && is_due(run, run->settings->eval_every);
+}
+
+static sw_status save(trainer *run, bool waits)
+{
+    if (run->saved_step == run->place.step) return waits ? sw_saver_wait(&run->saver) : SW_OK;
+    run->saved_step = run->place.step;
+    return sw_saver_save(&run->saver, run->place, run->metrics, waits);
+}
+
+static sw_status save_and_stop(trainer *run, int signal)
+{
+    SW_TRY(save(run, true));
+    sw_output_warn_of_old_model(run->settings->out, &run->reporter->observer);
     run->reporter->stopped(run->reporter->context, signal);
     return SW_FAIL(SW_ERR_INTERRUPTED,
                    "Stopped after step %" PRId64 " of %" PRId64 " (%s); --resume goes on",
@@ -243,16 +262,36 @@ static sw_status agree_on_signal(const trainer *run, int *signal)
     return SW_OK;
 }
 
-static sw_status save_or_stop(trainer *run)
+/* An evaluation may outlast the time between a signal and the kill that follows it. So no save is
+ * left open during one, a signal ends it, and a resume makes up for it. */
+static sw_status evaluate_or_stop(trainer *run)
+{
+    SW_TRY(sw_saver_wait(&run->saver));
+    sw_status status = evaluate(run);
+    if (status != SW_ERR_INTERRUPTED) return status;
+    int signal = 0;
+    SW_TRY(agree_on_signal(run, &signal));
+    return save_and_stop(run, signal);
+}
+
+/* A signal doesn't stop a run that has only its model left to write. */
+static sw_status save_if_due(trainer *run)
 {
     if (run->settings->no_checkpoints) return SW_OK;
     int signal = 0;
     bool is_last = run->place.step == run->total_steps;
     if (!is_last) SW_TRY(agree_on_signal(run, &signal));
-    bool stops = signal || is_past_stop(run);
-    if (!stops && !is_due(run, run->settings->save_every)) return sw_saver_poll(&run->saver);
-    SW_TRY(sw_saver_save(&run->saver, run->place, run->metrics, stops || is_last));
-    return stops ? stop(run, signal) : SW_OK;
+    if (signal) return save_and_stop(run, signal);
+    if (!is_due(run, run->settings->save_every)) return sw_saver_poll(&run->saver);
+    return save(run, is_last || is_evaluation_due(run) || is_past_stop(run));
+}
+
+static sw_status make_first_evaluation(trainer *run)
+{
+    if (!is_evaluation_due(run)) return SW_OK;
+    int64_t evaluated_step = run->journal ? sw_journal_evaluated_step(run->journal) : -1;
+    SW_TRY(sw_comm_broadcast(run->job.comm, &evaluated_step, sizeof evaluated_step, 0));
+    return evaluated_step == run->place.step ? SW_OK : evaluate_or_stop(run);
 }
 
 static sw_status run_steps(trainer *run)
@@ -261,22 +300,22 @@ static sw_status run_steps(trainer *run)
     bool has_replicas = sw_model_mesh(job->model)->replicate_count > 1;
     warn_of_waste(run);
 
-    if (is_past_stop(run)) return stop(run, 0);
-    if (run->settings->eval_at_start && run->place.step == 0) SW_TRY(evaluate(run));
+    run->saved_step = run->place.step;
+    SW_TRY(make_first_evaluation(run));
     SW_TRY(sw_timeline_start(&run->timeline));
     while (run->place.step < run->total_steps) {
+        if (is_past_stop(run)) return save_and_stop(run, 0);
         SW_TRY(take_step(run));
         if (has_replicas && is_due(run, REPLICA_CHECK_INTERVAL))
             SW_TRY(sw_model_check_replicas(job->model));
-        if (job->eval_data && is_due(run, run->settings->eval_every)) SW_TRY(evaluate(run));
+        SW_TRY(save_if_due(run));
+        if (is_evaluation_due(run)) SW_TRY(evaluate_or_stop(run));
         SW_TRY(sw_timeline_add_step(&run->timeline, &run->reporter->observer));
-        sw_trace_phase(job->comm, "reports and checkpoints");
-        SW_TRY(save_or_stop(run));
     }
     return SW_OK;
 }
 
-/* Without a model, removes the one that an overwritten run left under this name. */
+/* Without a model, removes an older one of this name. */
 static sw_status save_model(trainer *run, sw_model *model, const char *name)
 {
     sw_path folder;

@@ -26,8 +26,9 @@ typedef struct sw_reporter {
     void (*planned)(void *context, const sw_summary *summary);
     void (*stepped)(void *context, const sw_step_report *report);
     void (*evaluated)(void *context, const sw_eval_report *report);
-    /* From here on the run asks `stop_signal` after each step, and unless all ranks give 0, it
-     * saves and stops. The number that one of them gave goes to `stopped`; 0 for --stop-after. */
+    /* From here on the run asks `stop_signal` after each step and during evaluations, and unless
+     * all ranks give 0, it saves and stops. The number that one of them gave goes to `stopped`; 0
+     * for --stop-after. */
     void (*became_stoppable)(void *context);
     int (*stop_signal)(void *context);
     void (*stopped)(void *context, int signal);
