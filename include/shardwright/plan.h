@@ -11,12 +11,15 @@ typedef struct sw_plan_config {
     bool maps_memory;    /* see sw_comm_maps_memory() */
     int optimizer_slots; /* fp32 values a trainable element: 2 for AdamW and LAMB, 1 for momentum */
     bool ema;
+    int unused; /* where older callers have padding, which may hold anything */
+    sw_device_kind device;
 } sw_plan_config;
 /* clang-format off */
-#define SW_PLAN_CONFIG_INIT {sizeof(sw_plan_config), 1, 0, true, 2, false}
+#define SW_PLAN_CONFIG_INIT {sizeof(sw_plan_config), 1, 0, true, 2, false, 0, SW_DEVICE_CPU}
 /* clang-format on */
 
-/* Bytes on the rank that needs most. Memory that ranks map together counts for its owner alone. */
+/* Bytes on the rank that needs most. Memory that ranks map together counts for its owner alone.
+ * On a GPU, frozen tensors have room for gradients and optimizer state too. */
 typedef struct sw_plan {
     size_t struct_size;
     int replicate_count, shard_count;

@@ -11,12 +11,16 @@ static size_t slots_bytes(const sw_adder *adder)
     return SW_ADDER_SLOTS * (size_t)adder->chunk_elems * sizeof(float);
 }
 
+int64_t sw_adder_gpu_chunk_elems(int64_t longest_elems)
+{
+    return sw_min(SW_ADDER_GPU_CHUNK_ELEMS, sw_max(longest_elems, SW_BLOCK_ELEMS));
+}
+
 sw_status sw_adder_init(sw_adder *adder, size_t expected_count, int64_t longest_elems)
 {
     const sw_device *device = sw_comm_device(adder->comm);
     adder->chunk_elems =
-        device->is_host ? SW_ADDER_CHUNK_ELEMS
-                        : sw_min(SW_ADDER_GPU_CHUNK_ELEMS, sw_max(longest_elems, SW_BLOCK_ELEMS));
+        device->is_host ? SW_ADDER_CHUNK_ELEMS : sw_adder_gpu_chunk_elems(longest_elems);
     SW_TRY(sw_reserve(&adder->queue, &adder->capacity, expected_count, sizeof *adder->queue));
     if (sw_comm_maps_memory(adder->comm) || sw_comm_size(adder->comm) == 1) return SW_OK;
     adder->slots = device->alloc(device, slots_bytes(adder));

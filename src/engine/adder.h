@@ -10,6 +10,7 @@
 /* The CPU's chunks fit its cache. A GPU's are long beside the delay of starting one. */
 #define SW_ADDER_CHUNK_ELEMS ((int64_t)1 << 18)
 #define SW_ADDER_GPU_CHUNK_ELEMS ((int64_t)1 << 22)
+int64_t sw_adder_gpu_chunk_elems(int64_t longest_elems);
 
 typedef struct sw_addition {
     const sw_window *window; /* NULL for a receipt */

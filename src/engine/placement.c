@@ -106,6 +106,15 @@ int64_t sw_buffer_offset(const sw_placement *self, int unit, int64_t position, b
     return place->local_offset + (place->shard_elems ? position % place->shard_elems : 0);
 }
 
+int64_t sw_largest_trainable_shard(const sw_placement *self)
+{
+    int64_t largest = 0;
+    for (int unit = 0; unit < self->layout->unit_count; unit++)
+        if (self->units[unit].is_trainable)
+            largest = sw_max(largest, self->units[unit].shard_elems);
+    return largest;
+}
+
 int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least)
 {
     int64_t largest[WORKING_UNITS] = {0}, total = 0, sum = 0;

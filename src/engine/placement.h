@@ -63,5 +63,7 @@ int64_t sw_buffer_offset(const sw_placement *self, int unit, int64_t position, b
  * or room for all their units, since they would gain nothing by waiting. */
 int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least);
 #define SW_LEAST_WORKING_ELEMS ((int64_t)1 << 22)
+/* In elements, over all units. */
+int64_t sw_largest_trainable_shard(const sw_placement *self);
 
 #endif

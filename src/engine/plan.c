@@ -30,20 +30,35 @@ typedef struct question {
     counts whole;
 } question;
 
+static bool is_on_gpu(const question *self)
+{
+    return self->config->device != SW_DEVICE_CPU;
+}
+
+/* What has memory behind it. The host backs only the pages that are touched, and a GPU all. */
+static counts count_stored(const question *self, int shard)
+{
+    if (!is_on_gpu(self)) return shard < 0 ? self->whole : count_elems(self->place, shard);
+    int64_t all = self->place->local_elems * (shard < 0 ? self->mesh->shard_count : 1);
+    return (counts){all, self->whole.trainable > 0 ? all : 0};
+}
+
 static void plan_state(const question *self, counts own, sw_plan *plan)
 {
     const sw_mesh *mesh = self->mesh;
+    counts whole = count_stored(self, -1);
     int64_t master_bytes = sizeof(float);
     plan->weight_bytes =
         own.all * (master_bytes + (self->copy_bytes < master_bytes ? self->copy_bytes : 0));
-    /* An average's whole units are touched only when it is evaluated. */
-    plan->ema_bytes = self->config->ema ? plan->weight_bytes : 0;
+    int64_t shard_bytes = plan->weight_bytes;
     if (!self->config->maps_memory && mesh->shard_count > 1 && !sw_mesh_drops_weights(mesh))
-        plan->weight_bytes += self->whole.all * self->copy_bytes;
+        plan->weight_bytes += whole.all * self->copy_bytes;
+    /* An average's whole units are touched only when it is evaluated. A GPU must have the room. */
+    if (self->config->ema) plan->ema_bytes = is_on_gpu(self) ? plan->weight_bytes : shard_bytes;
 
-    int64_t gradient = sw_mesh_gradient_parts(mesh) == 1 ? self->whole.trainable : own.trainable;
-    if (sw_staging_arena_elems(mesh, 1) == 0 && sw_mesh_size(mesh) > 1)
-        gradient += self->whole.trainable;
+    int64_t gradient = sw_mesh_gradient_parts(mesh) == 1 ? whole.trainable : own.trainable;
+    if (sw_staging_arena_elems(mesh, 1) == 0 && (sw_mesh_size(mesh) > 1 || is_on_gpu(self)))
+        gradient += whole.trainable;
     plan->gradient_bytes = gradient * master_bytes;
     plan->optimizer_bytes = own.trainable * master_bytes * self->config->optimizer_slots;
 }
@@ -53,17 +68,25 @@ static int64_t state_bytes(const sw_plan *plan)
     return plan->weight_bytes + plan->gradient_bytes + plan->optimizer_bytes + plan->ema_bytes;
 }
 
+static int64_t adder_elems(const question *self)
+{
+    if (!is_on_gpu(self))
+        return sw_min(SW_ADDER_SLOTS * SW_ADDER_CHUNK_ELEMS, self->whole.trainable);
+    return SW_ADDER_SLOTS * sw_adder_gpu_chunk_elems(sw_largest_trainable_shard(self->place));
+}
+
 static int64_t buffer_bytes(const question *self)
 {
     const sw_mesh *mesh = self->mesh;
     int64_t elems = 0, bytes = 0;
-    if (sw_mesh_team_size(mesh) > 1 || self->microbatches > 1)
+    if (sw_mesh_team_size(mesh) > 1 || self->microbatches > 1 || is_on_gpu(self))
         elems = sw_staging_arena_elems(mesh,
                                        sw_working_elems(self->place, true, SW_LEAST_WORKING_ELEMS));
     if (!self->config->maps_memory && sw_mesh_size(mesh) > 1) {
-        elems += sw_min(SW_ADDER_SLOTS * SW_ADDER_CHUNK_ELEMS, self->whole.trainable);
+        elems += adder_elems(self);
         if (mesh->shard_count > 1 && sw_mesh_drops_weights(mesh))
             bytes = sw_working_elems(self->place, false, SW_LEAST_WORKING_ELEMS) * self->copy_bytes;
+        if (self->config->ema && is_on_gpu(self)) bytes *= 2;
     }
     return bytes + elems * (int64_t)sizeof(float);
 }
@@ -85,7 +108,7 @@ static sw_plan answer(const question *self)
     sw_plan plan = SW_PLAN_INIT;
     for (int shard = 0; shard < self->mesh->shard_count; shard++) {
         sw_plan candidate = SW_PLAN_INIT;
-        plan_state(self, count_elems(self->place, shard), &candidate);
+        plan_state(self, count_stored(self, shard), &candidate);
         if (state_bytes(&candidate) > state_bytes(&plan)) plan = candidate;
     }
     plan.replicate_count = self->mesh->replicate_count;
@@ -106,6 +129,7 @@ sw_status sw_plan_compute(const sw_layout *layout, const sw_model_config *model_
     SW_TRY(sw_config_read(&ours, config, "sw_plan_config"));
     if (ours.rank_count < 1 || ours.ranks_per_host < 0 || ours.optimizer_slots < 0)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: a count is below its least value", __func__);
+    if (ours.device != SW_DEVICE_CPU) ours.maps_memory = false;
     int host_count =
         ours.ranks_per_host ? (int)sw_ceil_div(ours.rank_count, ours.ranks_per_host) : 1;
     sw_mesh mesh;

@@ -20,15 +20,6 @@ static void send_receipt(void *model, int rank, int64_t number)
     sw_note_send_receipt(model, rank, number);
 }
 
-static int64_t largest_part(const sw_model *model)
-{
-    int64_t largest = 0;
-    for (int unit = 0; unit < model->layout->unit_count; unit++)
-        if (model->place.units[unit].is_trainable)
-            largest = sw_max(largest, model->place.units[unit].shard_elems);
-    return largest;
-}
-
 sw_status sw_reduction_init(sw_model *model)
 {
     sw_reduction *self = &model->reduction;
@@ -51,7 +42,8 @@ sw_status sw_reduction_init(sw_model *model)
     SW_TRY(
         sw_reserve(&self->announced, &self->announced_capacity, contributions, self->record_bytes));
     self->adder = (sw_adder){.comm = model->comm, .on_receipt = send_receipt, .context = model};
-    return sw_adder_init(&self->adder, 2 * (contributions + chunks), largest_part(model));
+    return sw_adder_init(&self->adder, 2 * (contributions + chunks),
+                         sw_largest_trainable_shard(&model->place));
 }
 
 void sw_reduction_free(sw_model *model)

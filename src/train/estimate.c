@@ -62,7 +62,8 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     config.rank_count = cluster->rank_count;
     config.ranks_per_host = cluster->ranks_per_host;
     bool on_gpu = settings->device == SW_DEVICE_CUDA;
-    config.maps_memory = cluster->maps_memory && !on_gpu;
+    config.maps_memory = cluster->maps_memory;
+    config.device = (sw_device_kind)settings->device;
     config.optimizer_slots = optimizer_slots(settings);
     config.ema = settings->ema_decay != SW_AUTO;
 
@@ -115,8 +116,8 @@ sw_status sw_estimate_advise(const sw_source *source, const sw_settings *setting
     if (estimate.peak_bytes > limit_bytes) {
         snprintf(out->text, sizeof out->text,
                  "even in micro-batches of 1 with --recompute under fsdp it needs %s: use more "
-                 "hosts (see 'shardwright plan'), --freeze, a shorter --seq-len or --optimizer sgd",
-                 needed.text);
+                 "hosts (see 'shardwright plan'), %sa shorter --seq-len or --optimizer sgd",
+                 needed.text, settings->device == SW_DEVICE_CUDA ? "" : "--freeze, ");
         return SW_OK;
     }
     char microbatch[48] = "";

@@ -217,8 +217,8 @@ static sw_status forget_earlier_run(const sw_settings *settings)
     SW_TRY(sw_path_format(&report, "%s/" SW_OUTPUT_REPORT, settings->out));
     SW_TRY(forget_model(settings, SW_OUTPUT_MODEL));
     SW_TRY(forget_model(settings, SW_OUTPUT_EMA));
-    SW_TRY(sw_series_clear(checkpoints.text));
-    return sw_path_remove(report.text);
+    unlink(report.text); /* the journal warns if it can't be replaced */
+    return sw_series_clear(checkpoints.text);
 }
 
 static sw_status forget_after(const sw_settings *settings, int64_t step, sw_file *metrics)

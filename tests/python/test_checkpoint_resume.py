@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from support import models
 from support.command import mpirun, read_metrics, weights_digest
-from support.saved import checkpoints, flip_a_bit, outcome, snapshot, steps
+from support.saved import checkpoints, flip_a_bit, outcome, rewrite_state, snapshot, steps
 
 # An epoch is three steps, the last one short. The config has dropout, and the text gets masked.
 # The loss scale starts so high that the first steps overflow.
@@ -213,6 +213,36 @@ def test_overwrite_forgets_the_old_checkpoints(shardwright, recipe, stopped):
     (stopped / "checkpoints/notes.txt").write_text("mine")
     shardwright("train", **recipe, out=stopped, overwrite=True, stop_after=2)
     assert checkpoints(stopped) == ["notes.txt", *steps(2)]
+
+
+def test_overwrite_forgets_the_old_models(shardwright, recipe, tmp_path):
+    shardwright("train", **recipe | {"steps": 1}, out=tmp_path)
+    assert len(list(tmp_path.glob("model*"))) == 2
+    shardwright("train", **recipe, out=tmp_path, overwrite=True, stop_after=2)
+    assert not list(tmp_path.glob("model*"))
+
+
+def test_overwrite_keeps_the_model_that_it_starts_from(shardwright, recipe, tmp_path):
+    out, copy = tmp_path / "run", tmp_path / "copy"
+    shardwright("train", **recipe | {"steps": 1}, out=out)
+    shardwright("train", **recipe | {"model": out / "model"}, out=copy)
+    in_place = recipe | {"model": out / "model", "out": out}
+    log = shardwright("train", **in_place, overwrite=True, stop_after=2).stderr
+    assert "model is older than this checkpoint" in log
+    shardwright("train", **in_place, resume=True)
+    assert outcome(out) == outcome(copy)
+
+
+def test_a_recipe_must_have_the_same_keys(shardwright, recipe, stopped):
+    def refusal(change):
+        rewrite_state(stopped / "checkpoints/step-000007", change)
+        return shardwright.error("train", **recipe, out=stopped, resume=True)
+
+    state = json.loads((stopped / "checkpoints/step-000007/state.json").read_text())
+    assert all(key.isidentifier() for key in state["recipe"])
+    assert "--seed was absent and is now 7" in refusal(lambda state: state["recipe"].pop("seed"))
+    assert "rank was 8 and is now absent" in refusal(lambda state: state["recipe"].update(rank=8))
+    assert "use a newer one" in refusal(lambda state: state.update(recipe_version=99))
 
 
 def test_resume_does_not_replace_a_model_that_has_no_checkpoint(shardwright, recipe, tmp_path):

@@ -1,7 +1,9 @@
 """Signals, restarts, a failed save and the lock. The runs are endless, so no test races an end."""
 
+import contextlib
 import os
 import resource
+import shutil
 import signal
 import time
 
@@ -49,7 +51,9 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("name, status", [("SIGINT", 130), ("SIGTERM", 143), ("SIGUSR1", 143)])
+@pytest.mark.parametrize(
+    "name, status", [("SIGINT", 130), ("SIGTERM", 143), ("SIGUSR1", 143), ("SIGHUP", 143)]
+)
 def test_a_signal_saves_and_stops(shardwright, recipe, out, expect_unbroken, target, name, status):
     with Running(shardwright, out, **recipe, ranks=1 if target == "alone" else 3) as run:
         run.wait_for_step(2)
@@ -57,6 +61,48 @@ def test_a_signal_saves_and_stops(shardwright, recipe, out, expect_unbroken, tar
         run.finish(status)
     assert run.log.count("Stopped after step") == 1 and "error" not in run.log
     expect_unbroken()
+
+
+def test_nohup_holds(shardwright, recipe, out):
+    with Running(shardwright, out, **recipe, ranks=2, launcher=["nohup"]) as run:
+        run.wait_for_step(2)
+        os.killpg(run.pid, signal.SIGHUP)
+        run.wait_for_step(run.line_count + 20)
+
+
+@pytest.mark.parametrize("save_every", [0, 2])
+def test_a_signal_ends_an_evaluation(shardwright, recipe, text_file, out, tmp_path, save_every):
+    held_out = tmp_path / "held-out.txt"
+    held_out.write_text(text_file.read_text() * 3000)
+    settings = recipe | {"ranks": 2, "eval_every": 2, "save_every": save_every}
+    with Running(shardwright, out, **settings, eval_data=held_out) as run:
+        run.wait_until(lambda: "Saved" in run.log if save_every else run.line_count == 2)
+        time.sleep(0.2)
+        os.kill(run.ranks[1], signal.SIGTERM)
+        run.finish(143)
+    assert checkpoints(out) == steps(2) and not read_metrics(out, "eval")
+
+    # A resume makes up for it, and a second resume doesn't repeat it.
+    shutil.copy(text_file, held_out)
+    settings["eval_data"] = held_out
+    for last in [2, 2, 4]:
+        shardwright("train", **settings, out=out, resume=True, stop_after=last)
+    shardwright("train", **settings, out=tmp_path / "unbroken", stop_after=4)
+    assert outcome(out) == outcome(tmp_path / "unbroken")
+
+
+def test_a_silent_rank_is_taken_for_dead_when_the_job_is_told_to_end(shardwright, recipe, out):
+    """As under Slurm, which sends SIGTERM to the survivors and kills them 30 s later."""
+    with Running(shardwright, out, **recipe, launcher=mpirun(2)) as run:
+        run.wait_for_step(2)
+        first, second = run.ranks
+        try:
+            os.kill(second, signal.SIGSTOP)
+            os.kill(first, signal.SIGTERM)
+            run.wait_until(lambda: "rank 1 must have died" in run.log)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(second, signal.SIGKILL)
 
 
 def test_mpirun_passes_a_signal_on(shardwright, recipe, out, expect_unbroken):

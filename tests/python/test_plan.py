@@ -86,6 +86,14 @@ def test_optimizer_state_and_ema(plan_for, settings, slots):
     assert fsdp["ema_bytes"] == pytest.approx(plan["parameters"], rel=0.002)
 
 
+def test_freezing_spares_a_gpu_no_state(plan_for):
+    settings = {"device": "cuda", "strategy": "fsdp", "precision": "bf16"}
+    plan = plan_for(4, 1024, freeze="bert", **settings)
+    assert state_bytes(plan["strategies"]["fsdp"]) == pytest.approx(
+        18 * plan["parameters"], rel=0.002
+    )
+
+
 def test_an_impossible_cluster_is_refused(shardwright):
     assert "--ranks-per-host" in shardwright.error("plan", model="mlp", ranks=8, ranks_per_host=3)
     assert "--mesh" in shardwright.error("plan", model="mlp", ranks=8, mesh="3x3")

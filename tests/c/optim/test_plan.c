@@ -61,7 +61,11 @@ static int64_t bytes_sent_by_all(sw_comm *comm)
 
 static void check_plan(sw_comm *comm, const toy_spec *toy, sw_model_config config, int slot_count)
 {
-    sw_plan_config question = {sizeof question, RANKS, 0, sw_comm_maps_memory(comm), slot_count, 1};
+    sw_plan_config question = SW_PLAN_CONFIG_INIT;
+    question.rank_count = RANKS;
+    question.maps_memory = sw_comm_maps_memory(comm);
+    question.optimizer_slots = slot_count;
+    question.ema = true;
     sw_group_config groups[] = {SW_SGD_INIT, SW_SGD_INIT, SW_ADAMW_INIT};
     sw_plan plan = SW_PLAN_INIT;
     sw_optimizer *optimizer;

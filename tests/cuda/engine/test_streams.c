@@ -1,4 +1,5 @@
 /* What only a device with streams can get wrong, seen through the runtime's double. */
+#include <shardwright/plan.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -90,6 +91,44 @@ static void a_rank_holds_its_shards_and_a_few_units(sw_comm *comm)
     sw_optimizer_destroy(resident);
     sw_optimizer_destroy(optimizer);
     sw_model_destroy(model);
+    toy_free(&toy);
+}
+
+static void expect_the_planned_bytes(sw_comm *comm, const toy_spec *toy, sw_model_config config)
+{
+    sw_plan_config question = SW_PLAN_CONFIG_INIT;
+    sw_plan plan = SW_PLAN_INIT;
+    question.rank_count = sw_comm_size(comm);
+    question.device = SW_DEVICE_CUDA;
+    question.ema = true;
+    assert_ok(sw_plan_compute(toy->layout, &config, &question, &plan));
+    int64_t planned = plan.weight_bytes + plan.gradient_bytes + plan.optimizer_bytes +
+                      plan.ema_bytes + plan.buffer_bytes;
+
+    sw_model *model = toy_model(toy, comm, config), *average;
+    assert_ok(sw_model_clone(model, &average));
+    sw_optimizer *optimizer = adamw_for(model, false);
+    toy_microbatch(toy, model, 0);
+    toy_expect_forward(toy, average);
+    assert_ok(sw_optimizer_step(optimizer, NULL));
+    int64_t held = settled_bytes(comm);
+    sw_optimizer_destroy(optimizer);
+    sw_model_destroy(average);
+    sw_model_destroy(model);
+    assert_in_range(held - settled_bytes(comm), planned, planned + planned / 100);
+}
+
+static void the_plan_counts_what_frozen_tensors_take(sw_comm *comm)
+{
+    /* Injected delays would shrink the buffers of a model with more units. */
+    toy_spec toy = toy_chain(4, (int64_t)16 * ELEMS);
+    for (int param = 1; param < toy.param_count; param++)
+        assert_ok(sw_layout_set_frozen(toy.layout, param, true));
+    for (sw_strategy strategy = SW_DDP; strategy <= SW_HSDP; strategy++) {
+        sw_model_config config = toy_config(strategy, sw_comm_size(comm));
+        config.compute_dtype = strategy % 2 ? SW_BF16 : SW_F32;
+        expect_the_planned_bytes(comm, &toy, config);
+    }
     toy_free(&toy);
 }
 
@@ -280,6 +319,7 @@ int main(int argc, char **argv)
     const rank_test tests[] = {
         RANK_TEST(the_local_rank_picks_the_gpu),
         RANK_TEST(a_rank_holds_its_shards_and_a_few_units),
+        RANK_TEST(the_plan_counts_what_frozen_tensors_take),
         RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
         RANK_TEST(one_rank_evaluates_while_the_others_wait_on_their_gpus),
         RANK_TEST(a_slow_gpu_meets_wrong_guesses),

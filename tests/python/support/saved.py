@@ -1,5 +1,6 @@
 """What runs leave in their folders."""
 
+import ctypes
 import json
 
 from support.command import weights_digest
@@ -33,3 +34,24 @@ def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 4
     path.write_bytes(content)
+
+
+def checksum(content):
+    digest = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    digest.restype = ctypes.c_uint64
+    return f"{digest(content, ctypes.c_size_t(len(content))):016x}"
+
+
+def rewrite_state(checkpoint, change):
+    """Has `change` edit state.json, and leaves a checkpoint that verifies."""
+    state = json.loads((checkpoint / "state.json").read_text())
+    change(state)
+    content = json.dumps(state).encode()
+    (checkpoint / "state.json").write_bytes(content)
+    manifest = json.loads((checkpoint / "manifest.json").read_text())
+    (entry,) = [file for file in manifest["files"] if file["name"] == "state.json"]
+    entry |= {"bytes": len(content), "checksums": checksum(content)}
+    del manifest["checksum"]
+    lines = json.dumps(manifest).removesuffix("}") + ",\n"
+    last = f'  "checksum": "{checksum(lines.encode())}"\n}}\n'
+    (checkpoint / "manifest.json").write_text(lines + last)
