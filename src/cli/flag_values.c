@@ -1,10 +1,14 @@
 /* From the text of a flag's value to its field. */
 #include <inttypes.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/file.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "cli/flags.h"
 
 /* Kernels take these numbers in fp32. */
@@ -83,10 +87,48 @@ static sw_status make_room(sw_paths *list)
     return items ? SW_OK : SW_ERR_MEMORY;
 }
 
+static bool takes_paths(const cli_flag *flag)
+{
+    static const char *const names[] = {"FILE", "FILE...", "DIR", "M"};
+    for (size_t i = 0; flag->value_name && i < SW_COUNT_OF(names); i++)
+        if (strcmp(flag->value_name, names[i]) == 0) return true;
+    return false;
+}
+
+/* Of this process's user if `user` is empty. NULL if there is none. */
+static const char *home_of(const char *user)
+{
+    const char *home = getenv("HOME");
+    if (!user[0] && home && home[0]) return home;
+    const struct passwd *entry = user[0] ? getpwnam(user) : getpwuid(getuid());
+    return entry ? entry->pw_dir : NULL;
+}
+
+/* Does what a shell does to ~ and ~USER, and leaves undone in --flag=~/x and in --config. */
+static sw_status expand_home(const char **text)
+{
+    static json_t *expanded; /* they last as long as the arguments that they stand for */
+    if ((*text)[0] != '~') return SW_OK;
+    sw_path user, path;
+    const char *rest = *text + strcspn(*text, "/");
+    SW_TRY(sw_path_format(&user, "%.*s", (int)(rest - *text - 1), *text + 1));
+    const char *home = home_of(user.text);
+    if (!home && user.text[0]) return SW_OK;
+    if (!home) return SW_FAIL(SW_ERR_ARGUMENT, "%s: there is no home folder; set HOME", *text);
+
+    SW_TRY(sw_path_format(&path, "%s%s", home, rest));
+    if (!expanded) expanded = json_array();
+    json_t *kept = json_string_nocheck(path.text);
+    if (json_array_append_new(expanded, kept) != 0) return SW_FAIL(SW_ERR_MEMORY, "out of memory");
+    *text = json_string_value(kept);
+    return SW_OK;
+}
+
 sw_status cli_flag_store(const cli_flag *flag, const char *text, cli_options *options)
 {
     void *field = (char *)options + flag->offset;
     options->given[flag - cli_flags] = true;
+    if (takes_paths(flag)) SW_TRY(expand_home(&text));
     if (flag->kind == CLI_FILES) SW_TRY(make_room(field));
     if (read_value(flag, text, field)) return SW_OK;
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -65,6 +66,21 @@ def test_config_equals_flags_and_flags_win(shardwright, small_bert, text_file, t
     assert weights_digest(tmp_path / "a") == weights_digest(tmp_path / "b")
     assert shardwright.json("eval", config=config)["samples"] == 2 * 67
     assert shardwright.json("plan", "--json", config=config)["ranks"] == 2
+
+
+def test_a_tilde_is_the_home_folder(shardwright, small_bert, text_file, tmp_path):
+    home, elsewhere = tmp_path / "home", tmp_path / "elsewhere"
+    shutil.copytree(small_bert, home / "bert")
+    shutil.copy(text_file, home / "text.txt")
+    shutil.copy(text_file, home / "held-out.txt")
+    elsewhere.mkdir()
+    shutil.copy(text_file, elsewhere / "~no such user.txt")
+    paths = {"model": "~/bert", "data": ["~/text.txt", "~no such user.txt"], "out": "~/run"}
+    (home / "run.json").write_text(json.dumps(paths | {"cache_dir": "~/tokens", "steps": 1}))
+    words = ["--config=~/run.json", "--trace=~/trace.json", "--eval-data=~/held-out.txt"]
+    shardwright("train", *words, env={"HOME": str(home)}, cwd=elsewhere)
+    assert all((home / name).exists() for name in ["run/model", "tokens", "trace.json"])
+    assert len(list(elsewhere.iterdir())) == 1
 
 
 @pytest.mark.parametrize(
