@@ -3,9 +3,11 @@
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "hub/partial.h"
 
 #define HASH_CHUNK_BYTES (1 << 20)
 #define SHA1_DIGITS 40
@@ -88,12 +90,17 @@ static sw_status hash_file(const sw_file *file, bool as_git_blob, EVP_MD_CTX *ha
     return SW_OK;
 }
 
+static bool is_checksum(const char *etag)
+{
+    return sw_is_hex(etag, SHA1_DIGITS) || sw_is_hex(etag, SHA256_DIGITS);
+}
+
 /* Reads the file back, so that bytes left by an earlier process are checked too. */
 static sw_status verify(const sw_file *file, const char *etag, bool *is_intact)
 {
     bool as_git_blob = sw_is_hex(etag, SHA1_DIGITS);
     *is_intact = true;
-    if (!as_git_blob && !sw_is_hex(etag, SHA256_DIGITS)) return SW_OK;
+    if (!is_checksum(etag)) return SW_OK;
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
     char *chunk = sw_calloc(HASH_CHUNK_BYTES, 1);
     sw_status status = SW_ERR_MEMORY;
@@ -106,7 +113,8 @@ static sw_status verify(const sw_file *file, const char *etag, bool *is_intact)
 
 static sw_status receive_intact(const sw_download *job, sw_file *file, sw_http_reply *reply)
 {
-    if (sw_file_size(file) > job->size) SW_TRY(sw_file_truncate(file, 0));
+    if (is_checksum(job->etag))
+        SW_TRY(sw_partial_catch_up(file, job->blob_path, job->size, job->observer, job->name));
     for (int copy = 1;; copy++) {
         bool is_intact;
         SW_TRY(receive_rest(job, file, reply));
@@ -121,35 +129,37 @@ static sw_status receive_intact(const sw_download *job, sw_file *file, sw_http_r
     }
 }
 
+/* Leaves the last error as it is. */
 static bool is_done(const sw_download *job)
 {
-    sw_file *file;
-    if (sw_file_open(job->blob_path, &file) != SW_OK) return false;
-    bool is_whole = job->size < 0 || sw_file_size(file) == job->size;
-    sw_file_close(file);
-    return is_whole;
+    struct stat info;
+    return stat(job->blob_path, &info) == 0 && S_ISREG(info.st_mode) &&
+           (job->size < 0 || info.st_size == job->size);
 }
 
-/* Only the holder of the lock may use the name that others resume from. */
-static sw_status fetch(const sw_download *job, bool is_locked, sw_http_reply *reply)
+static sw_status fetch(const sw_download *job, sw_http_reply *reply)
 {
-    sw_path partial;
-    sw_file *file;
-    SW_TRY(sw_path_format(&partial, "%s.incomplete", job->blob_path));
-    SW_TRY(is_locked ? sw_file_open_writable(partial.text, &file)
-                     : sw_file_open_replacement(job->blob_path, &file));
-    sw_status status = receive_intact(job, file, reply);
-    if (status == SW_OK && is_locked) status = sw_path_rename(partial.text, job->blob_path);
-    sw_file_close(file);
-    return status;
+    sw_file *partial;
+    SW_TRY(sw_partial_create(job->blob_path, &partial));
+    const char *path = sw_file_path(partial);
+    sw_status status = receive_intact(job, partial, reply);
+    /* Over NFS, replacing a blob that another process brought would pull it from its readers. */
+    if (status == SW_OK && !is_done(job)) status = sw_path_rename(path, job->blob_path);
+    if (sw_file_size(partial) == 0) (void)sw_path_remove(path);
+    sw_file_close(partial);
+    /* Whoever finishes first takes the others' files away, which may be why this one failed. */
+    if (status != SW_OK && !is_done(job)) return status;
+    sw_partial_remove_all(job->blob_path);
+    return SW_OK;
 }
 
+/* The lock only spares a second download: see partial.h. */
 sw_status sw_download_run(const sw_download *job, sw_http_reply *reply)
 {
     if (is_done(job)) return SW_OK;
     sw_file *lock;
     SW_TRY(sw_file_wait_for_lock(job->lock_path, job->observer, job->name, &lock));
-    sw_status status = is_done(job) ? SW_OK : fetch(job, lock != NULL, reply);
+    sw_status status = is_done(job) ? SW_OK : fetch(job, reply);
     sw_file_close(lock);
     return status;
 }
