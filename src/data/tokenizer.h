@@ -12,10 +12,16 @@ typedef struct sw_tokenizer sw_tokenizer;
 typedef struct sw_tokenizer_info {
     int32_t vocab_size;                      /* the highest id, plus one */
     int32_t pad_id, unk_id, mask_id, eos_id; /* SW_NO_TOKEN where there is none */
-    sw_ids special;                          /* all special tokens */
-    sw_ids prefix, suffix;                   /* what goes around a text, such as [CLS] and [SEP] */
-    uint64_t digest;                         /* of its files */
+    bool names_eos;        /* its files say which it is; else eos_id is GPT-2's, if it has that */
+    sw_ids special;        /* all special tokens */
+    sw_ids prefix, suffix; /* what goes around a text, such as [CLS] and [SEP] */
+    uint64_t digest;       /* of its files */
 } sw_tokenizer_info;
+
+/* The way out where a tokenizer has more tokens than its model. */
+#define SW_RESIZE_ADVICE                                                                           \
+    "to make room for added tokens, call model.resize_token_embeddings(len(tokenizer)) and "       \
+    "save_pretrained() in transformers, or for random weights raise vocab_size in config.json"
 
 /* Whether the folder has tokenizer.json, vocab.txt or merges.txt. */
 bool sw_tokenizer_in_folder(const char *folder);
@@ -32,10 +38,8 @@ sw_status sw_tokenizer_learn(const sw_data_source *source, int32_t vocab_size, s
 /* Accepts NULL. */
 void sw_tokenizer_destroy(sw_tokenizer *tokenizer);
 
-/* Writes files that transformers loads into an existing folder: for a loaded tokenizer, those that
- * it came with. */
-sw_status sw_tokenizer_save(const sw_tokenizer *tokenizer, const char *folder);
-/* Shows each of those files to `visit` instead. */
+/* Shows `visit` the files from which transformers loads it: for a loaded tokenizer, those that it
+ * came with. */
 typedef sw_status (*sw_tokenizer_file_fn)(void *context, const char *name,
                                           const sw_buffer *contents);
 sw_status sw_tokenizer_visit_files(const sw_tokenizer *tokenizer, sw_tokenizer_file_fn visit,

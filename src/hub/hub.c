@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "hub/companions.h"
 #include "hub/download.h"
 #include "safetensors/safetensors.h"
 
@@ -135,7 +136,8 @@ static sw_status download(const model *wanted, const char *url, const char *file
     SW_TRY(sw_path_format(&lock, "%s/.locks/%s/%s.lock", wanted->settings.cache.text,
                           sw_path_name(wanted->root.text), about->etag));
     SW_TRY(sw_path_format(&link, "%s/%s", wanted->snapshot.text, file));
-    SW_TRY(sw_path_format(&target, "../../blobs/%s", about->etag));
+    SW_TRY(
+        sw_path_format(&target, "%s../../blobs/%s", strchr(file, '/') ? "../" : "", about->etag));
     SW_TRY(create_parent(blob.text));
     SW_TRY(create_parent(lock.text));
 
@@ -149,7 +151,8 @@ static sw_status download(const model *wanted, const char *url, const char *file
     return sw_path_link(target.text, link.text);
 }
 
-/* Brings a file into the snapshot if the model has it. With no `http`, only looks. */
+/* Brings a file, at most one folder deep, into the snapshot if the model has it. With no `http`,
+ * only looks. */
 static sw_status fetch(const model *wanted, const char *file, bool *found)
 {
     sw_path absent, url;
@@ -179,17 +182,41 @@ static sw_status require(const model *wanted, const char *file)
 
 static sw_status fetch_tokenizer(const model *wanted)
 {
-    static const char *const companions[] = {"tokenizer_config.json", "special_tokens_map.json",
-                                             "chat_template.jinja", "generation_config.json"};
+    static const char *const settings[] = {"tokenizer_config.json", "special_tokens_map.json",
+                                           "chat_template.jinja"};
     static const char *const older[] = {"vocab.txt", "vocab.json", "merges.txt",
                                         "added_tokens.json"};
     bool is_complete, found;
     SW_TRY(fetch(wanted, "tokenizer.json", &is_complete));
-    for (size_t i = 0; i < SW_COUNT_OF(companions); i++)
-        SW_TRY(fetch(wanted, companions[i], &found));
+    for (size_t i = 0; i < SW_COUNT_OF(settings); i++) SW_TRY(fetch(wanted, settings[i], &found));
     for (size_t i = 0; i < SW_COUNT_OF(older) && !is_complete; i++)
         SW_TRY(fetch(wanted, older[i], &found));
     return SW_OK;
+}
+
+static sw_status fetch_inside(const model *wanted, const char *folder, const char *file,
+                              bool *found)
+{
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/%s", folder, file));
+    return fetch(wanted, path.text, found);
+}
+
+static sw_status fetch_module(void *wanted, const char *folder)
+{
+    bool found = false;
+    if (is_safe_name(folder)) SW_TRY(fetch_inside(wanted, folder, CONFIG_FILE, &found));
+    if (!found) return SW_OK;
+    SW_TRY(fetch_inside(wanted, folder, SW_SAFETENSORS_FILE, &found));
+    return found ? SW_OK : fetch_inside(wanted, folder, "pytorch_model.bin", &found);
+}
+
+static sw_status fetch_companions(const model *wanted)
+{
+    bool found;
+    for (const char *const *file = sw_companion_files; *file; file++)
+        SW_TRY(fetch(wanted, *file, &found));
+    return sw_companions_visit_modules(wanted->snapshot.text, fetch_module, (void *)wanted);
 }
 
 static sw_status fetch_shards(const model *wanted, const json_t *index)
@@ -224,11 +251,26 @@ static sw_status fetch_weights(const model *wanted)
     return status;
 }
 
-static sw_status fetch_all(const model *wanted)
+static sw_status check(const model *wanted)
 {
-    SW_TRY(require(wanted, CONFIG_FILE));
+    const sw_hub_options *options = wanted->options;
+    if (!options->check) return SW_OK;
+    sw_status status =
+        options->check(options->check_context, wanted->snapshot.text, &(sw_observer){0});
+    return status == SW_ERR_INPUT ? SW_ERR_UNSUPPORTED : status;
+}
+
+/* `is_new` says that the snapshot was not whole before. */
+static sw_status fetch_all(const model *wanted, bool is_new)
+{
+    bool is_adapter, has_config;
+    SW_TRY(fetch(wanted, SW_ADAPTER_CONFIG_FILE, &is_adapter));
+    SW_TRY(is_adapter ? fetch(wanted, CONFIG_FILE, &has_config) : require(wanted, CONFIG_FILE));
     SW_TRY(fetch_tokenizer(wanted));
-    return wanted->options->skip_weights ? SW_OK : fetch_weights(wanted);
+    bool skips_weights = wanted->options->skip_weights;
+    if (is_new && !skips_weights) SW_TRY(check(wanted));
+    SW_TRY(fetch_companions(wanted));
+    return skips_weights || is_adapter ? SW_OK : fetch_weights(wanted);
 }
 
 static sw_status ref_path(const model *wanted, sw_path *out)
@@ -240,7 +282,7 @@ static sw_status find_in_cache(model *wanted)
 {
     if (sw_is_hex(wanted->revision, COMMIT_DIGITS)) {
         SW_TRY(set_commit(wanted, wanted->revision));
-        return fetch_all(wanted);
+        return fetch_all(wanted, false);
     }
     sw_path ref;
     sw_buffer text = {0};
@@ -253,19 +295,28 @@ static sw_status find_in_cache(model *wanted)
     sw_buffer_free(&text);
     if (status == SW_ERR_MEMORY) return status;
     if (status != SW_OK) return SW_FAIL(SW_ERR_INPUT, "the model is not in the cache");
-    return fetch_all(wanted);
+    return fetch_all(wanted, false);
+}
+
+static sw_status ask_for_commit(const model *wanted, bool may_retry, sw_http_reply *reply)
+{
+    sw_path url;
+    SW_TRY(file_url(wanted, wanted->revision, CONFIG_FILE, &url));
+    sw_status status = describe(wanted, url.text, CONFIG_FILE, may_retry, reply);
+    if (status == SW_OK || strcmp(reply->error_code, "EntryNotFound") != 0) return status;
+    SW_TRY(file_url(wanted, wanted->revision, SW_ADAPTER_CONFIG_FILE, &url));
+    return describe(wanted, url.text, SW_ADAPTER_CONFIG_FILE, may_retry, reply);
 }
 
 static sw_status ask_hub(model *wanted, bool is_cached)
 {
-    sw_path url, ref;
-    sw_http_reply reply;
-    SW_TRY(file_url(wanted, wanted->revision, CONFIG_FILE, &url));
-    sw_status status = describe(wanted, url.text, CONFIG_FILE, !is_cached, &reply);
+    sw_path ref;
+    sw_http_reply reply = {0};
+    sw_status status = ask_for_commit(wanted, !is_cached, &reply);
     if (status != SW_OK) return explain(wanted, CONFIG_FILE, &reply, status);
     bool has_moved = strcmp(wanted->commit, reply.commit) != 0;
     SW_TRY(set_commit(wanted, reply.commit));
-    SW_TRY(fetch_all(wanted));
+    SW_TRY(fetch_all(wanted, has_moved || !is_cached));
     /* Last, so that a download that breaks off leaves the older snapshot in use. */
     if (!has_moved || sw_is_hex(wanted->revision, COMMIT_DIGITS)) return SW_OK;
     SW_TRY(ref_path(wanted, &ref));

@@ -1,6 +1,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -34,6 +35,28 @@ static const sw_family *find_family(sw_config *config)
     return NULL;
 }
 
+/* By the ending, since wrappers and ports put their own names first: FSDPLlamaForCausalLM. */
+static bool is_own_class(const sw_family *family, const char *name)
+{
+    size_t length = strlen(name);
+    for (const char *const *ending = family->class_endings; *ending; ending++)
+        if (length >= strlen(*ending) && strcasecmp(name + length - strlen(*ending), *ending) == 0)
+            return true;
+    return false;
+}
+
+static void note_other_class(sw_arch *arch, const json_t *config)
+{
+    const json_t *classes = json_object_get(config, "architectures");
+    size_t count = json_is_array(classes) ? json_array_size(classes) : 1;
+    for (size_t i = 0; arch->family->class_endings && i < count; i++) {
+        const char *name =
+            json_string_value(json_is_array(classes) ? json_array_get(classes, i) : classes);
+        if (name && !is_own_class(arch->family, name))
+            snprintf(arch->facts.other_class, sizeof arch->facts.other_class, "%s", name);
+    }
+}
+
 static sw_status build(sw_arch *arch, const json_t *config, double dropout)
 {
     sw_builder builder = {.config = {.object = config, .dropout = dropout}};
@@ -50,6 +73,7 @@ static sw_status build(sw_arch *arch, const json_t *config, double dropout)
     arch->traits = builder.traits;
     arch->facts = builder.facts;
     arch->facts.model_type = arch->family->model_type;
+    note_other_class(arch, config);
     return arch->network ? builder.config.status : SW_ERR_MEMORY;
 }
 
@@ -151,16 +175,33 @@ static void add_spellings(sw_spellings *spellings, const char *name)
                  (int)(norm - name), name, strstr(norm, ".weight") ? "gamma" : "beta");
 }
 
+static void add_with_and_without_prefix(sw_spellings *spellings, const sw_family *family,
+                                        const char *name)
+{
+    size_t prefix_length = strlen(family->base_prefix);
+    add_spellings(spellings, name);
+    if (prefix_length > 0 && strncmp(name, family->base_prefix, prefix_length) == 0)
+        add_spellings(spellings, name + prefix_length);
+}
+
 void sw_arch_param_spellings(const sw_arch *arch, int param, sw_spellings *spellings)
 {
     const sw_param_traits *traits = &arch->traits[param];
-    const char *name = sw_layout_param(arch->layout, param)->name;
-    size_t prefix_length = strlen(arch->family->base_prefix);
-    *spellings = (sw_spellings){.optional = traits->optional};
-    add_spellings(spellings, name);
-    if (prefix_length > 0 && strncmp(name, arch->family->base_prefix, prefix_length) == 0)
-        add_spellings(spellings, name + prefix_length);
+    *spellings = (sw_spellings){.optional = traits->optional, .tied_name = traits->alias};
+    add_with_and_without_prefix(spellings, arch->family,
+                                sw_layout_param(arch->layout, param)->name);
     if (traits->alias) add_spellings(spellings, traits->alias);
+}
+
+bool sw_arch_carried_spellings(const sw_arch *arch, int index, sw_spellings *spellings)
+{
+    const char *const *names = arch->family->carried_names;
+    if (!names) return false;
+    for (int i = 0; i <= index; i++)
+        if (!names[i]) return false;
+    *spellings = (sw_spellings){.optional = true};
+    add_with_and_without_prefix(spellings, arch->family, names[index]);
+    return true;
 }
 
 bool sw_arch_is_buffer(const char *name)

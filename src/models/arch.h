@@ -15,10 +15,13 @@ typedef enum sw_objective {
 } sw_objective;
 
 #define SW_MAX_END_IDS 16
+#define SW_NAME_CAPACITY 128
 
 typedef struct sw_arch_facts {
     const char *model_type;
     sw_objective objective;
+    /* A class in the config's "architectures" whose head is not the objective's, or empty. */
+    char other_class[SW_NAME_CAPACITY];
     int64_t vocab_size;    /* token ids are below it; 0 for a model of features */
     int64_t max_positions; /* tokens in the longest sample; 1 for a model of features */
     int64_t feature_count; /* 0 for a model of tokens */
@@ -71,16 +74,20 @@ bool sw_arch_param_decays(const sw_arch *arch, int param);
 void sw_arch_init_shard(const sw_arch *arch, uint64_t seed, int param, const sw_shard *shard);
 
 #define SW_MAX_SPELLINGS 4
-#define SW_NAME_CAPACITY 128
 
 typedef struct sw_spellings {
     int count;
     char names[SW_MAX_SPELLINGS][SW_NAME_CAPACITY]; /* best first; names[0] is the layout's */
     bool optional; /* a file may lack it, as a bare encoder lacks the head: initialise it then */
+    const char *tied_name; /* of a tensor that shares its values, also last in `names`; or NULL */
 } sw_spellings;
 
 /* The names under which a weights file may hold a parameter. */
 void sw_arch_param_spellings(const sw_arch *arch, int param, sw_spellings *spellings);
+
+/* The same for the `index`th tensor that training has no use for but later users of the model do,
+ * such as BERT's pooler. False past the last. */
+bool sw_arch_carried_spellings(const sw_arch *arch, int index, sw_spellings *spellings);
 
 /* Whether a stored tensor is a constant that transformers once saved, such as a causal mask. */
 bool sw_arch_is_buffer(const char *name);

@@ -132,4 +132,15 @@ static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *i
     return (sw_outputs){sw_op_norm(tape, x, net->transform_norm), net->decoder};
 }
 
-const sw_family sw_family_bert = {"bert", "BertForMaskedLM", "bert.", build, forward};
+static const char *const class_endings[] = {"ForMaskedLM", "ForPreTraining", "BertModel", NULL};
+static const char *const carried_names[] = {"bert.pooler.dense.weight", "bert.pooler.dense.bias",
+                                            "cls.seq_relationship.weight",
+                                            "cls.seq_relationship.bias", NULL};
+
+const sw_family sw_family_bert = {.model_type = "bert",
+                                  .class_name = "BertForMaskedLM",
+                                  .base_prefix = "bert.",
+                                  .class_endings = class_endings,
+                                  .carried_names = carried_names,
+                                  .build = build,
+                                  .forward = forward};

@@ -43,6 +43,9 @@ typedef struct sw_family {
     const char *model_type;
     const char *class_name;  /* for "architectures" in the saved config; may be NULL */
     const char *base_prefix; /* which the names in a file of the bare model lack */
+    /* Optional lists that end with NULL. */
+    const char *const *class_endings; /* of the classes that have this family's head, or none */
+    const char *const *carried_names; /* see sw_arch_carried_spellings() */
 
     /* Reads the config, adds the parameters and fills in the facts. It gives the network that
      * `forward` takes, from sw_calloc(), also after a failure; or NULL for lack of memory. */

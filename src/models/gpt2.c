@@ -134,4 +134,11 @@ static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *i
     return (sw_outputs){sw_op_norm(tape, x, net->final_norm), net->head};
 }
 
-const sw_family sw_family_gpt2 = {"gpt2", "GPT2LMHeadModel", "transformer.", build, forward};
+static const char *const class_endings[] = {"LMHeadModel", "ForCausalLM", "GPT2Model", NULL};
+
+const sw_family sw_family_gpt2 = {.model_type = "gpt2",
+                                  .class_name = "GPT2LMHeadModel",
+                                  .base_prefix = "transformer.",
+                                  .class_endings = class_endings,
+                                  .build = build,
+                                  .forward = forward};

@@ -127,4 +127,11 @@ static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *i
     return (sw_outputs){sw_op_norm(tape, x, net->final_norm), net->head};
 }
 
-const sw_family sw_family_llama = {"llama", "LlamaForCausalLM", "model.", build, forward};
+static const char *const class_endings[] = {"ForCausalLM", "LlamaModel", NULL};
+
+const sw_family sw_family_llama = {.model_type = "llama",
+                                   .class_name = "LlamaForCausalLM",
+                                   .base_prefix = "model.",
+                                   .class_endings = class_endings,
+                                   .build = build,
+                                   .forward = forward};

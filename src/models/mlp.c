@@ -51,4 +51,5 @@ static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *i
                         net->output};
 }
 
-const sw_family sw_family_mlp = {"mlp", NULL, "", build, forward};
+const sw_family sw_family_mlp = {
+    .model_type = "mlp", .base_prefix = "", .build = build, .forward = forward};

@@ -1,10 +1,13 @@
 #include "train/export.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
+#include "hub/companions.h"
 #include "safetensors/safetensors.h"
+#include "train/end_token.h"
 
 static sw_status declare_unit(sw_safetensors_writer *writer, const sw_layout *layout, int unit)
 {
@@ -43,7 +46,7 @@ static sw_status append_unit(sw_safetensors_writer *writer, sw_model *model, int
     return SW_OK;
 }
 
-static sw_status write_weights(sw_model *model, const char *path)
+static sw_status write_weights(sw_model *model, const sw_carried *carried, const char *path)
 {
     const sw_layout *layout = sw_model_layout(model);
     int unit_count = sw_layout_unit_count(layout);
@@ -51,11 +54,105 @@ static sw_status write_weights(sw_model *model, const char *path)
     sw_status status = sw_safetensors_writer_create(path, &writer);
     for (int unit = 0; status == SW_OK && unit < unit_count; unit++)
         status = declare_unit(writer, layout, unit);
+    for (size_t i = 0; status == SW_OK && i < carried->tensor_count; i++) {
+        const sw_carried_tensor *tensor = &carried->tensors[i];
+        status =
+            sw_safetensors_writer_declare(writer, tensor->name, "F32", tensor->ndim, tensor->shape);
+    }
     for (int unit = 0; status == SW_OK && unit < unit_count; unit++)
         status = append_unit(writer, model, unit);
+    for (size_t i = 0; status == SW_OK && i < carried->tensor_count; i++) {
+        const sw_carried_tensor *tensor = &carried->tensors[i];
+        status = sw_safetensors_writer_append(writer, tensor->values,
+                                              (size_t)tensor->elem_count * sizeof(float));
+    }
     if (status == SW_OK) status = sw_safetensors_writer_finish(writer);
     sw_safetensors_writer_destroy(writer);
     return status;
+}
+
+static sw_status visit_json(const char *name, const json_t *value, sw_tokenizer_file_fn visit,
+                            void *context)
+{
+    sw_buffer text = {0};
+    sw_status status = sw_json_dump(value, JSON_INDENT(2), &text);
+    if (status == SW_OK) status = sw_buffer_append_text(&text, "\n");
+    if (status == SW_OK) status = visit(context, name, &text);
+    sw_buffer_free(&text);
+    return status;
+}
+
+/* Whether transformers' generate() would run past the end token under this config. */
+static bool lacks_end_token(const sw_source *source, const json_t *config)
+{
+    return source->task == SW_TASK_CAUSAL_LM && source->end_id != SW_NO_TOKEN &&
+           source->end_id < sw_arch_get_facts(source->arch)->vocab_size &&
+           !sw_end_token_is_listed(config, source->end_id);
+}
+
+static sw_status visit_config(const sw_source *source, sw_tokenizer_file_fn visit, void *context)
+{
+    json_t *config = json_deep_copy(sw_arch_config(source->arch));
+    bool failed = lacks_end_token(source, config) &&
+                  json_object_set_new(config, SW_END_TOKEN_KEY, json_integer(source->end_id)) != 0;
+    sw_status status = failed ? SW_FAIL(SW_ERR_MEMORY, "out of memory")
+                              : visit_json("config.json", config, visit, context);
+    json_decref(config);
+    return status;
+}
+
+static sw_status visit_carried(const sw_source *source, const sw_carried_file *file,
+                               sw_tokenizer_file_fn visit, void *context)
+{
+    /* generate() takes this file before config.json, unless it can't be parsed. */
+    json_t *config = NULL;
+    sw_status status = SW_OK;
+    if (strcmp(file->name, SW_GENERATION_CONFIG_FILE) == 0)
+        status = sw_json_parse_file(&file->contents, file->name, &config);
+    if (status == SW_ERR_MEMORY) return status;
+    if (config && lacks_end_token(source, config)) {
+        status = sw_end_token_add(config, source->tokenizer, source->end_id);
+        if (status == SW_OK) status = visit_json(file->name, config, visit, context);
+    } else {
+        status = visit(context, file->name, &file->contents);
+    }
+    json_decref(config);
+    return status;
+}
+
+/* All but the weights. */
+static sw_status visit_files(const sw_source *source, sw_tokenizer_file_fn visit, void *context)
+{
+    SW_TRY(visit_config(source, visit, context));
+    if (source->tokenizer) SW_TRY(sw_tokenizer_visit_files(source->tokenizer, visit, context));
+    for (size_t i = 0; i < source->carried.file_count; i++)
+        SW_TRY(visit_carried(source, &source->carried.files[i], visit, context));
+    return SW_OK;
+}
+
+static sw_status set_file(void *state, const char *name, const sw_buffer *file)
+{
+    return sw_state_set_file(state, name, file->data, file->size);
+}
+
+sw_status sw_export_prepare(const sw_source *source, sw_state *state)
+{
+    for (size_t i = 0; i < source->carried.tensor_count; i++) {
+        const sw_carried_tensor *tensor = &source->carried.tensors[i];
+        SW_TRY(sw_state_add_tensor(state, SW_PART_CARRIED, tensor->name, "F32", tensor->ndim,
+                                   tensor->shape, tensor->values));
+    }
+    return visit_files(source, set_file, state);
+}
+
+sw_status sw_export_file(const char *folder, const char *name, const void *bytes, size_t size)
+{
+    sw_path inside, path, parent;
+    SW_TRY(sw_carried_path(name, &inside));
+    SW_TRY(sw_path_format(&path, "%s/%s", folder, inside.text));
+    SW_TRY(sw_path_parent(path.text, &parent));
+    SW_TRY(sw_dir_create(parent.text));
+    return sw_file_replace(path.text, bytes, size);
 }
 
 typedef struct contents {
@@ -63,15 +160,18 @@ typedef struct contents {
     sw_model *model;
 } contents;
 
+static sw_status write_file(void *folder, const char *name, const sw_buffer *file)
+{
+    return sw_export_file(folder, name, file->data, file->size);
+}
+
 static sw_status write_folder(void *context, const char *folder)
 {
-    const sw_source *source = ((contents *)context)->source;
-    sw_path config, weights;
-    SW_TRY(sw_path_format(&config, "%s/config.json", folder));
+    const contents *self = context;
+    sw_path weights;
     SW_TRY(sw_path_format(&weights, "%s/" SW_SAFETENSORS_FILE, folder));
-    SW_TRY(sw_json_write(config.text, sw_arch_config(source->arch)));
-    if (source->tokenizer) SW_TRY(sw_tokenizer_save(source->tokenizer, folder));
-    return write_weights(((contents *)context)->model, weights.text);
+    SW_TRY(visit_files(self->source, write_file, (void *)folder));
+    return write_weights(self->model, &self->source->carried, weights.text);
 }
 
 sw_status sw_publish_folder(const char *folder,

@@ -14,11 +14,12 @@ typedef struct source {
     const char *part;
 } source;
 
-/* NULL if it is of another part. */
+/* NULL if it is not exported. */
 static const sw_tensor_info *tensor_at(const source *self, int index)
 {
     const sw_tensor_info *info = sw_checkpoint_tensor(self->checkpoint, index);
-    return strcmp(info->part, self->part) == 0 ? info : NULL;
+    bool is_carried = strcmp(info->part, SW_PART_CARRIED) == 0;
+    return is_carried || strcmp(info->part, self->part) == 0 ? info : NULL;
 }
 
 static sw_status copy_tensors(const source *self, sw_safetensors_writer *writer, char *chunk)
@@ -47,10 +48,8 @@ static sw_status copy_files(const source *self, const char *folder)
     for (int i = 0; (name = sw_checkpoint_file_name(self->checkpoint, i)); i++) {
         if (strcmp(name, SW_STATE_FILE) == 0) continue;
         size_t size;
-        sw_path path;
         SW_TRY(sw_checkpoint_file(self->checkpoint, name, &bytes, &size));
-        SW_TRY(sw_path_format(&path, "%s/%s", folder, name));
-        SW_TRY(sw_file_replace(path.text, bytes, size));
+        SW_TRY(sw_export_file(folder, name, bytes, size));
     }
     return SW_OK;
 }
@@ -72,18 +71,39 @@ typedef struct target {
     const source *source;
     const char *folder;
     bool overwrite;
+    const char *inside; /* the folder in `folder` that is being checked */
 } target;
+
+static sw_status refuse_stranger(const target *self, const char *path)
+{
+    return SW_FAIL(SW_ERR_INPUT,
+                   "--out %s holds %s, which is no part of this model; choose another folder",
+                   self->folder, path);
+}
+
+static sw_status check_inner_entry(void *context, const char *file)
+{
+    const target *self = context;
+    const char *bytes;
+    sw_path name;
+    SW_TRY(sw_carried_name(self->inside, file, &name));
+    SW_TRY(sw_checkpoint_file(self->source->checkpoint, name.text, &bytes, NULL));
+    return bytes ? SW_OK : refuse_stranger(self, self->inside);
+}
 
 /* Files of another model would be mixed with this one's. */
 static sw_status check_entry(void *context, const char *name)
 {
-    const target *self = context;
+    target *self = context;
     const char *bytes;
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/%s", self->folder, name));
     SW_TRY(sw_checkpoint_file(self->source->checkpoint, name, &bytes, NULL));
-    if (strcmp(name, SW_SAFETENSORS_FILE) != 0 && (!bytes || strcmp(name, SW_STATE_FILE) == 0))
-        return SW_FAIL(SW_ERR_INPUT,
-                       "--out %s holds %s, which is no part of this model; choose another folder",
-                       self->folder, name);
+    self->inside = name;
+    if (sw_path_is_dir(path.text))
+        SW_TRY(sw_dir_visit(path.text, check_inner_entry, self));
+    else if (strcmp(name, SW_SAFETENSORS_FILE) != 0 && (!bytes || strcmp(name, SW_STATE_FILE) == 0))
+        return refuse_stranger(self, name);
     if (self->overwrite) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT,
                    "--out %s is not empty; choose another folder, or pass --overwrite",
@@ -93,7 +113,7 @@ static sw_status check_entry(void *context, const char *name)
 static sw_status check_part(const source *self)
 {
     for (int i = 0; i < sw_checkpoint_tensor_count(self->checkpoint); i++)
-        if (tensor_at(self, i)) return SW_OK;
+        if (strcmp(sw_checkpoint_tensor(self->checkpoint, i)->part, self->part) == 0) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT, "%s has no part named \"%s\"%s",
                    sw_checkpoint_path(self->checkpoint), self->part,
                    strcmp(self->part, SW_PART_EMA) ? "" : ": its run had no --ema");
@@ -115,7 +135,7 @@ sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, cons
     SW_TRY(check_part(&self));
     if (!sw_path_exists(folder)) return export_to_new(&self, folder);
     if (!sw_path_is_dir(folder)) return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", folder);
-    SW_TRY(sw_dir_visit(folder, check_entry, &(target){&self, folder, overwrite}));
+    SW_TRY(sw_dir_visit(folder, check_entry, &(target){&self, folder, overwrite, NULL}));
 
     /* It may be a mount point or a shell's folder, so it stays, and gets one whole file at a time.
      * Damage must show before the first of them. */

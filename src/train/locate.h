@@ -8,7 +8,8 @@
 #include "base/file.h"
 #include "hub/hub.h"
 
-/* Not collective. */
+/* The options' check is sw_source_check(), so their `check_context` is an sw_settings or NULL. Not
+ * collective. */
 sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_path *folder);
 
 /* The same, with one rank a host downloading while the others wait. Collective. */

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
+#include "train/end_token.h"
 
 #define CONTINUATION "##"
 #define UNFINISHED_CHARACTER "\xef\xbf\xbd"
@@ -11,7 +12,14 @@
 static sw_status encode(const sw_source *source, const char *text, sw_ids *ids)
 {
     SW_TRY(sw_tokenizer_encode(source->tokenizer, text, strlen(text), true, ids));
-    int64_t positions = sw_arch_get_facts(source->arch)->max_positions;
+    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
+    for (size_t i = 0; i < ids->count; i++)
+        if (ids->items[i] >= facts->vocab_size)
+            return SW_FAIL(SW_ERR_INPUT,
+                           "the token %s is outside the model's vocabulary of %" PRId64
+                           " tokens; " SW_RESIZE_ADVICE,
+                           sw_tokenizer_token(source->tokenizer, ids->items[i]), facts->vocab_size);
+    int64_t positions = facts->max_positions;
     if ((int64_t)ids->count <= positions) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT, "the text has %zu tokens, but the model has %" PRId64 " positions",
                    ids->count, positions);
@@ -147,10 +155,7 @@ static sw_status append_new_tokens(continuation *state, bool is_end)
 
 static bool ends_text(const sw_source *source, int32_t id)
 {
-    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
-    for (int i = 0; i < facts->end_id_count; i++)
-        if (id == facts->end_ids[i]) return true;
-    return id == sw_tokenizer_get_info(source->tokenizer)->eos_id;
+    return id == source->end_id || sw_end_token_is_listed(sw_arch_config(source->arch), id);
 }
 
 static sw_status generate(sw_job *job, continuation *state, int64_t token_count, float *logits)

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "data/tokenizer.h"
 #include "models/arch.h"
+#include "train/carried.h"
 #include "train/settings.h"
 
 typedef struct sw_source {
@@ -14,6 +15,7 @@ typedef struct sw_source {
     sw_tokenizer *tokenizer; /* NULL if there is none */
     int32_t end_id;          /* what ends a text, or SW_NO_TOKEN */
     int64_t seq_len;         /* of the longest sample allowed */
+    sw_carried carried;      /* empty unless the settings have an `out` */
 } sw_source;
 
 /* Reads the rest of a zeroed `source` from its folder, which the caller has located. A preset
@@ -22,6 +24,10 @@ typedef struct sw_source {
 sw_status sw_source_open(sw_source *source, const sw_settings *settings,
                          const sw_observer *observer);
 void sw_source_close(sw_source *source);
+
+/* Refuses a folder as sw_source_open() would, as far as that shows without its weights. `settings`
+ * is an sw_settings, or NULL to only warn of a head that needs --task. Fits sw_hub_options. */
+sw_status sw_source_check(const void *settings, const char *folder, const sw_observer *observer);
 
 /* Whether samples are rows of tokens, and not of features. */
 bool sw_source_takes_tokens(const sw_source *source);

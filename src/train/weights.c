@@ -8,12 +8,12 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "safetensors/safetensors.h"
+#include "train/stored.h"
 
 typedef struct loader {
     const sw_arch *arch;
     uint64_t seed;
-    sw_safetensors *files;           /* NULL when starting from scratch */
+    sw_stored weights;               /* without files when starting from scratch */
     const sw_stored_tensor **stored; /* by parameter; NULL for one to initialise */
 } loader;
 
@@ -55,9 +55,7 @@ static sw_status match_tensor(loader *state, const char *folder, int param)
 {
     sw_spellings spellings;
     sw_arch_param_spellings(state->arch, param, &spellings);
-    const sw_stored_tensor *tensor = NULL;
-    for (int i = 0; i < spellings.count && !tensor; i++)
-        tensor = sw_safetensors_find(state->files, spellings.names[i]);
+    const sw_stored_tensor *tensor = sw_stored_find(&state->weights, &spellings);
     if (!tensor && spellings.optional) return SW_OK;
     if (!tensor)
         return SW_FAIL(SW_ERR_INPUT, "the safetensors weights in %s lack %s", folder,
@@ -68,13 +66,13 @@ static sw_status match_tensor(loader *state, const char *folder, int param)
     shape_text wanted = describe_shape(info->ndim, info->shape);
     if (strcmp(found.text, wanted.text) != 0)
         return SW_FAIL(SW_ERR_INPUT, "%s: %s has shape [%s], but config.json implies [%s]",
-                       sw_safetensors_path(state->files, tensor), tensor->name, found.text,
+                       sw_safetensors_path(state->weights.files, tensor), tensor->name, found.text,
                        wanted.text);
     state->stored[param] = tensor;
     return SW_OK;
 }
 
-static void report_unmatched(const loader *state, const sw_observer *observer)
+static sw_status report_unmatched(const loader *state, const sw_observer *observer)
 {
     const sw_layout *layout = sw_arch_layout(state->arch);
     int param_count = sw_layout_param_count(layout), lacking_count = 0;
@@ -86,22 +84,11 @@ static void report_unmatched(const loader *state, const sw_observer *observer)
         sw_observer_noticef(
             observer, "warning: %d tensors are not in the weights and start afresh, such as %s",
             lacking_count, lacking);
-
-    size_t unused_count = 0;
-    const char *unused = NULL;
-    for (size_t i = 0; i < sw_safetensors_count(state->files); i++) {
-        const sw_stored_tensor *tensor = sw_safetensors_at(state->files, i);
-        int param = 0;
-        while (param < param_count && state->stored[param] != tensor) param++;
-        if (param == param_count && !sw_arch_is_buffer(tensor->name) && unused_count++ == 0)
-            unused = tensor->name;
-    }
-    if (unused)
-        sw_observer_noticef(observer, "The model leaves %zu stored tensors unused, such as %s",
-                            unused_count, unused);
+    return sw_stored_report_unused(&state->weights, state->arch, observer);
 }
 
-static sw_status open_weights(loader *state, const sw_source *source, bool from_scratch)
+static sw_status open_weights(loader *state, const sw_source *source, bool from_scratch,
+                              const sw_observer *observer)
 {
     int param_count = sw_layout_param_count(sw_arch_layout(state->arch));
     state->stored = sw_calloc((size_t)param_count, sizeof *state->stored);
@@ -110,16 +97,16 @@ static sw_status open_weights(loader *state, const sw_source *source, bool from_
     const char *folder = source->folder.text;
     if (from_scratch || !folder[0]) return SW_OK;
     if (!sw_safetensors_in_folder(folder)) return refuse_other_weights(folder);
-    SW_TRY(sw_safetensors_open(folder, &state->files));
+    SW_TRY(sw_stored_open(folder, &state->weights));
     for (int param = 0; param < param_count; param++) SW_TRY(match_tensor(state, folder, param));
-    return SW_OK;
+    return report_unmatched(state, observer);
 }
 
 static sw_status fill_shard(void *user, int param, const sw_shard *shard)
 {
     const loader *state = user;
     if (state->stored[param])
-        return sw_safetensors_read_f32(state->files, state->stored[param], shard->offset,
+        return sw_safetensors_read_f32(state->weights.files, state->stored[param], shard->offset,
                                        shard->elem_count, shard->data);
     sw_arch_init_shard(state->arch, state->seed, param, shard);
     return SW_OK;
@@ -136,17 +123,16 @@ sw_status sw_weights_create_model(sw_comm *comm, const sw_source *source,
     *out = NULL;
 
     bool reads_nothing = settings->from_scratch || settings->skips_weights;
-    sw_status status = sw_comm_agree(comm, open_weights(&state, source, reads_nothing));
-    *loaded = state.files != NULL;
+    sw_status status = sw_comm_agree(comm, open_weights(&state, source, reads_nothing, observer));
+    *loaded = state.weights.files != NULL;
     if (status == SW_OK)
         status = sw_comm_check_same(comm, "the model's weights", *loaded ? "present" : "absent");
     /* Hosts with different processors would choose different defaults. */
     if (status == SW_OK)
         status = sw_comm_broadcast(comm, &config.compute_dtype, sizeof config.compute_dtype, 0);
     if (status == SW_OK) status = sw_model_create(comm, sw_arch_layout(source->arch), &config, out);
-    if (status == SW_OK && *loaded) report_unmatched(&state, observer);
 
-    sw_safetensors_close(state.files);
+    sw_stored_close(&state.weights);
     sw_free(state.stored);
     return status;
 }

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import shutil
 
 import pytest
@@ -250,7 +251,8 @@ def test_predict_continues_as_transformers_does(shardwright, folder_of, kind):
     prompt, folder = "A café by the sea. " * 6, folder_of(kind)
     expected = greedy_text(reference.load_model(folder), byte_tokenizer(), prompt, 30)
     result = shardwright("predict", prompt, model=folder, max_new_tokens=30, precision="fp32")
-    assert result.stdout == expected.replace("\r", "\n") + "\n"
+    printable = re.sub(r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", "?", expected)
+    assert result.stdout == printable.replace("\r", "\n") + "\n"
 
 
 def test_predict_stops_at_the_last_position_and_at_an_end_token(shardwright, folder_of, tmp_path):

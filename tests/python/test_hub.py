@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir, snapshot_download
 
+from support import models
 from support.hub import REPO, Hub, altered, cut_after, etag_of, ignore_range, stall_after, status
 
 WEIGHTS = "model.safetensors"
@@ -164,18 +166,101 @@ def test_a_hub_out_of_reach(refusal):
         assert f"from {url}" in refusal(status=1, env={"HF_ENDPOINT": url})
 
 
-def test_a_killed_download_goes_on(shardwright, use, hub, blob, files, records_file):
+def partials(blob):
+    return list(blob.parent.glob(f"{blob.name}*.incomplete"))
+
+
+def start_download(shardwright, blob, size):
+    """A process that has got `size` bytes of the blob."""
+    env = os.environ | {"HF_HUB_DOWNLOAD_TIMEOUT": "60"}
+    process = subprocess.Popen(shardwright.argv("download", REPO), env=env)
+    while size not in [path.stat().st_size for path in partials(blob)]:
+        assert process.poll() is None
+        time.sleep(0.01)
+    return process
+
+
+def test_a_killed_download_goes_on(shardwright, use, hub, blob, files):
     hub.store.faults["GET", WEIGHTS] += [stall_after(2000)]
-    partial = blob.with_suffix(".incomplete")
-    argv = shardwright.argv("eval", model=REPO, data=records_file)
-    with subprocess.Popen(argv, env=os.environ | {"HF_HUB_DOWNLOAD_TIMEOUT": "60"}) as first:
-        while first.poll() is None and not (partial.exists() and partial.stat().st_size == 2000):
-            time.sleep(0.01)
+    with start_download(shardwright, blob, 2000) as first:
         first.kill()
     assert not blob.exists()
     use()
     assert hub.store.downloads()[-1].headers["Range"] == "bytes=2000-"
-    assert blob.read_bytes() == files[WEIGHTS]
+    assert blob.read_bytes() == files[WEIGHTS] and not partials(blob)
+
+
+def test_a_lock_that_keeps_nobody_out(shardwright, hub, cache, blob, files):
+    """The first writer wakes when the blob is in its place, and starts over with wrong bytes."""
+    wakes = threading.Event()
+
+    def damaged_from_the_start(call):
+        del call.headers["Range"]
+        altered(flipped)(call)
+
+    hub.store.faults["GET", WEIGHTS] += [stall_after(2000, until=wakes)]
+    with start_download(shardwright, blob, 2000) as first:
+        for lock in cache.glob(".locks/*/*.lock"):
+            lock.unlink()
+        shardwright("download", REPO)
+        hub.store.faults["GET", WEIGHTS] += [damaged_from_the_start] * 2
+        wakes.set()
+    assert first.returncode == 0 and not hub.store.faults["GET", WEIGHTS]
+    assert blob.read_bytes() == files[WEIGHTS] and not partials(blob)
+
+
+@pytest.mark.parametrize("suffix", [".incomplete", ".0123abcd.incomplete"])
+@pytest.mark.parametrize("is_intact", [True, False])
+def test_partial_files_of_huggingface_hub_are_only_read(use, hub, blob, files, suffix, is_intact):
+    theirs, start = blob.with_suffix(suffix), files[WEIGHTS][:2000] if is_intact else bytes(2000)
+    blob.parent.mkdir(parents=True)
+    with theirs.open("ab") as still_open:
+        still_open.write(start)
+        still_open.flush()
+        use()
+        still_open.write(b"more")
+    assert blob.read_bytes() == files[WEIGHTS] and theirs.read_bytes() == start + b"more"
+    ranges = [request.headers["Range"] for request in hub.store.downloads()]
+    assert ranges == ["bytes=2000-"] + [None] * (not is_intact)
+
+
+def test_download_is_enough_to_train_offline(shardwright, hub, files, text_file, tmp_path):
+    companions = models.add_sentence_modules(tmp_path / "modules")
+    hub.publish(files | companions)
+    folder = shardwright("download", REPO).stdout.removesuffix("\n")
+    assert models.read_files(folder) == files | companions
+    hub.requests.clear()
+    offline = {"HF_HUB_OFFLINE": "1"}
+    shardwright("train", model=REPO, data=text_file, out=tmp_path / "run", steps=1, env=offline)
+    assert companions.items() <= models.read_files(tmp_path / "run/model").items()
+    for model in [folder, "bert-tiny"]:
+        assert "nothing to download" in shardwright("download", model).stderr
+    assert not hub.requests
+    assert "no such model" in shardwright.error("download", "team/absent")
+
+
+def with_config(files, **changes):
+    return files | {"config.json": json.dumps(json.loads(files["config.json"]) | changes).encode()}
+
+
+def test_what_is_refused_is_refused_before_its_weights(shardwright, refusal, hub, files):
+    adapter = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"."}
+    for named, published in [
+        ('"model_type" is "t5"', with_config(files, model_type="t5")),
+        ("Unigram", files | {"tokenizer.json": b'{"model": {"type": "Unigram"}}'}),
+        ("PEFT adapter", files | adapter),
+        ("PEFT adapter", adapter),
+    ]:
+        hub.publish(published)
+        assert named in refusal(ranks=2) and named in shardwright.error("download", REPO)
+    assert not hub.store.requests
+
+
+def test_a_classifier_is_downloaded_for_its_backbone(shardwright, use, refusal, hub, files):
+    hub.publish(with_config(files, architectures=["BertForTokenClassification"]))
+    assert "BertForTokenClassification" in refusal()
+    assert "--task masked-lm" in shardwright("download", REPO).stderr
+    use(task="masked-lm", env={"HF_HUB_OFFLINE": "1"})
 
 
 def test_runs_at_once_share_one_download(use, hub):
@@ -232,3 +317,10 @@ def test_replies_cannot_name_paths(refusal, hub, cache):
     hub.faults["HEAD", WEIGHTS] += [status(200, {"X-Repo-Commit": commit, "ETag": "../../up"})]
     assert "no usable ETag" in refusal(status=1)
     assert not list(cache.rglob("up*"))
+
+
+def test_modules_cannot_name_paths(shardwright, hub, files, tmp_path):
+    modules = {"modules.json": b'[{"path": "../up"}]', "../up/config.json": b"{}"}
+    hub.publish(files | modules)
+    shardwright("download", REPO)
+    assert not list(tmp_path.rglob("up*"))

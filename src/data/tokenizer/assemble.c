@@ -86,6 +86,7 @@ static sw_status assign_roles(sw_tokenizer *tokenizer, const json_t *settings)
     info->unk_id = tokenizer->pre_tokenizer.is_byte_level ? tokenizer->bpe.unk_id
                                                           : tokenizer->wordpiece.unk_id;
     info->eos_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "eos_token"));
+    info->names_eos = info->eos_id != SW_NO_TOKEN && sw_json_member(settings, "eos_token");
     info->pad_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "pad_token"));
     info->mask_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "mask_token"));
     for (size_t i = 0; i < SW_COUNT_OF(roles); i++)

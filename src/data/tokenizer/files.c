@@ -1,4 +1,4 @@
-/* A tokenizer's files: loading, making and saving them. */
+/* A tokenizer's files: loading, making and listing them. */
 #include "data/tokenizer/pipeline.h"
 
 #include <xxhash.h>
@@ -113,16 +113,4 @@ sw_status sw_tokenizer_visit_files(const sw_tokenizer *tokenizer, sw_tokenizer_f
         if (tokenizer->files[file].data)
             SW_TRY(visit(context, file_names[file], &tokenizer->files[file]));
     return SW_OK;
-}
-
-static sw_status save_file(void *folder, const char *name, const sw_buffer *contents)
-{
-    sw_path path;
-    SW_TRY(sw_path_format(&path, "%s/%s", (const char *)folder, name));
-    return sw_file_replace(path.text, contents->data, contents->size);
-}
-
-sw_status sw_tokenizer_save(const sw_tokenizer *tokenizer, const char *folder)
-{
-    return sw_tokenizer_visit_files(tokenizer, save_file, (void *)folder);
 }

@@ -24,6 +24,13 @@ static void decoding(void **state)
     sw_tokenizer_destroy(bert);
 }
 
+static sw_status save_file(void *context, const char *name, const sw_buffer *contents)
+{
+    (void)context;
+    write_text(name, contents->data);
+    return SW_OK;
+}
+
 static void a_learned_vocabulary_is_saved_and_loaded(void **state)
 {
     (void)state;
@@ -33,7 +40,7 @@ static void a_learned_vocabulary_is_saved_and_loaded(void **state)
     write_text(path, "weaving weaving\nweavers weave, weaving\n");
     assert_ok(
         sw_tokenizer_learn(&(sw_data_source){.paths = &path, .path_count = 1}, 100, &learned));
-    assert_ok(sw_tokenizer_save(learned, "."));
+    assert_ok(sw_tokenizer_visit_files(learned, save_file, NULL));
     assert_ok(sw_tokenizer_load(".", &loaded));
     assert_int_equal(sw_tokenizer_get_info(loaded)->digest, sw_tokenizer_get_info(learned)->digest);
     assert_ok(sw_tokenizer_encode(loaded, text, strlen(text), true, &ids));

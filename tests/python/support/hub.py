@@ -68,7 +68,7 @@ class Hub(Server):
 
     def answer(self, call):
         repo, _, rest = call.path[1:].partition("/resolve/")
-        revision = unquote(rest.rpartition("/")[0])
+        revision, name = map(unquote, rest.split("/", 1))
         commit = self.refs.get(revision, revision)
         if repo != REPO:
             return call.send(401, {"X-Error-Code": "RepoNotFound"})
@@ -77,7 +77,7 @@ class Hub(Server):
         if commit not in self.commits:
             return call.send(404, {"X-Error-Code": "RevisionNotFound"})
         about = {"X-Repo-Commit": commit}
-        content = self.commits[commit].get(call.name)
+        content = self.commits[commit].get(name)
         if content is None:
             return call.send(404, about | {"X-Error-Code": "EntryNotFound"})
         etag = etag_of(call.name, content)
@@ -138,10 +138,10 @@ def cut_after(size):
     return altered(lambda body: body[:size])
 
 
-def stall_after(size):
+def stall_after(size, until=None):
     def answer(call):
         cut_after(size)(call)
-        call.server.closing.wait(60)
+        (until or call.server.closing).wait(60)
 
     return answer
 

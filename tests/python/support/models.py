@@ -45,6 +45,36 @@ def make_bert(folder, seed=0, **changes):
     return Path(folder)
 
 
+def add_sentence_modules(folder):
+    """The files that make a sentence-transformers model of an encoder. Gives them by path."""
+    import torch
+    from safetensors.torch import save
+
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_Norm": "Normalize"}
+    modules = [{"path": p, "type": f"sentence_transformers.models.{k}"} for p, k in kinds.items()]
+    files = {
+        "modules.json": json.dumps(modules).encode(),
+        "sentence_bert_config.json": b'{"max_seq_length": 32}',
+        "config_sentence_transformers.json": b'{"prompts": {"query": "ba "}}',
+        "1_Pooling/config.json": b'{"pooling_mode_cls_token": true}',
+        "2_Dense/config.json": b'{"in_features": 36, "out_features": 2}',
+        "2_Dense/model.safetensors": save({"linear.weight": torch.ones(2, 36)}),
+    }
+    write_files(folder, files)
+    return files
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def read_files(folder):
+    paths = [path for path in Path(folder).rglob("*") if path.is_file()]
+    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+
+
 def make_records(count, vocab_size=VOCAB_SIZE, max_length=24, seed=0):
     """Tokenized records of unequal lengths and unequal label counts, a few with no label."""
     rng = random.Random(seed)
