@@ -57,8 +57,10 @@ def _struct_checks(name, body, body_today):
         yield f'EXPECT(__builtin_types_compatible_p({types}), "{name}.{field} has another type")'
     if fields[0] != "struct_size":
         yield f'EXPECT(sizeof({name}) == sizeof({was}), "{name} has another size")'
-    # An old program's padding holds anything, and struct_size would vouch for it.
-    for field in [each for each in _fields(body_today) if each not in fields]:
+    # An old program's padding holds anything, and struct_size would vouch for it. So only a field
+    # whose name says that nothing reads it may lie there.
+    new_fields = [each for each in _fields(body_today) if each not in fields]
+    for field in [each for each in new_fields if not each.startswith("unused")]:
         is_behind = f"offsetof({name}, {field}) >= sizeof({was})"
         yield f'EXPECT({is_behind}, "{name}.{field} is new, but lies within the released size")'
 
