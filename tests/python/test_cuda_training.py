@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 
 import numpy as np
@@ -49,6 +50,7 @@ RECIPE = {
     "micro_batch_size": 2,
     "no_checkpoints": True,
 }
+ROUNDOFF = {"bf16": 2**-8, "fp16": 2**-11}
 
 
 @pytest.fixture(scope="module")
@@ -133,14 +135,29 @@ def test_fp32_agrees_with_the_cpu(train, start_of, kind):
 
 @pytest.mark.parametrize("kind, precision", [*((k, "bf16") for k in CONFIGS), ("gpt2", "fp16")])
 def test_16_bits_are_as_near_to_fp32_as_on_the_cpu(train, start_of, kind, precision):
+    """Rounding errors are random, and any last bit draws them anew. So each tensor's is taken over
+    several seeds, and the closest bound is on the mean over all tensors."""
     settings = {"loss_scale": 1024} if precision == "fp16" else {}
-    exact = train(kind, "fp32", "cpu")
-    ours, theirs = train(kind, precision, **settings), train(kind, precision, "cpu", **settings)
-    assert losses(ours) == pytest.approx(losses(exact), rel=5e-3)
-    our_error, their_error = (
-        max(update_errors(start_of(kind), run, exact).values()) for run in (ours, theirs)
-    )
-    assert our_error < 2 * their_error < 0.5
+
+    def errors_on(device):
+        draws = []
+        for seed in range(4):
+            exact = train(kind, "fp32", "cpu", seed=seed)
+            run = train(kind, precision, device, seed=seed, **settings)
+            assert losses(run) == pytest.approx(losses(exact), rel=5e-3)
+            draws.append(update_errors(start_of(kind), run, exact))
+        errors = {name: np.mean([draw[name] for draw in draws]) for name in draws[0]}
+        # The keys' bias moves by rounding alone, in PyTorch too, and by several times as much in
+        # one run as in the next. It must stay below the floor.
+        for name in [name for name in errors if name.endswith("key.bias")]:
+            assert errors.pop(name) < 1, name
+        return errors
+
+    ours, theirs = errors_on("cuda"), errors_on("cpu")
+    assert max(theirs.values()) < 25 * ROUNDOFF[precision]
+    ratios = {name: ours[name] / theirs[name] for name in ours}
+    assert {name: ratio for name, ratio in ratios.items() if not ratio < 2} == {}
+    assert statistics.geometric_mean(ratios.values()) < 1.25
 
 
 @pytest.mark.parametrize(
