@@ -6,6 +6,7 @@ JOBS ?= $(shell nproc 2>/dev/null || echo 2)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+ISA_LEVELS ?=
 FUZZ_SECONDS ?= 6
 GPU_PYTHON ?= python3
 
@@ -26,6 +27,7 @@ ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
 .PHONY: bench-torch bench-traffic test-mpi-builds test-arm bench-profile examples
+.PHONY: test-numerics test-lower-isa test-each-isa
 .PHONY: gpu-kit test-gpu bench-gpu
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -52,6 +54,33 @@ test-c: packages-test ## the C tests, which are the quick part
 
 test-python: packages-test python-env bench-tools ## the tests against PyTorch and transformers
 	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
+
+NUMERIC_C = nn_test_kernels nn_test_gradients models_test_runner device_test_kernels \
+	optim_test_algorithms optim_test_step
+NUMERIC_PYTHON = $(addprefix tests/python/,test_training.py test_causal_models.py test_same_bits.py \
+	test_cuda_training.py test_released.py::test_its_run_resumes_on_other_ranks binding/test_fused.py)
+
+test-numerics: packages-test python-env ## the C and Python tests whose results depend on rounding
+	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
+	@$(call compile,$(BUILD))
+	$(call ctest,$(BUILD)) -R "^($$(echo $(NUMERIC_C) | tr ' ' '|'))$$"
+	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(NUMERIC_PYTHON) $(PYTEST_FLAGS)
+
+# Of the levels below the best it takes avx2, which most processors have, or else the baseline.
+test-lower-isa: packages-test all ## test-numerics at a second level of SHARDWRIGHT_MAX_ISA
+	@levels=$$(scripts/isa-levels.sh $(BUILD)) || exit; \
+	level=$$(echo "$$levels" | sed '$$d' | head -n 2 | tail -n 1); \
+	if [ -z "$$level" ]; then echo "Skipped: this processor has only one level."; exit; fi; \
+	echo "=== SHARDWRIGHT_MAX_ISA=$$level"; SHARDWRIGHT_MAX_ISA=$$level $(MAKE) test-numerics
+
+test-each-isa: packages-test all ## all tests at each level that this machine has, or at ISA_LEVELS
+	@levels=$$(scripts/isa-levels.sh $(BUILD)) || exit; failed=; \
+	for level in $(ISA_LEVELS); do echo "$$levels" | grep -qx "$$level" || \
+		{ echo "This machine has no $$level, but only:" $$levels >&2; exit 2; }; done; \
+	for level in $(or $(ISA_LEVELS),$$levels); do \
+		echo "=== SHARDWRIGHT_MAX_ISA=$$level"; \
+		SHARDWRIGHT_MAX_ISA=$$level $(MAKE) -k test || failed="$$failed $$level"; \
+	done; [ -z "$$failed" ] || { echo "Tests failed at:$$failed" >&2; exit 1; }
 
 soak: packages-test python-env all ## kill 100 runs at random moments, and resume each
 	SW_TEST_KILLS=100 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
