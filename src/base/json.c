@@ -37,16 +37,27 @@ static sw_status make_long_integers_real(const char *text, size_t size, sw_buffe
     return sw_buffer_append(out, text + copied, size - copied);
 }
 
+/* Where an allocation fails, Jansson gives no reason, or blames the token that it was reading. */
+static sw_status load(const char *text, size_t size, const char *source, json_error_t *error,
+                      json_t **out)
+{
+    errno = 0;
+    *out = json_loadb(text, size, PARSE_FLAGS, error);
+    if (*out || (errno != ENOMEM && error->text[0])) return SW_OK;
+    return SW_FAIL(SW_ERR_MEMORY, "out of memory to read the JSON of %s", source);
+}
+
 sw_status sw_json_parse(const char *text, size_t size, const char *source, json_t **out)
 {
     *out = NULL;
     if (size == 0) return SW_FAIL(SW_ERR_INPUT, "%s is empty", source);
     json_error_t error;
-    json_t *value = json_loadb(text, size, PARSE_FLAGS, &error);
+    json_t *value;
+    SW_TRY(load(text, size, source, &error, &value));
     if (!value && json_error_code(&error) == json_error_numeric_overflow) {
         sw_buffer mended = {0};
         sw_status status = make_long_integers_real(text, size, &mended);
-        if (status == SW_OK) value = json_loadb(mended.data, mended.size, PARSE_FLAGS, &error);
+        if (status == SW_OK) status = load(mended.data, mended.size, source, &error, &value);
         sw_buffer_free(&mended);
         SW_TRY(status);
     }
