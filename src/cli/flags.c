@@ -47,8 +47,8 @@ const cli_flag cli_flags[] = {
 
     HEADING("Data"),
     {"--data", "FILE...", READING, CLI_FILES, SETTING(data), .required = true,
-     .help = "Files or folders of text with a record a line, JSON Lines, CSV or TSV, plain or "
-             "gzipped. For mlp, IDX files."},
+     .help = "Files or folders of text, JSON Lines, CSV or TSV, plain or gzipped. For mlp, IDX "
+             "files."},
     {"--seq-len", "N", SIZED, CLI_INTEGER, SETTING(seq_len), .min = 1, .max = MAX_COUNT,
      .help = "Tokens in the longest sample; longer text is split. Default: the model's, up to 512."},
     {"--batch-size", "N", SIZED, CLI_INTEGER, SETTING(batch_size), .min = 1, .max = MAX_COUNT,
@@ -71,6 +71,9 @@ const cli_flag cli_flags[] = {
     {"--data-format", NULL, PARSING, CLI_CHOICE, SETTING(reading.format),
      .choices = sw_data_format_names,
      .help = "Default: by each file's name, or else by how it starts. raw-tsv has no quoting."},
+    {"--records", NULL, PARSING, CLI_CHOICE, SETTING(reading.record_unit),
+     .choices = sw_record_unit_names,
+     .help = "What a record of a text file is. Default line; the others keep line breaks."},
     {"--encoding", "NAME", PARSING, CLI_TEXT, SETTING(reading.encoding),
      .help = "Of files without a byte-order mark, such as windows-1252. Default UTF-8."},
     {"--delimiter", "CHAR", PARSING, CLI_TEXT, SETTING(reading.delimiter),
@@ -149,7 +152,7 @@ const cli_flag cli_flags[] = {
     {"--overwrite", NULL, TRAIN, CLI_SWITCH, SETTING(overwrite),
      .help = "Replace an earlier run in --out."},
     {"--eval-data", "FILE...", TRAIN, CLI_FILES, SETTING(eval_data),
-     .help = "Held-out data, evaluated after the last step."},
+     .help = "Held-out data, evaluated after the last step. Its files are left out of --data."},
     {"--eval-every", "N", TRAIN, CLI_INTEGER, SETTING(eval_every), .min = 0, .max = MAX_COUNT,
      .help = "Also evaluate every N steps."},
     {"--eval-at-start", NULL, TRAIN, CLI_SWITCH, SETTING(eval_at_start),

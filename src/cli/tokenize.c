@@ -10,6 +10,7 @@
 typedef struct encoder {
     sw_tokenizer *tokenizer;
     sw_file_list list;
+    sw_survey survey;
     sw_buffer line;
 } encoder;
 
@@ -65,8 +66,10 @@ static sw_status tokenize(const cli_options *options, const sw_observer *observe
     files.observer.progress = NULL; /* a bar would run into the output */
     SW_TRY(sw_file_list_make(&files, &state->list));
     int thread_count = options->thread_count ? (int)options->thread_count : sw_cpu_usable_cores();
-    return sw_records_encode(&files, &state->list, state->tokenizer, thread_count, print_record,
-                             state);
+    SW_TRY(sw_records_encode(&files, &state->list, state->tokenizer, thread_count, &state->survey,
+                             print_record, state));
+    sw_survey_tell(&state->survey, &files);
+    return SW_OK;
 }
 
 int cli_tokenize(const cli_options *options)
@@ -76,6 +79,7 @@ int cli_tokenize(const cli_options *options)
     encoder state = {0};
     sw_status status = tokenize(options, &observer, &state);
     sw_buffer_free(&state.line);
+    sw_survey_free(&state.survey);
     sw_file_list_free(&state.list);
     sw_tokenizer_destroy(state.tokenizer);
     return cli_finish(&console, status);

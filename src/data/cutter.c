@@ -17,14 +17,23 @@ static sw_status check_vocabulary(const sw_cutter *cutter, const int32_t *ids, s
     return SW_OK;
 }
 
-static sw_status add_tokenized(const sw_cutter *cutter, const sw_encoded_record *record)
+static sw_status add_tokenized(sw_cutter *cutter, const sw_encoded_record *record)
 {
     if ((int64_t)record->count > cutter->rules->seq_len)
         return SW_FAIL(SW_ERR_INPUT,
                        "the sample has %zu tokens, and the limit (--seq-len, or the model's "
                        "positions) is %" PRId64,
                        record->count, cutter->rules->seq_len);
-    if (record->labels) SW_TRY(check_vocabulary(cutter, record->labels, record->count, true));
+    if (record->loss_mask && !cutter->rules->is_causal)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "\"%s\" needs a model that continues text; for this one, take it out of the "
+                       "records",
+                       record->loss_mask);
+    if (record->labels) {
+        SW_TRY(check_vocabulary(cutter, record->labels, record->count, true));
+        sw_label_check_add(&cutter->label_check, cutter->rules, record->ids, record->labels,
+                           record->count);
+    }
     return sw_token_store_add(cutter->store, record->ids, record->labels, record->count);
 }
 

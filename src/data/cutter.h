@@ -3,6 +3,7 @@
 #define SW_DATA_CUTTER_H
 
 #include "data/encode.h"
+#include "data/label_check.h"
 #include "data/token_store.h"
 
 /* Set the first two members. */
@@ -11,6 +12,7 @@ typedef struct sw_cutter {
     sw_token_store *store;
     sw_ids packed; /* the start of the next sample of packed text */
     sw_ids ids, labels;
+    sw_label_check label_check; /* of the labels that records brought */
 } sw_cutter;
 
 /* An sw_encoded_visitor, whose context is the cutter. */

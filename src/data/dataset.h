@@ -19,6 +19,7 @@ typedef struct sw_dataset_info {
     int64_t unlabelled_count; /* samples without labels of their own */
     int64_t token_count;
     int64_t max_length;
+    sw_column_names used_columns, passed_columns;
     /* Images */
     int64_t feature_count;
     int64_t class_count; /* the highest class, plus one */
@@ -46,8 +47,8 @@ typedef struct sw_sample {
 } sw_sample;
 
 /* Reads files of records, or maps their tokens from the cache. Either way the observer is told of
- * all that was split, cut or left out. Several processes may call it at once. Release `*out` with
- * sw_dataset_destroy(); it is NULL on failure. */
+ * all that was split, cut, left out or passed over. Several processes may call it at once. Release
+ * `*out` with sw_dataset_destroy(); it is NULL on failure. */
 sw_status sw_dataset_load_tokens(const sw_data_source *source, const sw_token_rules *rules,
                                  sw_dataset **out);
 /* Reads IDX files. A file of images takes its classes from the next path if that is a file of

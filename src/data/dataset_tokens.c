@@ -13,6 +13,7 @@
 typedef struct recorder {
     const sw_observer *observer;
     sw_buffer *notices;
+    size_t limit_bytes;
     int64_t unrecorded_count;
     sw_status status;
 } recorder;
@@ -25,33 +26,59 @@ static void pass_progress(void *context, const char *name, int64_t done, int64_t
 static void record_notice(void *context, const char *message)
 {
     recorder *log = context;
-    if (log->notices->size > MAX_NOTICE_BYTES)
+    if (log->notices->size > log->limit_bytes)
         log->unrecorded_count++;
     else if (log->status == SW_OK)
         log->status = sw_buffer_append(log->notices, message, strlen(message) + 1);
 }
 
+/* What holds for all of the records is told however much single files had to say. */
+static sw_status conclude(const sw_data_source *recorded, recorder *log, const sw_survey *survey,
+                          const sw_cutter *cutter)
+{
+    sw_dataset_info *info = &cutter->store->info;
+    char label[256];
+    sw_source_label(recorded, label, sizeof label);
+    if (info->sample_count == 0)
+        return SW_FAIL(SW_ERR_INPUT, "%s has no samples: the text of every record is empty", label);
+    if (survey->blank_mask_count == info->record_count)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "%s: \"completion_mask\" or \"assistant_masks\" is all zeros in every "
+                       "record, so no token takes loss; a chat template marks the assistant's "
+                       "tokens only if it has {%% generation %%}",
+                       label);
+
+    log->limit_bytes = SIZE_MAX;
+    if (log->unrecorded_count)
+        sw_observer_noticef(&recorded->observer,
+                            "and %" PRId64 " more like these; `shardwright tokenize` shows all",
+                            log->unrecorded_count);
+    info->used_columns = survey->used;
+    info->passed_columns = survey->passed;
+    if (survey->passed.text[0])
+        sw_observer_noticef(&recorded->observer, "%s: passed over %s", label, survey->passed.text);
+    sw_survey_tell(survey, recorded);
+    SW_TRY(sw_label_check_finish(&cutter->label_check, cutter->rules, recorded));
+    return log->status;
+}
+
 static sw_status tokenize(const sw_data_source *source, const sw_file_list *list,
                           const sw_token_rules *rules, sw_token_store *store)
 {
-    recorder log = {.observer = &source->observer, .notices = &store->pending_notices};
+    recorder log = {.observer = &source->observer,
+                    .notices = &store->pending_notices,
+                    .limit_bytes = MAX_NOTICE_BYTES};
     sw_data_source recorded = *source;
     recorded.observer = (sw_observer){pass_progress, record_notice, &log};
     sw_cutter cutter = {.rules = rules, .store = store};
+    sw_survey survey = {0};
     sw_status status = sw_records_encode(&recorded, list, rules->tokenizer, rules->thread_count,
-                                         sw_cutter_add, &cutter);
+                                         &survey, sw_cutter_add, &cutter);
     if (status == SW_OK) status = sw_cutter_finish(&cutter);
+    if (status == SW_OK) status = conclude(&recorded, &log, &survey, &cutter);
+    sw_survey_free(&survey);
     sw_cutter_free(&cutter);
-    SW_TRY(status);
-    SW_TRY(log.status);
-
-    char text[256];
-    snprintf(text, sizeof text, "and %" PRId64 " more like these; `shardwright tokenize` shows all",
-             log.unrecorded_count);
-    if (log.unrecorded_count) SW_TRY(sw_buffer_append(log.notices, text, strlen(text) + 1));
-    if (store->info.sample_count > 0) return sw_token_store_finish(store);
-    sw_source_label(source, text, sizeof text);
-    return SW_FAIL(SW_ERR_INPUT, "%s has no samples: the text of every record is empty", text);
+    return status == SW_OK ? sw_token_store_finish(store) : status;
 }
 
 static void tell_count(const sw_data_source *source, int64_t count, const char *what)

@@ -10,10 +10,12 @@
 #define KEPT_CHUNK_BYTES (16 * CHUNK_BYTES)
 
 typedef struct item {
-    sw_raw_record raw; /* its text follows that of the item before, in the chunk's */
+    sw_raw_record
+        raw;          /* its column list and text follow those of the item before, in the chunk's */
+    bool is_borrowed; /* or else they are still the reader's */
     sw_encoded_record encoded;
-    uint64_t implied_key;
-    bool has_labels; /* they follow its ids */
+    sw_record_notes notes; /* its column list follows that of the item before, likewise */
+    bool has_labels;       /* they follow its ids */
 } item;
 
 /* The records that one task encodes. */
@@ -22,6 +24,7 @@ typedef struct chunk {
     item *items;
     size_t count, capacity;
     sw_ids ids;
+    sw_buffer column_lists;
     size_t encoded_count; /* the next one failed, if there is one */
     sw_status status;
     char error[SW_ERROR_CAPACITY];
@@ -41,17 +44,21 @@ typedef struct batch {
     chunk *chunks;
     int chunk_count, filling;
     size_t held_bytes;
-    sw_key_watch watch;
+    sw_survey *survey;
 } batch;
 
-static sw_status encode_item(const batch *all, worker *self, item *next, sw_ids *ids)
+static sw_status encode_item(const batch *all, worker *self, item *next, chunk *part)
 {
     sw_record record;
+    sw_ids *ids = &part->ids;
     size_t start = ids->count;
     SW_TRY(sw_raw_record_parse(&self->store, all->source, &next->raw, &record));
-    next->implied_key = record.implied_key;
+    next->notes = record.notes;
+    SW_TRY(sw_buffer_append(&part->column_lists, record.notes.column_list,
+                            record.notes.column_list_size));
     if (!record.text) {
-        next->encoded = (sw_encoded_record){.kind = SW_RECORD_TOKENS, .count = record.id_count};
+        next->encoded = (sw_encoded_record){
+            .kind = SW_RECORD_TOKENS, .loss_mask = record.loss_mask, .count = record.id_count};
         next->has_labels = record.labels != NULL;
         SW_TRY(sw_ids_append(ids, record.ids, record.id_count));
         return record.labels ? sw_ids_append(ids, record.labels, record.id_count) : SW_OK;
@@ -73,12 +80,16 @@ static void encode_chunk(void *context, int64_t task, int worker_index)
     batch *all = context;
     chunk *part = &all->chunks[task];
     const char *text = part->text.data;
-    part->ids.count = 0;
+    part->ids.count = part->column_lists.size = 0;
     for (part->encoded_count = 0; part->encoded_count < part->count; part->encoded_count++) {
         item *next = &part->items[part->encoded_count];
-        next->raw.record.text = text;
-        text += next->raw.record.text_size;
-        part->status = encode_item(all, &all->workers[worker_index], next, &part->ids);
+        sw_record *record = &next->raw.record;
+        if (!next->is_borrowed) {
+            record->notes.column_list = text;
+            record->text = text + record->notes.column_list_size;
+            text = record->text + record->text_size;
+        }
+        part->status = encode_item(all, &all->workers[worker_index], next, part);
         if (part->status == SW_OK) continue;
         snprintf(part->error, sizeof part->error, "%s", sw_last_error());
         break;
@@ -87,7 +98,7 @@ static void encode_chunk(void *context, int64_t task, int worker_index)
 
 static sw_status deliver(batch *all, chunk *part)
 {
-    size_t start = 0;
+    size_t start = 0, list_start = 0;
     for (size_t i = 0; i < part->count; i++) {
         item *next = &part->items[i];
         if (i == part->encoded_count)
@@ -96,7 +107,9 @@ static sw_status deliver(batch *all, chunk *part)
         record->ids = record->count > 0 ? part->ids.items + start : NULL;
         record->labels = next->has_labels ? record->ids + record->count : NULL;
         start += record->count * (next->has_labels ? 2 : 1);
-        sw_status status = sw_key_watch_check(&all->watch, &next->raw, next->implied_key);
+        next->notes.column_list = part->column_lists.data + list_start;
+        list_start += next->notes.column_list_size;
+        sw_status status = sw_survey_add(all->survey, &next->raw, &next->notes);
         if (status == SW_OK) status = all->visit(all->context, record);
         if (status != SW_OK) return sw_raw_record_blame(&next->raw, status);
     }
@@ -106,6 +119,7 @@ static sw_status deliver(batch *all, chunk *part)
 static void free_chunk(chunk *part)
 {
     sw_buffer_free(&part->text);
+    sw_buffer_free(&part->column_lists);
     sw_free(part->items);
     sw_ids_free(&part->ids);
     *part = (chunk){0};
@@ -119,7 +133,8 @@ static sw_status flush(batch *all)
     sw_status status = SW_OK;
     for (chunk *part = all->chunks; part < all->chunks + count; part++) {
         if (status == SW_OK) status = deliver(all, part);
-        if (part->text.size > KEPT_CHUNK_BYTES) free_chunk(part);
+        bool has_borrowed = part->count > 0 && part->items[part->count - 1].is_borrowed;
+        if (part->text.size > KEPT_CHUNK_BYTES || has_borrowed) free_chunk(part);
         part->text.size = part->count = 0;
     }
     all->filling = 0;
@@ -132,13 +147,18 @@ static sw_status add_record(void *context, const sw_raw_record *raw)
     batch *all = context;
     chunk *part = &all->chunks[all->filling];
     SW_TRY(sw_reserve(&part->items, &part->capacity, part->count + 1, sizeof *part->items));
-    SW_TRY(sw_buffer_append(&part->text, raw->record.text, raw->record.text_size));
+    const sw_record *record = &raw->record;
+    all->held_bytes += record->text_size;
+    if (all->held_bytes >= SW_MAX_RECORD_BYTES / 2) { /* no copy of what may be a huge record */
+        part->items[part->count++] = (item){.raw = *raw, .is_borrowed = true};
+        return flush(all);
+    }
+    SW_TRY(
+        sw_buffer_append(&part->text, record->notes.column_list, record->notes.column_list_size));
+    SW_TRY(sw_buffer_append(&part->text, record->text, record->text_size));
     part->items[part->count++] = (item){.raw = *raw};
-    all->held_bytes += raw->record.text_size;
     if (part->text.size + part->count * sizeof(item) / 4 >= CHUNK_BYTES) all->filling++;
-    return all->filling == all->chunk_count || all->held_bytes >= SW_MAX_RECORD_BYTES / 2
-               ? flush(all)
-               : SW_OK;
+    return all->filling == all->chunk_count ? flush(all) : SW_OK;
 }
 
 static sw_status run(batch *all, const sw_file_list *list, const sw_tokenizer *tokenizer,
@@ -160,10 +180,10 @@ static sw_status run(batch *all, const sw_file_list *list, const sw_tokenizer *t
 }
 
 sw_status sw_records_encode(const sw_data_source *source, const sw_file_list *list,
-                            const sw_tokenizer *tokenizer, int thread_count,
+                            const sw_tokenizer *tokenizer, int thread_count, sw_survey *survey,
                             sw_encoded_visitor visit, void *context)
 {
-    batch all = {.source = source, .visit = visit, .context = context};
+    batch all = {.source = source, .visit = visit, .context = context, .survey = survey};
     sw_status status =
         run(&all, list, tokenizer, (int)sw_min(sw_max(thread_count, 1), MAX_THREADS));
     sw_pool_destroy(all.pool);

@@ -1,13 +1,13 @@
 #include "data/file_list.h"
 
-#include <fts.h>
-#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "data/folder.h"
 
 static bool ends_with(const char *text, size_t size, const char *ending)
 {
@@ -42,65 +42,99 @@ void sw_source_label(const sw_data_source *source, char *out, size_t capacity)
              sw_data_file_name(source->paths[0]), source->path_count - 1);
 }
 
-static sw_status add_file(sw_file_list *list, const char *path, int64_t size, bool is_from_folder)
+sw_status sw_file_list_add(sw_file_list *list, const char *path, const struct stat *info,
+                           bool is_from_folder)
 {
     SW_TRY(sw_reserve(&list->files, &list->capacity, list->count + 1, sizeof *list->files));
-    char *copy = sw_strdup(path);
-    if (!copy) return SW_ERR_MEMORY;
-    list->files[list->count++] = (sw_data_file){copy, size, is_from_folder};
-    list->total_bytes = size < 0 || list->total_bytes < 0 ? -1 : list->total_bytes + size;
-    return SW_OK;
-}
-
-static int by_name(const FTSENT **left, const FTSENT **right)
-{
-    return strcmp((*left)->fts_name, (*right)->fts_name);
-}
-
-static sw_status add_entries(const sw_data_source *source, const char *folder, FTS *walk,
-                             sw_file_list *list)
-{
-    size_t count_before = list->count;
-    int64_t other_count = 0;
-    char example[256] = "";
-    for (FTSENT *entry; errno = 0, (entry = fts_read(walk));) {
-        int kind = entry->fts_info;
-        if (entry->fts_level > 0 &&
-            (entry->fts_name[0] == '.' || strcmp(entry->fts_name, "__MACOSX") == 0)) {
-            fts_set(walk, entry, FTS_SKIP);
-        } else if (kind == FTS_DNR || kind == FTS_ERR || kind == FTS_NS) {
-            errno = entry->fts_errno;
-            return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot read %s", entry->fts_path);
-        } else if (kind == FTS_F && (source->format || sw_format_by_name(entry->fts_name))) {
-            SW_TRY(add_file(list, entry->fts_path, entry->fts_statp->st_size, true));
-        } else if (kind != FTS_D && kind != FTS_DP && kind != FTS_DC && other_count++ == 0) {
-            snprintf(example, sizeof example, "%s", entry->fts_name);
-        }
+    sw_data_file file = {.path = sw_strdup(path), .size = -1, .is_from_folder = is_from_folder};
+    if (!file.path) return SW_ERR_MEMORY;
+    if (info && S_ISREG(info->st_mode)) {
+        file.size = info->st_size;
+        file.device = info->st_dev;
+        file.inode = info->st_ino;
     }
-    if (errno != 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot read %s", folder);
-    if (list->count == count_before)
-        return SW_FAIL(SW_ERR_INPUT,
-                       "the folder %s has no .txt, .jsonl, .json, .csv or .tsv files; "
-                       "--data-format takes files of any name",
-                       folder);
-    if (other_count > 0)
-        sw_observer_noticef(&source->observer,
-                            "%s: left out %" PRId64 " file%s not named as data, such as %s", folder,
-                            other_count, sw_plural(other_count), example);
+    list->files[list->count++] = file;
     return SW_OK;
 }
 
-static sw_status add_path(const sw_data_source *source, const char *path, sw_file_list *list)
+static sw_status add_paths(const sw_data_source *source, sw_file_list *list)
 {
-    struct stat info;
-    if (strcmp(path, "-") == 0) return add_file(list, path, -1, false);
-    if (stat(path, &info) != 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", path);
-    if (!S_ISDIR(info.st_mode))
-        return add_file(list, path, S_ISREG(info.st_mode) ? info.st_size : -1, false);
-    FTS *walk = fts_open((char *[]){(char *)path, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-    if (!walk) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot read %s", path);
-    sw_status status = add_entries(source, path, walk, list);
-    fts_close(walk);
+    for (size_t i = 0; i < source->path_count; i++) {
+        const char *path = source->paths[i];
+        struct stat info;
+        if (strcmp(path, "-") == 0)
+            SW_TRY(sw_file_list_add(list, path, NULL, false));
+        else if (stat(path, &info) != 0)
+            return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", path);
+        else
+            SW_TRY(S_ISDIR(info.st_mode) ? sw_folder_list(source, path, list)
+                                         : sw_file_list_add(list, path, &info, false));
+    }
+    return SW_OK;
+}
+
+static int by_identity(const void *left_file, const void *right_file)
+{
+    const sw_data_file *left = left_file, *right = right_file;
+    if (left->device != right->device) return left->device < right->device ? -1 : 1;
+    return (left->inode > right->inode) - (left->inode < right->inode);
+}
+
+static bool is_among(const sw_data_file *file, const sw_file_list *sorted)
+{
+    return file->size >= 0 &&
+           bsearch(file, sorted->files, sorted->count, sizeof *file, by_identity) != NULL;
+}
+
+static void leave_out(const sw_data_source *source, sw_file_list *held_out, sw_file_list *list)
+{
+    qsort(held_out->files, held_out->count, sizeof *held_out->files, by_identity);
+    const char *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < list->count; i++)
+        if (is_among(&list->files[i], held_out) && count++ == 0) first = list->files[i].path;
+    if (count == 0) return;
+    if (count == list->count) {
+        sw_observer_noticef(&source->observer,
+                            "%s: all of --data is also in --eval-data, so it is not held out",
+                            first);
+        return;
+    }
+    char more[48] = "";
+    if (count > 1) snprintf(more, sizeof more, " and %zu more", count - 1);
+    sw_observer_noticef(&source->observer, "%s%s: left out of --data, for being in --eval-data",
+                        first, more);
+    size_t kept_count = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        if (is_among(&list->files[i], held_out))
+            sw_free(list->files[i].path);
+        else
+            list->files[kept_count++] = list->files[i];
+    }
+    list->count = kept_count;
+    list->held_out_count = count;
+}
+
+/* Whoever gives the same paths twice means to evaluate on the training data. */
+static bool holds_out_itself(const sw_data_source *source)
+{
+    if (source->held_out_count != source->path_count) return false;
+    for (size_t i = 0; i < source->path_count; i++)
+        if (strcmp(source->paths[i], source->held_out_paths[i]) != 0) return false;
+    return true;
+}
+
+static sw_status hold_out(const sw_data_source *source, sw_file_list *list)
+{
+    if (holds_out_itself(source)) return SW_OK;
+    sw_data_source other = *source;
+    other.paths = source->held_out_paths;
+    other.path_count = source->held_out_count;
+    other.observer = (sw_observer){0}; /* they are listed again when they are read */
+    sw_file_list held_out = {0};
+    sw_status status = add_paths(&other, &held_out);
+    if (status == SW_OK && held_out.count > 0) leave_out(source, &held_out, list);
+    sw_file_list_free(&held_out);
     return status;
 }
 
@@ -108,8 +142,10 @@ sw_status sw_file_list_make(const sw_data_source *source, sw_file_list *list)
 {
     *list = (sw_file_list){0};
     if (source->path_count == 0) return SW_FAIL(SW_ERR_INPUT, "no data file was given");
-    for (size_t i = 0; i < source->path_count; i++)
-        SW_TRY(add_path(source, source->paths[i], list));
+    SW_TRY(add_paths(source, list));
+    SW_TRY(hold_out(source, list));
+    for (size_t i = 0; i < list->count && list->total_bytes >= 0; i++)
+        list->total_bytes = list->files[i].size < 0 ? -1 : list->total_bytes + list->files[i].size;
     return SW_OK;
 }
 

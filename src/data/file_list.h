@@ -7,18 +7,23 @@
 typedef struct sw_data_file {
     char *path;
     int64_t size; /* negative for what can be read only once, such as a pipe */
+    uint64_t device, inode;
     bool is_from_folder;
 } sw_data_file;
 
 typedef struct sw_file_list {
     sw_data_file *files;
     size_t count, capacity;
-    int64_t total_bytes; /* negative if one size is */
+    int64_t total_bytes;   /* negative if one size is */
+    size_t held_out_count; /* files that are not in the list for that reason */
 } sw_file_list;
 
-/* A folder gives the data files in and below it, in the order of their names' bytes. Free `list`
- * whatever the outcome. */
+/* A folder gives the data files in and below it, in the order of their names' bytes. Held-out
+ * files are left out, unless there are no others. Free `list` whatever the outcome. */
 sw_status sw_file_list_make(const sw_data_source *source, sw_file_list *list);
+/* `info` is NULL for standard input. */
+sw_status sw_file_list_add(sw_file_list *list, const char *path, const struct stat *info,
+                           bool is_from_folder);
 void sw_file_list_free(sw_file_list *list);
 
 /* SW_FORMAT_AUTO if the extension says nothing. */

@@ -2,6 +2,8 @@
 #ifndef SW_DATA_RECORDS_H
 #define SW_DATA_RECORDS_H
 
+#include <sys/stat.h>
+
 #include "base/error.h"
 #include "base/observer.h"
 
@@ -18,21 +20,66 @@ typedef enum sw_data_format {
     SW_FORMAT_RAW_TSV /* quotes are ordinary characters */
 } sw_data_format;
 
-/* Their spellings, in that order. Ends with NULL. */
+/* What a record of a text file is. */
+typedef enum sw_record_unit {
+    SW_UNIT_LINE,
+    SW_UNIT_PARAGRAPH,
+    SW_UNIT_FILE
+} sw_record_unit;
+
+/* Their spellings, in that order. Each list ends with NULL. */
 extern const char *const sw_data_format_names[];
+extern const char *const sw_record_unit_names[];
 
 /* Borrows its strings. What is zero is worked out from each file. Messages use the flags' names. */
 typedef struct sw_data_source {
     const char *const *paths; /* files and folders; "-" is standard input */
     size_t path_count;
     int format;            /* sw_data_format */
+    int record_unit;       /* sw_record_unit */
     const char *encoding;  /* as iconv names it, for files without a byte-order mark */
     const char *delimiter; /* one ASCII character, or "tab" */
     int64_t header_line;   /* from 1 */
     bool has_no_header;    /* a table's columns are then called "1", "2"... */
     const char *text_column, *prompt_column, *completion_column;
     sw_observer observer; /* is also told of all that is left out */
+    /* Files and folders whose files are left out, under whatever name they come. */
+    const char *const *held_out_paths;
+    size_t held_out_count;
+    /* Whether something in a folder is left out for being a run's output. May be NULL. */
+    bool (*is_output)(const void *context, const char *path, const struct stat *info);
+    const void *output_context;
 } sw_data_source;
+
+/* Names for a message, each in quotes, with commas between them. Empty if there are none. */
+typedef struct sw_column_names {
+    char text[704];
+} sw_column_names;
+
+typedef enum sw_column_role {
+    SW_COLUMN_USED = 1,
+    SW_COLUMN_INPUT, /* used, as the second half of the prompt */
+    SW_COLUMN_PASSED
+} sw_column_role;
+
+/* Where a prompt ends and its completion starts. */
+typedef enum sw_seam {
+    SW_SEAM_FINE,
+    SW_SEAM_AFTER_SPACE,
+    SW_SEAM_WITHIN_WORD,
+    SW_SEAM_COUNT
+} sw_seam;
+
+/* What reading a record showed, for sw_survey. */
+typedef struct sw_record_notes {
+    /* For each column a byte with its role, its name and a zero byte. Empty if nothing is new. */
+    const char *column_list;
+    size_t column_list_size;
+    uint64_t implied_key; /* a hash of the JSON key, if that was taken for being the only one */
+    int64_t surrogate_count;
+    sw_seam seam;
+    bool has_prompt, is_chat, has_blank_mask;
+} sw_record_notes;
 
 /* Either `text` or `ids` is set. It lasts until the visitor returns. */
 typedef struct sw_record {
@@ -40,10 +87,11 @@ typedef struct sw_record {
     size_t text_size;
     bool has_prompt; /* the text is a prompt of `prompt_size` bytes, and then its completion */
     size_t prompt_size;
-    uint64_t implied_key; /* a hash of the JSON key, if that was taken for being the only one */
     const int32_t *ids;
     const int32_t *labels; /* NULL, or as many as ids */
+    const char *loss_mask; /* a static string: the key that the labels were made from, if any */
     size_t id_count;
+    sw_record_notes notes;
 } sw_record;
 
 typedef sw_status (*sw_record_visitor)(void *context, const sw_record *record);

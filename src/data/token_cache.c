@@ -12,7 +12,9 @@
 #include "base/clock.h"
 
 #define HASH_DIGITS 16
+#define HEX_DIGITS "0123456789abcdef"
 #define EXTENSION ".tokens"
+#define LOCK_EXTENSION ".lock"
 #define DAY_S 86400
 /* How long a file system may go on giving changes the same time. */
 #define FINE_TICK_S 0.02
@@ -34,12 +36,15 @@ static uint64_t hash_text(uint64_t hash, const char *text)
     return XXH3_64bits_withSeed(text ? text : "", text ? strlen(text) + 1 : 0, hash);
 }
 
-static uint64_t identity_of(const sw_data_source *source, const sw_token_rules *rules)
+static uint64_t identity_of(const sw_data_source *source, const sw_file_list *list,
+                            const sw_token_rules *rules)
 {
     uint64_t tokenizer = rules->tokenizer ? sw_tokenizer_get_info(rules->tokenizer)->digest : 0;
-    const int64_t numbers[] = {SW_TOKEN_STORE_VERSION, rules->seq_len,       rules->vocab_size,
-                               rules->is_causal,       rules->end_id,        source->format,
-                               source->header_line,    source->has_no_header};
+    const int64_t numbers[] = {SW_TOKEN_STORE_VERSION, rules->seq_len,
+                               rules->vocab_size,      rules->is_causal,
+                               rules->end_id,          source->format,
+                               source->header_line,    source->has_no_header,
+                               source->record_unit,    (int64_t)list->held_out_count};
     const char *const texts[] = {sw_version(),          source->encoding,
                                  source->delimiter,     source->text_column,
                                  source->prompt_column, source->completion_column};
@@ -89,11 +94,16 @@ static bool open_entry(const request *job, sw_token_store *store)
 /* Also true of an entry's temporary. */
 static bool is_entry_name(const char *name)
 {
-    const char *digits = "0123456789abcdef";
-    if (strspn(name, digits) != HASH_DIGITS || name[HASH_DIGITS] != '-') return false;
+    if (strspn(name, HEX_DIGITS) != HASH_DIGITS || name[HASH_DIGITS] != '-') return false;
     name += HASH_DIGITS + 1;
-    return strspn(name, digits) == HASH_DIGITS &&
+    return strspn(name, HEX_DIGITS) == HASH_DIGITS &&
            strncmp(name + HASH_DIGITS, EXTENSION, strlen(EXTENSION)) == 0;
+}
+
+bool sw_is_token_cache_name(const char *name)
+{
+    return is_entry_name(name) || (strspn(name, HEX_DIGITS) == HASH_DIGITS &&
+                                   strcmp(name + HASH_DIGITS, LOCK_EXTENSION) == 0);
 }
 
 static void remove_if_unused(const char *path)
@@ -165,7 +175,7 @@ static sw_status locate(request *job)
 static sw_status lock_identity(const request *job, sw_path *path, sw_file **lock)
 {
     SW_TRY(sw_dir_create(job->folder.text));
-    SW_TRY(sw_path_format(path, "%s/%016" PRIx64 ".lock", job->folder.text, job->identity));
+    SW_TRY(sw_path_format(path, "%s/%016" PRIx64 LOCK_EXTENSION, job->folder.text, job->identity));
     return sw_file_wait_for_lock(path->text, &job->source->observer, job->label, lock);
 }
 
@@ -176,7 +186,7 @@ sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *l
     request job = {.source = source, .list = list, .rules = rules, .fill = fill};
     if (list->total_bytes < SW_CACHE_MIN_BYTES) return fill_uncached(&job, store);
     sw_source_label(source, job.label, sizeof job.label);
-    job.identity = identity_of(source, rules);
+    job.identity = identity_of(source, list, rules);
     SW_TRY(take_stamp(list, &job.stamp, &job.unsettled_s));
     sw_status status = locate(&job);
     if (status == SW_OK && open_entry(&job, store)) return SW_OK;

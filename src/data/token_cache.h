@@ -16,6 +16,9 @@
 typedef sw_status (*sw_store_filler)(const sw_data_source *source, const sw_file_list *list,
                                      const sw_token_rules *rules, sw_token_store *store);
 
+/* Whether a file of this name is an entry, its temporary or its lock. */
+bool sw_is_token_cache_name(const char *name);
+
 /* Opens the cached store, or else has it filled and keeps it. Free `store`, which starts as {0},
  * whatever the outcome. */
 sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *list,

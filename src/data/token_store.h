@@ -13,7 +13,7 @@
 #include "data/spool.h"
 
 /* Changes with the format, and with any rule that turns the same files into other samples. */
-#define SW_TOKEN_STORE_VERSION 1
+#define SW_TOKEN_STORE_VERSION 2
 
 /* Start from {0}. */
 typedef struct sw_token_store {

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "models/arch.h"
+#include "train/own_files.h"
 
 const char *const sw_task_names[] = {"causal-lm", "masked-lm", "classification",
                                      "token-classification", NULL};
@@ -119,6 +120,12 @@ sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *pa
     files.paths = paths->items;
     files.path_count = paths->count;
     files.observer = *observer;
+    files.is_output = sw_is_run_output;
+    files.output_context = settings;
+    if (paths->items == settings->data.items) {
+        files.held_out_paths = settings->eval_data.items;
+        files.held_out_count = settings->eval_data.count;
+    }
     return files;
 }
 

@@ -88,7 +88,8 @@ bool sw_names_preset(const char *model);
 /* Refuses settings that contradict each other or the number of ranks. */
 sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count);
 
-/* The files at `paths`, to be read as the settings say. Borrows from its arguments. */
+/* The files at `paths`, to be read as the settings say. What runs write is left out of folders, and
+ * the held-out files out of the settings' `data`. Borrows from its arguments. */
 sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
                                  const sw_observer *observer);
 

@@ -37,6 +37,23 @@ static void describe_model(sw_summary *out, const sw_source *source, const sw_se
                    origin, settings->model);
 }
 
+static void describe_task(sw_summary *out, const sw_source *source)
+{
+    const char *task = sw_task_names[source->task];
+    const char *token = source->tokenizer && source->end_id != SW_NO_TOKEN
+                            ? sw_tokenizer_token(source->tokenizer, source->end_id)
+                            : NULL;
+    if (source->task != SW_TASK_CAUSAL_LM)
+        sw_summary_add(out, "Task", "%s", task);
+    else if (source->end_id == SW_NO_TOKEN)
+        sw_summary_add(out, "Task", "%s; no end token", task);
+    else if (token)
+        sw_summary_add(out, "Task", "%s; end token %s (id %" PRId32 ")", task, token,
+                       source->end_id);
+    else
+        sw_summary_add(out, "Task", "%s; end token id %" PRId32, task, source->end_id);
+}
+
 static void describe_data(sw_summary *out, const char *title, const sw_feed *feed)
 {
     const sw_dataset_info *data = sw_feed_info(feed);
@@ -45,6 +62,10 @@ static void describe_data(sw_summary *out, const char *title, const sw_feed *fee
         sw_plural(data->sample_count),
         sw_format_count(data->feature_count ? data->class_count : data->token_count).text,
         data->feature_count ? "classes" : "tokens");
+    const char *passed = data->passed_columns.text;
+    if (data->used_columns.text[0])
+        sw_summary_add(out, "Columns", "used %s; passed over %s", data->used_columns.text,
+                       passed[0] ? passed : "none");
 }
 
 static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_estimate *estimate)
@@ -134,6 +155,7 @@ sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t t
     SW_TRY(sw_estimate_run(&job->source, &sized, &cluster, &estimate));
 
     describe_model(out, &job->source, settings);
+    describe_task(out, &job->source);
     describe_data(out, "Data", job->data);
     if (job->eval_data) describe_data(out, "Eval", job->eval_data);
     describe_ranks(out, comm, &estimate);

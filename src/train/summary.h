@@ -5,11 +5,11 @@
 
 #include "train/job.h"
 
-#define SW_SUMMARY_MAX_LINES 12
+#define SW_SUMMARY_MAX_LINES 20
 
 typedef struct sw_summary_line {
     const char *title;
-    char text[256];
+    char text[SW_ERROR_CAPACITY];
 } sw_summary_line;
 
 typedef struct sw_summary {

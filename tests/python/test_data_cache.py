@@ -52,6 +52,27 @@ def test_a_second_run_reads_the_cache_and_says_the_same(evaluate, corpus, cache)
     for said in [first.stderr, second.stderr]:
         for part in ["left out 1 row above", "40 tokens, and split", "1 record was left out"]:
             assert said.count(part) == 1
+        assert said.count('passed over "other"') == 1
+
+
+def test_the_summary_and_warnings_come_from_the_cache(
+    shardwright, small_bert, corpus, cache, tmp_path
+):
+    corpus.write_text(corpus.read_text().replace("other", "label", 1))
+    usual = {"model": small_bert, "data": corpus, "cache_dir": cache, "steps": 1, "overwrite": True}
+    for ranks in [1, 2]:
+        said = shardwright("train", **usual, out=tmp_path / "out", ranks=ranks).stderr
+        assert (KEPT in said) == (ranks == 1)
+        assert "\nTask    masked-lm\n" in said
+        assert '\nColumns used "text"; passed over "label"\n' in said
+        assert said.count('nothing is learned from "label"') == 1
+
+
+def test_another_kind_of_record(evaluate, corpus):
+    corpus.write_text("ba be\nbi\n\nbo" + " " * 2**20)
+    units = ["line", "paragraph", "file"]
+    results = [evaluate(data_format="text", records=unit).stdout for unit in units]
+    assert [json.loads(result)["samples"] for result in results] == [3, 2, 1]
 
 
 def test_an_edit_that_keeps_size_and_time(evaluate, corpus, cache):

@@ -4,6 +4,9 @@ import csv
 import gzip
 import io
 import json
+import lzma
+import random
+import struct
 
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -139,6 +142,96 @@ def test_folders_and_several_files(read, save, tmp_path):
     assert "1 file had no records" in said and "empty.txt" in said
 
 
+CODE = '\ndef add(a, b):\n    """Adds."""\n \n\n    return a + b\n'
+
+
+@pytest.mark.parametrize("form", ["clean", "UTF-16", "CRLF", "byte-order mark"])
+def test_paragraphs_and_whole_files(read, save, form):
+    path = save("a.py", SAVED[form](CODE))
+    assert read(path, path, records="file") == ([CODE, CODE], "")
+    paragraphs = ['def add(a, b):\n    """Adds."""', "    return a + b"]
+    assert read(path, records="paragraph") == (paragraphs, "")
+
+
+def test_long_paragraphs(read, save):
+    paragraphs = ["\n".join(f"{i} é {j}" for j in range(i * 9000 + 1)) for i in range(5)]
+    path = save("a.txt", "\n\n".join(paragraphs))
+    assert read(path, records="paragraph")[0] == paragraphs
+    assert read(path, records="file")[0] == ["\n\n".join(paragraphs)]
+
+
+def test_flags_that_have_no_effect_are_named(read, save):
+    assert "--records has no effect" in read(save("a.csv", "text\nx"), records="file")[1]
+    assert "no columns to choose" in read(save("a.txt", "a,b\nx,y"), text_column="b")[1]
+
+
+def test_json_as_python_writes_it(read, save):
+    rng = random.Random(0)
+    pieces = [*'ab"\\/\b\f\n\r\t\0\x7fé€😀{}[]:, ', "\ud83d", "\ude00", "\\u0041"]
+    others = [float("nan"), -float("inf"), -1.5e-300, 10**30, None, True, [], {"": [{}, "]"]}]
+    lines = [
+        json.dumps({"x": rng.choices(others, k=3), "text": "".join(rng.choices(pieces, k=9))})
+        for _ in range(300)
+    ]
+    expected = [
+        json.loads(line)["text"].encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        for line in lines
+    ]
+    texts, said = read(save("a.jsonl", "\n".join(lines)))
+    assert texts == expected
+    count = "".join(expected).count("\ufffd")
+    assert f": {count} lone surrogates became U+FFFD" in said
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["01", "1.", "-", "1e", "tru", "[1,]", "[1 2]", '{"a"}', '{"a":1,}', "'a'", '"\\x"', '"\t"'],
+)
+def test_broken_json_in_a_key_that_is_not_used(shardwright, byte_model, save, value):
+    path = save("a.jsonl", f'{{"text": "a", "x": {value}}}')
+    assert "line 1: not valid JSON" in shardwright.error("tokenize", path, model=byte_model)
+
+
+def test_json_within_a_memory_limit(shardwright, byte_model, save):
+    """As a tree, these 12 MB take 900."""
+    path = save("a.json", '{"text": "a", "x": [' + "{}," * 4_000_000 + "1]}")
+    limited = {"launcher": ["prlimit", f"--as={400 << 20}"], "model": byte_model, "threads": 1}
+    assert shardwright.json("tokenize", path, **limited) == [ord("a")]
+    assert "out of memory" in shardwright.error("eval", config=path, status=1, **limited)
+
+
+def pack_ids(code, limit):
+    rng = random.Random(0)
+    return struct.pack(f"<999{code}", *(int(limit ** rng.random()) for _ in range(999)))
+
+
+BINARIES = {
+    "16-bit ids": pack_ids("H", 50257),
+    "16-bit ids of characters": pack_ids("H", 65),
+    "32-bit ids": pack_ids("I", 128256),
+    "32-bit ids of characters": pack_ids("I", 65),
+    "noise": random.Random(0).randbytes(2000),
+}
+
+
+@pytest.mark.parametrize("case", BINARIES)
+def test_binary_files_are_not_decoded(shardwright, byte_model, save, case):
+    named = save("train.bin", BINARIES[case])
+    for path, encoding in [(named, None), (named, "UTF-16LE"), (named, "latin1")]:
+        assert "token ids" in shardwright.error(
+            "tokenize", path, model=byte_model, encoding=encoding
+        )
+    message = shardwright.error("tokenize", save("train", BINARIES[case]), model=byte_model)
+    assert "is binary" in message and "--encoding" not in message
+
+
+def test_text_that_could_pass_for_binary(read, save):
+    assert read(save("a.bin", "plain")) == (["plain"], "")
+    rows = "id\x01text\n" + "1\x01é\n" * 9
+    path = save("a.dat", rows.encode("latin1"))
+    assert read(path, encoding="latin1", delimiter="\x01") == (["é"] * 9, "")
+
+
 AMBIGUOUS = [
     ("a.txt", "fine\ncafé €\n".encode("cp1252"), 2, {"encoding": "cp1252"}, ["fine", "café €"]),
     ("a.jsonl", '{"text": "日本"}'.encode("sjis"), 1, {"encoding": "shift_jis"}, ["日本"]),
@@ -176,7 +269,6 @@ BAD = {
     "cut-off record": ("a.jsonl", GOOD + GOOD[:12] + "\n" + GOOD, ", line 2: not valid JSON"),
     "cut-off array": ("a.json", '[\n{"text": "a"},\n', ", line 3: the file is cut off"),
     "number for text": ("a.jsonl", GOOD * 2 + '{"text": 5}', ', line 3: "text" must be a string'),
-    "half a surrogate": ("a.jsonl", GOOD + '{"text": "\\ud83d"}', ", line 2: not valid JSON"),
     "repeated key": ("a.jsonl", '{"text": "a", "text": "b"}', ", line 1: not valid JSON"),
     "deep nesting": ("a.jsonl", GOOD + '{"a":' + "[" * 64, ", line 2: the JSON is nested deeper"),
     "fractional id": ("a.jsonl", '{"input_ids": [1, 2.5]}', ', line 1: item 2 of "input_ids"'),
@@ -190,6 +282,8 @@ BAD = {
     "cut-off UTF-16": ("a.txt", "a\nb".encode("utf-16")[:-1], ", line 2: the text is not valid"),
     "cut-off gzip": ("a.txt.gz", gzip.compress(b"text\n" * 99)[:-9], ": the gzip data is cut off"),
     "spreadsheet": ("a.csv", b"PK\3\4....", ": the file is a zip archive"),
+    "xz": ("a.txt", lzma.compress(b"text"), ": the file is packed with xz"),
+    "NumPy": ("a.npy", b"\x93NUMPY\1\0", ": the file is a NumPy array"),
     "Parquet": ("a.parquet", b"PAR1\x15\0", ": the file is Parquet"),
 }
 
@@ -205,3 +299,9 @@ def test_a_line_past_the_limit(shardwright, byte_model, save):
     path = save("a.txt.gz", gzip.compress(b"short\n") + gzip.compress(b"x" * 2**20) * 4096)
     message = shardwright.error("tokenize", path, model=byte_model)
     assert message.startswith(f"{path}, line 2: ") and "limit of 64 MiB" in message
+
+
+def test_a_whole_file_past_the_limit(shardwright, byte_model, save):
+    path = save("a.txt.gz", gzip.compress(b"x" * 2**20 + b"\n") * 4096)
+    message = shardwright.error("tokenize", path, model=byte_model, records="file")
+    assert "limit of 64 MiB" in message and "--records" in message

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "data/readers/columns.h"
 
 /* Shows the progress of all files as one. */
 typedef struct overall {
@@ -28,7 +29,12 @@ sw_status sw_raw_record_blame(const sw_raw_record *raw, sw_status status)
 
 sw_status sw_reading_emit(sw_reading *reading, sw_record record, bool is_json)
 {
-    sw_raw_record raw = {record, is_json, reading->name, reading->file.line};
+    return sw_reading_emit_from(reading, reading->file.line, record, is_json);
+}
+
+sw_status sw_reading_emit_from(sw_reading *reading, int64_t line, sw_record record, bool is_json)
+{
+    sw_raw_record raw = {record, is_json, reading->name, line};
     sw_status status = reading->visit(reading->context, &raw);
     reading->record_count++;
     reading->has_visitor_failed = status != SW_OK;
@@ -50,8 +56,10 @@ static sw_status read_records(sw_reading *reading, const char *path)
     sw_data_format format = (sw_data_format)source->format;
     if (!format) format = sw_format_by_name(path);
     if (!format && source->delimiter) format = SW_FORMAT_CSV;
+    if (!format && source->record_unit != SW_UNIT_LINE) format = SW_FORMAT_TEXT;
     if (!format) format = format_by_content(reading->file.text);
-    if (format == SW_FORMAT_TEXT) return sw_read_lines(reading);
+    reading->is_text = format == SW_FORMAT_TEXT;
+    if (reading->is_text) return sw_read_text(reading);
     return format == SW_FORMAT_JSON ? sw_read_json(reading) : sw_read_table(reading, format);
 }
 
@@ -59,7 +67,7 @@ static sw_status read_file(sw_reading *reading, const char *path, const sw_obser
 {
     sw_stream *stream;
     SW_TRY(sw_stream_open(path, progress, &stream));
-    sw_status status = sw_text_file_start(&reading->file, stream, reading->source->encoding);
+    sw_status status = sw_text_file_start(&reading->file, stream, path, reading->source->encoding);
     if (status != SW_OK)
         sw_error_prefix("%s", reading->name);
     else if ((status = read_records(reading, path)) != SW_OK && !reading->has_visitor_failed)
@@ -78,6 +86,22 @@ static sw_status check_options(const sw_data_source *source)
     return SW_OK;
 }
 
+static void warn_of_unused_flags(const sw_data_source *source, const char *label,
+                                 const char *first_text)
+{
+    if (source->record_unit != SW_UNIT_LINE && !first_text)
+        sw_observer_noticef(&source->observer,
+                            "warning: --records has no effect on %s, which is JSON or a table; see "
+                            "--data-format",
+                            label);
+    if (sw_columns_are_chosen(source) && first_text)
+        sw_observer_noticef(
+            &source->observer,
+            "warning: %s is read as plain text, which has no columns to choose; see "
+            "--data-format",
+            first_text);
+}
+
 sw_status sw_raw_records_visit(const sw_data_source *source, const sw_file_list *list,
                                sw_raw_visitor visit, void *context)
 {
@@ -86,7 +110,7 @@ sw_status sw_raw_records_visit(const sw_data_source *source, const sw_file_list 
     sw_source_label(source, all.name, sizeof all.name);
     const sw_observer progress = {.progress = add_progress, .context = &all};
     int64_t empty_count = 0;
-    const char *first_empty = NULL;
+    const char *first_empty = NULL, *first_text = NULL;
     for (size_t i = 0; i < list->count; i++) {
         const sw_data_file *file = &list->files[i];
         sw_reading reading = {.source = source,
@@ -95,6 +119,7 @@ sw_status sw_raw_records_visit(const sw_data_source *source, const sw_file_list 
                               .context = context};
         SW_TRY(read_file(&reading, file->path, &progress));
         all.done_bytes += file->size;
+        if (reading.is_text && !first_text) first_text = reading.name;
         if (reading.record_count > 0) continue;
         if (empty_count++ == 0) first_empty = reading.name;
         if (!file->is_from_folder || empty_count == (int64_t)list->count)
@@ -103,5 +128,6 @@ sw_status sw_raw_records_visit(const sw_data_source *source, const sw_file_list 
     if (empty_count > 0)
         sw_observer_noticef(&source->observer, "%" PRId64 " file%s had no records, such as %s",
                             empty_count, sw_plural(empty_count), first_empty);
+    warn_of_unused_flags(source, all.name, first_text);
     return SW_OK;
 }

@@ -29,13 +29,14 @@ typedef struct sw_reading {
     sw_raw_visitor visit;
     void *context;
     int64_t record_count;
-    bool has_visitor_failed;
+    bool is_text, has_visitor_failed;
 } sw_reading;
 
-/* Hands over a record that starts where the window does. */
+/* Hands over a record that starts where the window does, or on an earlier line. */
 sw_status sw_reading_emit(sw_reading *reading, sw_record record, bool is_json);
+sw_status sw_reading_emit_from(sw_reading *reading, int64_t line, sw_record record, bool is_json);
 
-sw_status sw_read_lines(sw_reading *reading);
+sw_status sw_read_text(sw_reading *reading);
 sw_status sw_read_json(sw_reading *reading);
 sw_status sw_read_table(sw_reading *reading, sw_data_format format);
 

@@ -15,10 +15,11 @@ typedef struct table {
     sw_reading *reading;
     sw_text_file *file;
     sw_dialect dialect;
-    sw_row row;
+    sw_row header, row;
     sw_columns columns;
     size_t column_count, named_width;
-    sw_buffer joined;
+    size_t listed_width; /* of the columns that a record has listed */
+    sw_buffer joined, column_list;
     int64_t short_count, first_short_line;
 } table;
 
@@ -185,6 +186,8 @@ static sw_status take_header(table *in)
                             "%s: took line %" PRId64
                             " for the header (see --no-header), and the column \"%.40s\"",
                             in->reading->name, in->file->line, row->fields[in->columns.text]);
+    in->header = in->row;
+    in->row = (sw_row){0};
     return SW_OK;
 }
 
@@ -192,7 +195,7 @@ static sw_status take_header(table *in)
 static sw_status number_columns(table *in)
 {
     sw_buffer text = {0};
-    sw_row header = {0};
+    sw_row *header = &in->header;
     sw_status status = SW_OK;
     for (size_t i = 1; i <= in->row.count && status == SW_OK; i++) {
         char name[24];
@@ -201,16 +204,36 @@ static sw_status number_columns(table *in)
     }
     size_t used;
     if (status == SW_OK)
-        status = sw_row_parse(&header, (sw_dialect){.delimiter = ','}, text.data, text.size, true,
-                              &used);
+        status =
+            sw_row_parse(header, (sw_dialect){.delimiter = ','}, text.data, text.size, true, &used);
     if (status == SW_OK)
-        status = sw_columns_choose(in->reading->source, header.fields, header.count, &in->columns);
+        status =
+            sw_columns_choose(in->reading->source, header->fields, header->count, &in->columns);
     in->column_count = in->row.count;
     in->named_width = in->row.width;
     if (in->row.count == 1) in->dialect.delimiter = SW_NO_DELIMITER;
-    sw_row_free(&header);
     sw_buffer_free(&text);
     return status;
+}
+
+/* A short row's missing fields are empty. */
+static sw_status append_field(void *context, size_t column, sw_buffer *out)
+{
+    const sw_row *row = context;
+    return column < row->count ? sw_buffer_append(out, row->fields[column], row->sizes[column])
+                               : SW_OK;
+}
+
+/* Columns at the end that have no name count only once a row fills them. */
+static sw_status list_columns(table *in, sw_record_notes *notes)
+{
+    size_t width = in->row.width > in->named_width ? in->row.width : in->named_width;
+    if (width <= in->listed_width) return SW_OK;
+    in->listed_width = width;
+    SW_TRY(sw_columns_list(&in->columns, in->header.fields, width, &in->column_list));
+    notes->column_list = in->column_list.data;
+    notes->column_list_size = in->column_list.size;
+    return SW_OK;
 }
 
 static sw_status take_record(table *in)
@@ -227,15 +250,12 @@ static sw_status take_record(table *in)
         in->first_short_line = in->file->line;
 
     sw_record record = {.text = row->fields[text], .text_size = row->sizes[text]};
-    if (has_prompt) {
-        in->joined.size = 0;
-        SW_TRY(sw_buffer_append(&in->joined, row->fields[prompt], row->sizes[prompt]));
-        SW_TRY(sw_buffer_append(&in->joined, record.text, record.text_size));
-        record = (sw_record){.text = in->joined.data,
-                             .text_size = in->joined.size,
-                             .has_prompt = true,
-                             .prompt_size = row->sizes[prompt]};
-    }
+    if (has_prompt)
+        SW_TRY(sw_columns_join(&in->columns, append_field, &in->row, &in->joined, &record));
+    size_t verdict = in->columns.verdict;
+    if (verdict < row->count)
+        SW_TRY(sw_columns_check_verdict(row->fields[verdict], row->sizes[verdict]));
+    SW_TRY(list_columns(in, &record.notes));
     return sw_reading_emit(in->reading, record, false);
 }
 
@@ -261,7 +281,9 @@ sw_status sw_read_table(sw_reading *reading, sw_data_format format)
 {
     table in = {.reading = reading, .file = &reading->file};
     sw_status status = read_rows(&in, format);
+    sw_row_free(&in.header);
     sw_row_free(&in.row);
+    sw_buffer_free(&in.column_list);
     sw_buffer_free(&in.joined);
     return status;
 }

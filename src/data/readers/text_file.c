@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "data/readers/binary.h"
 #include "data/records.h"
 #include "data/utf8.h"
 
@@ -20,63 +21,29 @@ static const signature marks[] = {{SIGNATURE("\xEF\xBB\xBF"), "UTF-8"},
                                   {SIGNATURE("\xFF\xFE"), "UTF-16LE"},
                                   {SIGNATURE("\xFE\xFF"), "UTF-16BE"}};
 
-static const signature binaries[] = {{SIGNATURE("PK\3\4"), "a zip archive or an Office document"},
-                                     {SIGNATURE("\xD0\xCF\x11\xE0"), "an Office document"},
-                                     {SIGNATURE("PAR1\x15"), "Parquet"},
-                                     {SIGNATURE("ARROW1\0"), "Arrow"},
-                                     {SIGNATURE("\xFF\xFF\xFF\xFF"), "Arrow"},
-                                     {SIGNATURE("%PDF-"), "a PDF"},
-                                     {SIGNATURE("\x28\xB5\x2F\xFD"), "packed with zstd"},
-                                     {SIGNATURE("\xFD\x37zXZ"), "packed with xz"},
-                                     {SIGNATURE("BZh91AY&SY"), "packed with bzip2"},
-                                     {SIGNATURE("\0\0\x08"), "an IDX array"},
-                                     {SIGNATURE("version https://git-lfs"), "a Git LFS pointer"}};
-
-static const char *recognise(const sw_buffer *start, const signature *signatures, size_t count)
+static const char *marked_encoding(const sw_buffer *start)
 {
-    for (size_t i = 0; i < count; i++)
-        if (start->size >= signatures[i].size &&
-            memcmp(start->data, signatures[i].bytes, signatures[i].size) == 0)
-            return signatures[i].name;
+    for (size_t i = 0; i < SW_COUNT_OF(marks); i++)
+        if (start->size >= marks[i].size && memcmp(start->data, marks[i].bytes, marks[i].size) == 0)
+            return marks[i].name;
     return NULL;
 }
 
-static sw_status refuse_binary(const sw_buffer *start)
-{
-    const size_t tar_mark_at = 257;
-    const char *kind = recognise(start, binaries, SW_COUNT_OF(binaries));
-    if (start->size > tar_mark_at + 8 && memcmp(start->data + tar_mark_at - 1, "\0ustar", 6) == 0)
-        kind = "a tar archive";
-    if (!kind) return SW_OK;
-    return SW_FAIL(SW_ERR_INPUT,
-                   "the file is %s; give text, JSON Lines, CSV or TSV, plain or gzipped", kind);
-}
-
 /* UTF-16 without a mark shows by zero bytes that keep to one side of its units. */
-static sw_status guess_utf16(const sw_buffer *start, const char **encoding)
+static const char *guess_utf16(const sw_buffer *start, bool *is_unsure)
 {
     size_t zeros[2] = {0}, unit_count = start->size / 2;
     for (size_t i = 0; i < start->size; i++) zeros[i % 2] += start->data[i] == '\0';
     bool is_little = zeros[1] > zeros[0];
     size_t most = zeros[is_little], fewest = zeros[!is_little];
-    const char *guess = is_little ? "UTF-16LE" : "UTF-16BE";
-    if (start->size % 2 != 0 || most < 2 || 4 * fewest > most) return SW_OK;
-    if (2 * most >= unit_count)
-        *encoding = guess;
-    else if (32 * most >= unit_count)
-        return SW_FAIL(SW_ERR_INPUT,
-                       "the text has many zero bytes, and may be UTF-16; give --encoding %s, or "
-                       "--encoding UTF-8",
-                       guess);
-    return SW_OK;
+    if (start->size % 2 != 0 || most < 2 || 4 * fewest > most || 32 * most < unit_count)
+        return NULL;
+    *is_unsure = 2 * most < unit_count;
+    return is_little ? "UTF-16LE" : "UTF-16BE";
 }
 
-static sw_status choose_encoding(sw_text_file *file, const char *given)
+static sw_status open_converter(sw_text_file *file, const char *encoding)
 {
-    const char *encoding = recognise(&file->raw, marks, SW_COUNT_OF(marks));
-    if (!encoding) encoding = given;
-    if (!encoding) SW_TRY(refuse_binary(&file->raw));
-    if (!encoding) SW_TRY(guess_utf16(&file->raw, &encoding));
     if (!encoding || strcasecmp(encoding, "UTF-8") == 0 || strcasecmp(encoding, "utf-8-sig") == 0)
         return SW_OK;
     if (strcasecmp(encoding, "latin-1") == 0) encoding = "latin1"; /* Python's spellings */
@@ -135,13 +102,46 @@ static sw_status take_raw(sw_text_file *file, bool is_last, bool is_first)
     return SW_OK;
 }
 
-sw_status sw_text_file_start(sw_text_file *file, sw_stream *stream, const char *encoding)
+/* Whether the first window is text as it stands. The window may end within a character. */
+static bool is_plain_utf8(const sw_text_file *file)
 {
-    bool is_last;
+    size_t size = file->ended || file->size < 4 ? file->size : file->size - 1;
+    while (!file->ended && size > 0 && sw_utf8_is_continuation(file->text[size])) size--;
+    return !file->encoding && sw_utf8_check(file->text, size) == SW_OK;
+}
+
+/* Nearly any bytes decode in some encoding, so that they do is no proof of text. */
+static sw_status check_is_text(const sw_text_file *file, const char *path, bool is_encoding_given)
+{
+    bool is_plain = is_plain_utf8(file),
+         has_controls = sw_has_many_controls(file->text, file->size);
+    if (is_plain && is_encoding_given) return SW_OK;
+    const sw_binary_kind *named = sw_binary_by_name(path);
+    if (named && (!is_plain || has_controls)) return sw_refuse_binary(named);
+    if (is_plain ? sw_has_many_zeros(file->text, file->size) : has_controls)
+        return sw_refuse_binary(&sw_binary_unknown);
+    return SW_OK;
+}
+
+sw_status sw_text_file_start(sw_text_file *file, sw_stream *stream, const char *path,
+                             const char *encoding)
+{
+    bool is_last, is_unsure = false;
     *file = (sw_text_file){.stream = stream, .line = 1};
     SW_TRY(sw_stream_read(stream, &file->raw, &is_last));
-    SW_TRY(choose_encoding(file, encoding));
+    const char *marked = marked_encoding(&file->raw);
+    const sw_binary_kind *kind = marked ? NULL : sw_binary_by_signature(&file->raw);
+    if (kind) return sw_refuse_binary(kind);
+    SW_TRY(open_converter(file, marked     ? marked
+                                : encoding ? encoding
+                                           : guess_utf16(&file->raw, &is_unsure)));
     SW_TRY(take_raw(file, is_last, true));
+    if (!marked) SW_TRY(check_is_text(file, path, encoding != NULL));
+    if (is_unsure)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "the text has many zero bytes, and may be UTF-16; give --encoding %s, or "
+                       "--encoding UTF-8",
+                       file->encoding);
     sw_text_file_advance(file, sw_mark_size(file->text, file->size));
     return SW_OK;
 }

@@ -20,9 +20,10 @@ typedef struct sw_text_file {
     bool has_cr_line_ends;
 } sw_text_file;
 
-/* Takes the stream. `encoding`, which may be NULL, counts unless there is a byte-order mark. Close
- * `file` whatever the outcome. Messages leave out the file's name. */
-sw_status sw_text_file_start(sw_text_file *file, sw_stream *stream, const char *encoding);
+/* Takes the stream. `encoding`, which may be NULL, counts unless there is a byte-order mark. What
+ * isn't text is refused. Close `file` whatever the outcome. Messages leave out the file's name. */
+sw_status sw_text_file_start(sw_text_file *file, sw_stream *stream, const char *path,
+                             const char *encoding);
 void sw_text_file_close(sw_text_file *file);
 
 /* For a record that the window doesn't hold whole. It at least doubles, so that scanning it again

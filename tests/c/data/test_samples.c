@@ -47,6 +47,10 @@ static void expect_refusal(sw_token_rules rules, const char *data, const char *m
 #define SPLIT(length) "data: 1 record was longer than " #length " tokens, and split\n"
 #define CUT(length) "data: 1 record was longer than " #length " tokens, and cut; see --seq-len\n"
 #define EMPTY "data: 1 record was left out, with no token to learn from\n"
+#define JOINED                                                                                     \
+    "warning: data: in 1 record the prompt runs into the completion, since nothing is put "        \
+    "between them; a space belongs at the start of the completion, a line break at the prompt's "  \
+    "end\n"
 #define PAIR(prompt, completion) "{\"prompt\":\"" prompt "\",\"completion\":\"" completion "\"}\n"
 
 static void masked_text_is_split(void **state)
@@ -67,11 +71,12 @@ static void causal_text_is_packed(void **state)
 static void a_completion_alone_has_labels(void **state)
 {
     (void)state;
-    expect(TINY_GPT2, 8, PAIR("ab", "CD") PAIR("ab", "") PAIR("", "CD"), "_a_bCD$|CD$|", EMPTY);
-    expect(TINY_LLAMA, 6, PAIR("ab", "CD"), "_^_a_bCD$|", "");
-    expect(TINY_LLAMA, 7, PAIR("abcdef", "G"), "_^_c_d_e_fG$|", CUT(7));
-    expect(TINY_GPT2, 6, PAIR("a", "BCDEFGH"), "_aBCDEF|", CUT(6));
-    expect(TINY_GPT2, 6, PAIR("abcdef", "GHIJKL"), "_d_e_fGHI|", CUT(6));
+    expect(TINY_GPT2, 8, PAIR("ab", "CD") PAIR("ab", "") PAIR("", "CD"), "_a_bCD$|CD$|",
+           JOINED EMPTY);
+    expect(TINY_LLAMA, 6, PAIR("ab", "CD"), "_^_a_bCD$|", JOINED);
+    expect(TINY_LLAMA, 7, PAIR("abcdef", "G"), "_^_c_d_e_fG$|", JOINED CUT(7));
+    expect(TINY_GPT2, 6, PAIR("a", "BCDEFGH"), "_aBCDEF|", JOINED CUT(6));
+    expect(TINY_GPT2, 6, PAIR("abcdef", "GHIJKL"), "_d_e_fGHI|", JOINED CUT(6));
 }
 
 static void a_tokenized_record_is_one_sample(void **state)
@@ -81,6 +86,39 @@ static void a_tokenized_record_is_one_sample(void **state)
            "{\"input_ids\":[1,2]}\n{\"input_ids\":[3,4,5],\"labels\":[-100,4,5]}\n"
            "{\"input_ids\":[6,0,0,0],\"attention_mask\":[1,0,0,0]}\n",
            "12|_345|6|", "");
+}
+
+#define IDS(rest) "{\"input_ids\":[1,2,3,4]," rest "}\n"
+
+static void masks_leave_labels_out(void **state)
+{
+    (void)state;
+    expect(TINY_GPT2, 4,
+           IDS("\"completion_mask\":[0,0,1,1]") IDS("\"assistant_masks\":[false,true,false,true]")
+               IDS("\"completion_mask\":[0,0,1,1],\"assistant_masks\":[0,1,1,0]")
+                   IDS("\"labels\":[1,2,3,-100],\"completion_mask\":[0,0,1,1]")
+                       IDS("\"attention_mask\":[1,1,1,0],\"completion_mask\":[0,0,1,1]"),
+           "_1_234|_12_34|_1_23_4|_1_23_4|_1_23|", "");
+}
+
+/* Checkpoints hold the digest, so keys that change no sample must not change it. */
+static void harmless_keys_keep_the_digest(void **state)
+{
+    (void)state;
+    const char *const forms[] = {
+        IDS("\"id\":7"), IDS("\"completion_mask\":[0,1,1,1],\"loss_mask\":[1,1,1,1]"),
+        IDS("\"position_ids\":[0,1,2,3],\"seq_lengths\":[4],\"token_type_ids\":[0,0,0,0]")};
+    sw_token_rules rules = example_rules(TINY_GPT2, 4);
+    uint64_t first = 0;
+    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
+        sw_dataset *dataset;
+        write_text("data", forms[i]);
+        assert_ok(example_load("data", &rules, &dataset));
+        if (i == 0) first = sw_dataset_get_info(dataset)->digest;
+        assert_int_equal(sw_dataset_get_info(dataset)->digest, first);
+        sw_dataset_destroy(dataset);
+    }
+    example_end(&rules);
 }
 
 static void what_does_not_suit_the_model_is_refused(void **state)
@@ -137,6 +175,7 @@ static void failed_allocations(void **state)
     write_text("folder/a.txt", "some text\n");
     write_text("folder/b.csv", "Title\nprompt;completion\n\"a\";b\n");
     write_text("folder/c.json", "[{\"text\":\"a\"},{\"input_ids\":[1],\"labels\":[1]}]");
+    write_text("folder/e.jsonl", IDS("\"completion_mask\":[0,0,1,1],\"loss_mask\":[0,0,1,1]"));
     write_bytes("folder/d.txt", "\xFF\xFEx\0", 4);
     sw_token_rules rules = example_rules(TINY_LLAMA, 4);
     fail_each_allocation(load_folder, &rules);
@@ -149,6 +188,8 @@ int main(void)
                                        scratch_test(causal_text_is_packed),
                                        scratch_test(a_completion_alone_has_labels),
                                        scratch_test(a_tokenized_record_is_one_sample),
+                                       scratch_test(masks_leave_labels_out),
+                                       scratch_test(harmless_keys_keep_the_digest),
                                        scratch_test(what_does_not_suit_the_model_is_refused),
                                        scratch_test(images_find_their_labels),
                                        scratch_test(failed_allocations)};

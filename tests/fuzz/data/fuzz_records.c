@@ -4,7 +4,9 @@
 #include <zlib.h>
 
 #include "../../c/data/tiny_tokenizer.h"
+#include "base/json.h"
 #include "data/dataset.h"
+#include "data/readers/json_scan.h"
 #include "data/utf8.h"
 
 #define SEQ_LEN 8
@@ -15,7 +17,9 @@ enum {
     IN_SHIFT_JIS = 16,
     BY_NUMBER = 32,
     NO_HEADER = 64,
-    LATE_HEADER = 128
+    LATE_HEADER = 128,
+    BY_INSTRUCTION = NO_HEADER | LATE_HEADER, /* which can't be given together */
+    FIRST_UNIT_CODE = SW_FORMAT_RAW_TSV + 1   /* the formats' spare codes stand for --records */
 };
 
 static sw_tokenizer *tokenizer;
@@ -39,6 +43,14 @@ void fuzz_seeds(void)
                              "\"labels\":[-100,2],\"attention_mask\":[1,0]}\n");
     add_text(SW_FORMAT_JSON,
              "[{\"prompt\":\"a long question\",\"completion\":\"its answer\"},\"b\"]");
+    add_text(SW_FORMAT_JSON, "\"\\ud83d\\ude00\\ud83d \\u0000\\/\"");
+    add_text(SW_FORMAT_JSON,
+             "{\"input_ids\":[1,2.0,3e0],\"completion_mask\":[false,0,1],\"x\":[NaN,"
+             "-1.5E+3,null,{}],\"position_ids\":[0,1,2],\"loss_mask\":[0,0,1]}");
+    add_text(SW_FORMAT_CSV, "messages,\n\"[{'role': 'user', 'content': 'a'}]\",b\n");
+    add_text(SW_FORMAT_CSV | BY_INSTRUCTION, "instruction,input,completion,label\na,b,c,true\n");
+    add_text(FIRST_UNIT_CODE, "a\r\nb\n \n\nc");
+    add_text(FIRST_UNIT_CODE + 1, "\na\n\n  b\n");
     add_text(SW_FORMAT_CSV, "sep=;\nTitle\n\nid;Text\n1;\"a \"\"b\"\"\r\nc\"\n;\n2; d\n");
     add_text(SW_FORMAT_CSV | BY_NUMBER | NO_HEADER, "1,a\n2,b\n");
     add_text(SW_FORMAT_TSV, "prompt\tcompletion\n\"a\" b\tc\n");
@@ -71,14 +83,42 @@ static void check_samples(const sw_dataset *dataset, int64_t record_count)
     }
 }
 
+/* The scanner takes all that Jansson takes, and reads strings as it does. */
+static void compare_with_jansson(const char *data, size_t size)
+{
+    json_t *value = json_loadb(data, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+    bool is_bare = size > 0 && strchr("{\"", data[0]) && strchr("}\"", data[size - 1]);
+    sw_json_span span = {data, size};
+    bool is_taken = sw_json_scan(span, NULL, NULL) == SW_OK;
+    if (value && is_bare && !memchr(data, '\0', size))
+        FUZZ_EXPECT(is_taken || strstr(sw_last_error(), "nested deeper"));
+    if (is_taken && json_is_string(value)) {
+        sw_buffer text = {0};
+        int64_t surrogate_count = 0;
+        FUZZ_EXPECT_OK(sw_json_append_string(span, &text, &surrogate_count));
+        FUZZ_EXPECT(surrogate_count == 0 && text.size == json_string_length(value) &&
+                    memcmp(text.data, json_string_value(value), text.size) == 0);
+        sw_buffer_free(&text);
+    }
+    json_decref(value);
+}
+
 void fuzz_one(const char *data, size_t size)
 {
     if (size == 0) return;
     int mode = (unsigned char)data[0];
+    int code = mode & FORMAT_BITS;
+    bool has_unit = code >= FIRST_UNIT_CODE,
+         is_by_instruction = (mode & BY_INSTRUCTION) == BY_INSTRUCTION;
+    if (is_by_instruction) mode &= ~BY_INSTRUCTION;
+    compare_with_jansson(data + 1, size - 1);
     const char *path = fuzz_write("input", data + 1, size - 1);
     sw_data_source source = {.paths = &path,
                              .path_count = 1,
-                             .format = (mode & FORMAT_BITS) % (SW_FORMAT_RAW_TSV + 1),
+                             .format = has_unit ? SW_FORMAT_AUTO : code,
+                             .record_unit = has_unit ? SW_UNIT_PARAGRAPH + code - FIRST_UNIT_CODE
+                                                     : SW_UNIT_LINE,
+                             .prompt_column = is_by_instruction ? "instruction" : NULL,
                              .encoding = mode & IN_SHIFT_JIS ? "SHIFT_JIS" : NULL,
                              .text_column = mode & BY_NUMBER ? "2" : NULL,
                              .has_no_header = mode & NO_HEADER,
