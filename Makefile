@@ -64,7 +64,8 @@ test-numerics: packages-test python-env ## the C and Python tests whose results 
 	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
 	@$(call compile,$(BUILD))
 	$(call ctest,$(BUILD)) -R "^($$(echo $(NUMERIC_C) | tr ' ' '|'))$$"
-	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(NUMERIC_PYTHON) $(PYTEST_FLAGS)
+	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -m "not hub" $(NUMERIC_PYTHON) \
+		$(PYTEST_FLAGS)
 
 # Of the levels below the best it takes avx2, which most processors have, or else the baseline.
 test-lower-isa: packages-test all ## test-numerics at a second level of SHARDWRIGHT_MAX_ISA
