@@ -1,12 +1,16 @@
 """One PyTorch script under shardwright's fully_shard, PyTorch's fully_shard and PyTorch's DDP.
 
-All use PyTorch's fused AdamW, and take their steps in turns."""
+All use PyTorch's fused AdamW, and take their steps in turns. All run on tcmalloc, which leaves
+the binding no heap to trim, and have huge pages, as the engine does."""
+
+import argparse
 
 from bench import contenders, harness, tables
 from bench.measure import Measurement, measure_in_turns
 from bench.workloads import WORKLOADS, Workload, prepare
 
 OURS, PEERS = "shardwright-fsdp2", ["fsdp2", "ddp"]
+EXTRAS = ["tcmalloc", "hugepages"]
 NAMES = {OURS: "shardwright", "fsdp2": "FSDP2", "ddp": "DDP"}
 TITLES = ["work", "wrapper", "seconds a step", "peak GB", "our speed-up", "our share of its memory"]
 SMALL_LAYERS = {"model_type": "small-layers", "vocab_size": 512, "hidden_size": 64}
@@ -32,12 +36,15 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--precision", choices=["bf16", "fp32"], default=harness.precisions()[0])
     parser.add_argument("--steps", type=harness.positive, default=3, help="timed; default 3")
-    parser.add_argument("--tcmalloc", action="store_true", help="preload it into every contender")
+    for name in EXTRAS:
+        switch = argparse.BooleanOptionalAction
+        parser.add_argument(f"--{name}", action=switch, default=True, help="for every contender")
     args = parser.parse_args()
     setting = contenders.Setting(args.shardwright, args.precision, args.ranks)
-    extra = "+tcmalloc" if args.tcmalloc else ""
+    extra = "".join(f"+{name}" for name in EXTRAS if getattr(args, name))
+    lacking = "".join(f", no {name}" for name in EXTRAS if not getattr(args, name))
     for model in args.models:
-        title = f"{MODELS[model].title}, {args.precision}{extra.replace('+', ', ')}"
+        title = f"{MODELS[model].title}, {args.precision}{lacking}"
         harness.say(title)
         with harness.scratch_folder() as scratch:
             job = prepare(MODELS[model], args.tiny, scratch)

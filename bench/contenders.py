@@ -1,6 +1,7 @@
 """Who runs in the benchmarks, and with what command."""
 
 import ctypes.util
+import itertools
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,9 @@ LEARNING_RATE = "5e-5"
 ENDLESS = str(10**9)  # steps: a run is killed once it is measured, and so never saves
 WRAPPERS = ["ddp", "fsdp1", "fsdp2"]
 ALL_PEERS = [
-    wrapper + extras
+    wrapper + "".join(extras)
     for wrapper in WRAPPERS
-    for extras in ["", "+tcmalloc", "+compile", "+tcmalloc+compile"]
+    for extras in itertools.product(["", "+tcmalloc"], ["", "+hugepages"], ["", "+compile"])
 ]
 
 
@@ -61,6 +62,8 @@ def peer(name: str, job: Job, setting: Setting) -> Contender:
         env["SHARDWRIGHT_BUILD"] = str(setting.command.parent.resolve())
     if "tcmalloc" in extras:
         env["LD_PRELOAD"] = find_tcmalloc()
+    if "hugepages" in extras:  # which the engine asks for too
+        env["THP_MEM_ALLOC_ENABLE"] = "1"
     argv = [
         *(sys.executable, str(Path(__file__).with_name("peer.py")), "--wrapper", wrapper),
         *("--model", str(job.folder), "--data", str(job.data), "--ranks", str(setting.ranks)),

@@ -52,15 +52,11 @@ def variants(args: argparse.Namespace, setting: Setting, scratch: Path) -> Rows:
     job = prepare(WORKLOADS["bert"], args.tiny, scratch)
     field = {
         "usual": native(job, setting),
-        "fast": native(job, setting, "--reduce", "fast"),
         "short": native(workloads.with_unequal_lengths(job), setting),
     }
     runs = measure_in_turns(field, scratch, args.steps)
-    usual, fast, short = (runs[name].seconds for name in field)
-    return [
-        ("BERT-base: time of `--reduce exact` against `fast`", f"{usual / fast:.3f}×"),
-        ("BERT-base: time of batches that would be half padding", f"{short / usual:.2f}×"),
-    ]
+    usual, short = (runs[name].seconds for name in field)
+    return [("BERT-base: time of batches that would be half padding", f"{short / usual:.2f}×")]
 
 
 def attention(args: argparse.Namespace, setting: Setting, scratch: Path) -> Rows:

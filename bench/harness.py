@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import platform
 import signal
 import sys
 import tempfile
@@ -19,6 +20,17 @@ STARTED_AT = time.monotonic()
 def processor_field(name: str) -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.split(":")[1].strip() for line in lines if line.startswith(name)), "")
+
+
+def processor() -> str:
+    """Virtual machines give the brand alone, which says little about speed."""
+    name, family = processor_field("model name"), processor_field("cpu family")
+    if processor_field("vendor_id") == "AuthenticAMD" and family in ["25", "26"]:
+        has_avx512 = "avx512f" in processor_field("flags").split()
+        return f"{name} (Zen {5 if family == '26' else 4 if has_avx512 else 3})"
+    if family:
+        return f"{name} (family {family}, model {processor_field('model')})"
+    return f"{platform.machine()} (part {processor_field('CPU part')})"
 
 
 def precisions() -> list[str]:
@@ -62,7 +74,7 @@ def save(args: argparse.Namespace, name: str, key: str, figures: Any) -> dict[st
     """Puts `figures` under `key` in NAME.json, beside earlier ones that were taken in the same
     conditions, so that a benchmark can be run in parts. Returns all that the file holds."""
     conditions = {
-        "processor": processor_field("model name"),
+        "processor": processor(),
         "cores": len(os.sched_getaffinity(0)),
         "torch": version("torch"),
         "transformers": version("transformers"),

@@ -11,7 +11,7 @@ from bench import binding, checkpoint, details, plan_memory, step_profile, table
 from bench.chart import chart
 from bench.results import comparisons_in
 
-CHART = "benchmarks.svg"
+NEXT_PROCESSOR = "<!-- another processor -->"
 
 
 def conditions_of(record: dict[str, Any], target: str) -> str:
@@ -34,14 +34,24 @@ def replace_section(page: Path, name: str, *paragraphs: str) -> None:
     page.write_text(text)
 
 
+def publish_training(record: dict[str, Any], page: Path) -> None:
+    """Each processor has a section and a chart of its own."""
+    processor = record["conditions"]["processor"]
+    label = "-".join(re.findall("[a-z0-9]+", processor.lower()))
+    if f"<!-- {label} -->" not in page.read_text():
+        section = f"### {processor}\n\n<!-- {label} -->\n<!-- end -->\n\n{NEXT_PROCESSOR}"
+        page.write_text(page.read_text().replace(NEXT_PROCESSOR, section))
+    comparisons = comparisons_in(record)
+    page.with_name(f"{label}.svg").write_text(chart(comparisons))
+    image = f"![Time and memory of a step, beside PyTorch]({label}.svg)"
+    summary = [conditions_of(record, "bench"), tables.ratios(comparisons), image]
+    replace_section(page, label, *summary, tables.runs(comparisons))
+
+
 def publish(name: str, record: dict[str, Any], docs: Path) -> None:
     page = docs / "benchmarks.md"
     if name == "training":
-        comparisons = comparisons_in(record)
-        (docs / CHART).write_text(chart(comparisons))
-        image = f"![Time and memory of a step, beside PyTorch]({CHART})"
-        summary = [conditions_of(record, "bench"), tables.ratios(comparisons), image]
-        replace_section(page, name, *summary, tables.runs(comparisons))
+        publish_training(record, page)
     elif name == "checkpoint":
         table = tables.table(checkpoint.TITLES, rows_of(record))
         conditions = conditions_of(record, "bench-checkpoint")

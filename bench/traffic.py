@@ -93,7 +93,8 @@ def main() -> None:
     parser = harness.make_parser(__doc__)
     add = parser.add_argument
     add("--only", choices=["bytes", "cost"], help="leave out the other half")
-    add("--strategies", nargs="+", choices=STRATEGIES[:4], default=["ddp", "zero1", "fsdp"])
+    # Where gradients are sharded over one replica, the two reductions are the same code.
+    add("--strategies", nargs="+", choices=STRATEGIES[:2], default=STRATEGIES[:2])
     add("--steps", type=harness.positive, default=5, help="timed steps of each run; default 5")
     args = parser.parse_args()
     if args.only != "cost":

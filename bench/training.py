@@ -40,10 +40,11 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         choices=contenders.ALL_PEERS,
         metavar="PEER",
-        help="time these, with no trial: ddp, fsdp1 or fsdp2, then +tcmalloc, +compile or both",
+        help="time these, with no trial: ddp, fsdp1 or fsdp2, then any of "
+        "+tcmalloc, +hugepages and +compile",
     )
     add("--no-compile", action="store_true", help="leave torch.compile out of the trial")
-    add("--thorough", action="store_true", help="try all twelve peers on every model; takes hours")
+    add("--thorough", action="store_true", help="try all 24 peers on every model; takes hours")
     add("--steps", type=harness.positive, default=3, help="timed steps of each run; default 3")
     return parser.parse_args()
 
@@ -68,7 +69,7 @@ def leanest(trial: Trial) -> str:
 
 
 def hold_trial(try_peer: Callable[[str], Measurement], thorough: bool, compiles: bool) -> Trial:
-    """Tries the wrappers with tcmalloc, then the leanest without it, then the fastest compiled."""
+    """Tries the wrappers with tcmalloc, the leanest without it, and the fastest with more."""
     trial: Trial = {}
 
     def enter(name: str) -> None:
@@ -84,6 +85,7 @@ def hold_trial(try_peer: Callable[[str], Measurement], thorough: bool, compiles:
         sys.exit("no peer runs here")
     if not thorough:
         enter(leanest(trial).removesuffix("+tcmalloc"))
+        enter(f"{fastest(trial)}+hugepages")
         if compiles:
             enter(f"{fastest(trial)}+compile")
     return trial

@@ -1,6 +1,7 @@
 """The benchmarks work, on stand-in models. Their figures are not judged here."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -34,7 +35,10 @@ def test_figures_are_measured_and_published(shardwright, tmp_path):
     page = (docs / "benchmarks.md").read_text()
     assert f"{median(peer['step_seconds']) / median(ours['step_seconds']):.2f}× fsdp2" in page
     assert "1 × 2,560 tokens" in page
-    assert "fsdp2" in "".join(ElementTree.parse(docs / "benchmarks.svg").getroot().itertext())
+    (section,) = [part for part in page.split("### ") if "× fsdp2 " in part]
+    chart = docs / re.search(r"\((\S+\.svg)\)", section)[1]
+    assert "fsdp2" in "".join(ElementTree.parse(chart).getroot().itertext())
+    assert page.count("### ") >= (ROOT / "docs/benchmarks.md").read_text().count("### ")
 
 
 def test_traffic_is_counted_and_its_cost_published(shardwright, tmp_path):

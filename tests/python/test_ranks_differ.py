@@ -1,4 +1,4 @@
-"""Ranks that were given different jobs are refused. Each works in a folder of its own, as on a host."""
+"""Ranks that were given different jobs are refused. Each has a folder of its own, as on a host."""
 
 import json
 import shutil
