@@ -67,7 +67,8 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
     *job = (sw_job){.comm = comm};
     SW_TRY(sw_comm_agree(comm, sw_settings_check(settings, sw_comm_size(comm))));
 
-    sw_hub_options hub = {.skip_weights = settings->from_scratch, .observer = *observer};
+    sw_hub_options hub = {
+        .skip_weights = settings->from_scratch, .check_context = settings, .observer = *observer};
     SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
     SW_TRY(sw_comm_agree(comm, open_source(job, settings, observer)));
     SW_TRY(sw_check_same_source(comm, &job->source));

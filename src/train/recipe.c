@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/numbers.h"
 #include "safetensors/safetensors.h"
+#include "train/end_token.h"
 
 /* Two sets of trained weights differ nearly everywhere, so a sample of each tensor tells them. */
 #define SAMPLE_BYTES 1024
@@ -224,6 +225,8 @@ static sw_status note_config_key(sw_buffer *list, const char *key, const json_t 
                                  const json_t *is)
 {
     if (sw_config_key_is_provenance(key) || json_equal(was, is)) return SW_OK;
+    /* A saved config names the run's end token, and a change of that shows in the data's digest. */
+    if (strcmp(key, SW_END_TOKEN_KEY) == 0) return SW_OK;
     return note(list, "the model's ", key, was, is);
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
+#include "train/export.h"
 #include "train/output.h"
 #include "train/recipe.h"
 
@@ -17,11 +18,6 @@ static sw_status set_json_file(sw_state *state, const char *name, const json_t *
     return status;
 }
 
-static sw_status set_file(void *state, const char *name, const sw_buffer *contents)
-{
-    return sw_state_set_file(state, name, contents->data, contents->size);
-}
-
 sw_status sw_saver_open(sw_saver *saver, const sw_job *job, const sw_settings *settings,
                         int64_t total_steps, sw_optimizer *optimizer, sw_model *ema,
                         const sw_observer *observer)
@@ -33,10 +29,7 @@ sw_status sw_saver_open(sw_saver *saver, const sw_job *job, const sw_settings *s
     if (ema) SW_TRY(sw_state_add_model(saver->state, SW_PART_EMA, ema));
     if (sw_comm_rank(job->comm) != 0) return SW_OK;
 
-    const sw_source *source = &job->source;
-    SW_TRY(set_json_file(saver->state, SW_CONFIG_FILE, sw_arch_config(source->arch)));
-    if (source->tokenizer)
-        SW_TRY(sw_tokenizer_visit_files(source->tokenizer, set_file, saver->state));
+    SW_TRY(sw_export_prepare(&job->source, saver->state));
     return sw_recipe_create(job, settings, total_steps, &saver->recipe);
 }
 

@@ -258,7 +258,7 @@ def test_what_is_refused_is_refused_before_its_weights(shardwright, refusal, hub
 
 def test_a_classifier_is_downloaded_for_its_backbone(shardwright, use, refusal, hub, files):
     hub.publish(with_config(files, architectures=["BertForTokenClassification"]))
-    assert "BertForTokenClassification" in refusal()
+    assert "BertForTokenClassification" in refusal() and not hub.store.requests
     assert "--task masked-lm" in shardwright("download", REPO).stderr
     use(task="masked-lm", env={"HF_HUB_OFFLINE": "1"})
 

@@ -241,6 +241,30 @@ def test_a_sentence_model_stays_whole_across_a_resume(train, tmp_path):
         assert torch.equal(pooler, load_file(folder / WEIGHTS)["pooler.dense.weight"])
 
 
+def test_an_export_carries_over_as_much(shardwright, train, tmp_path):
+    folder, run = make("BertModel", tmp_path / "model"), tmp_path / "run"
+    models.add_sentence_modules(folder)
+    train(folder, ema=0.5, ranks=3)
+    shutil.rmtree(folder)
+    out = tmp_path / "exported"
+    for name, ema in [("model", False), ("model-ema", True)]:
+        shardwright("export", run, out=out, ema=ema, overwrite=ema)
+        assert models.read_files(out) == models.read_files(run / name)
+    (out / "2_Dense/pytorch_model.bin").touch()
+    assert "2_Dense" in shardwright.error("export", run, out=out, overwrite=True)
+
+
+def test_the_end_token_is_in_a_checkpoint_and_no_bar_to_resuming(
+    shardwright, train, llama, short_text, tmp_path
+):
+    add_tokenizer(llama, eos_token="</s>")
+    train(llama, data=short_text, stop_after=1, status=None)
+    shardwright("export", tmp_path / "run", out=tmp_path / "exported")
+    assert read_json(tmp_path / "exported/config.json")["eos_token_id"] == 1
+    assert read_json(tmp_path / "exported/generation_config.json")["eos_token_id"] == [1]
+    assert "Resuming" in train(llama, data=short_text, resume=True).stderr
+
+
 def test_the_way_out_for_added_tokens_works(shardwright, train, llama, tmp_path):
     tokenizer = add_tokenizer(llama, eos_token="</s>")
     tokenizer.add_tokens(["<tool>"])
