@@ -8,12 +8,15 @@ static sw_status check_vocabulary(const sw_cutter *cutter, const int32_t *ids, s
                                   bool is_labels)
 {
     int64_t vocab_size = cutter->rules->vocab_size;
-    for (size_t i = 0; i < count; i++)
-        if ((ids[i] < 0 || ids[i] >= vocab_size) && !(is_labels && ids[i] == SW_NO_LABEL))
-            return SW_FAIL(SW_ERR_INPUT,
-                           "the %s %" PRId32 " is outside the model's vocabulary of %" PRId64
-                           " tokens",
-                           is_labels ? "label" : "id", ids[i], vocab_size);
+    const sw_tokenizer *tokenizer = cutter->rules->tokenizer;
+    for (size_t i = 0; i < count; i++) {
+        if ((ids[i] >= 0 && ids[i] < vocab_size) || (is_labels && ids[i] == SW_NO_LABEL)) continue;
+        bool is_added = tokenizer && sw_tokenizer_token(tokenizer, ids[i]);
+        return SW_FAIL(
+            SW_ERR_INPUT,
+            "the %s %" PRId32 " is outside the model's vocabulary of %" PRId64 " tokens%s",
+            is_labels ? "label" : "id", ids[i], vocab_size, is_added ? "; " SW_RESIZE_ADVICE : "");
+    }
     return SW_OK;
 }
 

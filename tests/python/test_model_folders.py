@@ -271,7 +271,7 @@ def test_the_way_out_for_added_tokens_works(shardwright, train, llama, tmp_path)
     tokenizer.save(str(llama / "tokenizer.json"))
     (tmp_path / "text.txt").write_text("a <tool>\n")
     advice = "resize_token_embeddings(len(tokenizer))"
-    assert advice in train(llama, data=tmp_path / "text.txt", status=2).stderr
+    assert advice in train(llama, data=tmp_path / "text.txt", call=shardwright.error)
     assert advice in shardwright.error("predict", "<tool>", model=llama)
     model = reference.load_model(llama)
     model.resize_token_embeddings(tokenizer.get_vocab_size())
