@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/help.h"
 #include "cli/ranks.h"
+#include "cli/streams.h"
 #include "cli/suggest.h"
 
 static int run_program(const cli_options *options)
@@ -79,6 +80,9 @@ static int run_command(int argc, char **argv, bool wants_help)
 
 int main(int argc, char **argv)
 {
+    cli_console console = cli_console_open();
+    sw_status status = cli_streams_reserve();
+    if (status != SW_OK) return cli_finish(&console, status);
     if (argc < 2) {
         cli_help_overview(stderr, commands, SW_COUNT_OF(commands));
         return CLI_EXIT_BAD_INPUT;
@@ -95,7 +99,5 @@ int main(int argc, char **argv)
     else
         exit_status = run_command(argc, argv, wants_help);
 
-    if (exit_status != 0 || (fflush(stdout) == 0 && !ferror(stdout))) return exit_status;
-    cli_console console = cli_console_open();
-    return cli_finish(&console, SW_FAIL_ERRNO(SW_ERR_SYSTEM, "can't write to standard output"));
+    return exit_status != 0 ? exit_status : cli_finish(&console, cli_flush());
 }
