@@ -63,7 +63,8 @@ SW_API const char *sw_comm_transport(const sw_comm *comm);
  *  "nccl" or "staged", which is the transport by way of host memory. Not collective. */
 SW_API const char *sw_comm_carrier(const sw_comm *comm);
 
-/** Whether ranks read each other's memory in place. Not collective. */
+/** Whether all ranks read each other's memory in place. On several hosts only those of one do.
+ *  Not collective. */
 SW_API bool sw_comm_maps_memory(const sw_comm *comm);
 
 /** Returns once every rank has called it. Collective. */

@@ -59,8 +59,9 @@ static sw_status apply_config(sw_comm *comm, const sw_comm_config *theirs)
     const char *delays = getenv("SHARDWRIGHT_TEST_DELAYS");
     sw_comm_lock(comm);
     comm->config = config;
-    comm->maps_memory = comm->transport->ops->map && comm->device->is_host &&
-                        !config.disable_mapping && !(mapping && strcmp(mapping, "0") == 0);
+    bool may_map =
+        comm->device->is_host && !config.disable_mapping && !(mapping && strcmp(mapping, "0") == 0);
+    comm->mapped_size = may_map ? comm->transport->mapped_size : 0;
     comm->delay_seed = delays ? strtoull(delays, NULL, 10) : 0;
     sw_comm_unlock(comm);
     return SW_OK;
@@ -76,7 +77,7 @@ static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
     SW_TRY(sw_agree(comm, call, status));
     SW_TRY(sw_check_same(comm, call, "the release", sw_version()));
     SW_TRY(sw_check_same(comm, call, "the device", comm->device->is_host ? "cpu" : "cuda"));
-    SW_TRY(sw_check_same(comm, call, "mapping", comm->maps_memory ? "on" : "off"));
+    SW_TRY(sw_check_same(comm, call, "mapping", comm->mapped_size ? "on" : "off"));
     return comm->device->is_host || comm->size == 1 ? SW_OK : sw_carrier_choose(comm, call);
 }
 
@@ -207,7 +208,17 @@ const char *sw_comm_carrier(const sw_comm *comm)
 
 bool sw_comm_maps_memory(const sw_comm *comm)
 {
-    return comm->maps_memory;
+    return comm->mapped_size == comm->size;
+}
+
+int sw_comm_mapped_size(const sw_comm *comm)
+{
+    return comm->mapped_size;
+}
+
+int sw_comm_host_size(const sw_comm *comm)
+{
+    return comm->transport->host_size;
 }
 
 sw_pool *sw_comm_pool(const sw_comm *comm)

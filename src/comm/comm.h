@@ -36,6 +36,11 @@ void sw_comm_watch_for_end(sw_comm *comm, bool (*is_ending)(void));
 /* Has the service thread look for work that the caller has made. */
 void sw_comm_wake_service(sw_comm *comm);
 
+/* Each run of this many ranks shares a host. 1 where the ranks aren't placed so. */
+int sw_comm_host_size(const sw_comm *comm);
+/* Each run of this many ranks maps each other's windows. 0 where nothing is mapped. */
+int sw_comm_mapped_size(const sw_comm *comm);
+
 const sw_device *sw_comm_device(const sw_comm *comm);
 sw_pool *sw_comm_pool(const sw_comm *comm);
 

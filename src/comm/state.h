@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "comm/carrier.h"
+#include "comm/carrier/carrier.h"
 
 #define SW_CALL_CAPACITY 64
 
@@ -75,7 +75,7 @@ struct sw_comm {
     sw_carrier *carrier, direct;
     const sw_device *device;
     sw_pool *pool;
-    bool maps_memory;
+    int mapped_size; /* the transport's, or 0 where mapping is off */
 
     pthread_mutex_t lock;
     pthread_cond_t caller_left;

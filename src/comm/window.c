@@ -17,14 +17,14 @@ typedef struct read_request {
 static sw_status allocate(sw_comm *comm, sw_window *window, size_t start_bytes)
 {
     /* What one process alone uses is better off in private memory, which gets huge pages. */
-    if (!comm->maps_memory || comm->size == 1 || window->sharer_count == 0) {
+    if (comm->mapped_size <= 1 || window->sharer_count == 0) {
         SW_TRY(sw_reservation_init(&window->reservation, comm->device, window->size_bytes,
                                    start_bytes));
         window->memory = window->reservation.start.memory;
         return SW_OK;
     }
     void *mapping;
-    window->mapping_bytes = window->size_bytes * (size_t)(comm->size / window->sharer_count);
+    window->mapping_bytes = window->size_bytes * (size_t)(comm->mapped_size / window->sharer_count);
     SW_TRY(comm->transport->ops->map(comm->transport, window->mapping_bytes, &mapping));
     window->mapping = mapping;
     window->memory = sw_window_at(comm, window, comm->rank, 0);
@@ -103,9 +103,12 @@ void sw_window_close(sw_comm *comm, sw_window *window)
 
 char *sw_window_at(const sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes)
 {
-    if (window->mapping)
-        return window->mapping + window->size_bytes * (size_t)(rank / window->sharer_count) +
+    if (window->mapping) {
+        int run = comm->mapped_size;
+        if (rank / run != comm->rank / run) return NULL;
+        return window->mapping + window->size_bytes * (size_t)(rank % run / window->sharer_count) +
                offset_bytes;
+    }
     return rank == comm->rank ? sw_reservation_at(&window->reservation, offset_bytes, 1) : NULL;
 }
 
@@ -213,9 +216,10 @@ sw_status sw_window_serve(sw_comm *comm, int from, int id, sw_bytes message)
     const read_request *request = message.data;
     const sw_window *window = comm->windows;
     while (window && window->id != id) window = window->next;
-    char *data =
-        window ? sw_reservation_at(&window->reservation, request->offset_bytes, request->size_bytes)
-               : NULL;
+    char *data = !window           ? NULL
+                 : window->mapping ? window->memory + request->offset_bytes
+                                   : sw_reservation_at(&window->reservation, request->offset_bytes,
+                                                       request->size_bytes);
     if (!data) return SW_FAIL(SW_ERR_MISMATCH, "rank %d asked for memory that isn't there", from);
     return start_transfer(
         comm, (sw_transfer){

@@ -58,7 +58,8 @@ static sw_status find_place(sw_model *model, const sw_model_config *config)
     mesh->shard_index = model->rank % mesh->shard_count;
     model->shard_group = group_around(model->rank, mesh->shard_count);
     model->team = group_around(model->rank, sw_mesh_team_size(mesh));
-    model->weights_are_whole = mesh->shard_count == 1 || sw_comm_maps_memory(model->comm);
+    int mapped_size = (int)sw_max(sw_comm_mapped_size(model->comm), 1);
+    model->weights_are_whole = mapped_size % mesh->shard_count == 0;
     model->gradient_is_whole = sw_mesh_gradient_parts(mesh) == 1;
     model->dtype = config->compute_dtype;
     SW_TRY(sw_placement_init(&model->place, model->layout, mesh));
@@ -95,7 +96,7 @@ static sw_status open_windows(sw_model *model, sw_call call)
     sw_comm *comm = model->comm;
     size_t whole = (size_t)sw_model_whole_elems(model), local = (size_t)model->place.local_elems;
     size_t weights = model->weights_are_whole ? whole : local;
-    int sharers = model->mesh.shard_count;
+    int sharers = model->weights_are_whole ? model->mesh.shard_count : 1;
     SW_TRY(sw_window_open(comm, call, weights * sizeof(float), sharers, &model->master));
     if (model->dtype != SW_F32)
         SW_TRY(sw_window_open(comm, call, weights * sw_dtype_size(model->dtype), sharers,
@@ -106,7 +107,8 @@ static sw_status open_windows(sw_model *model, sw_call call)
     size_t used_sum = model->is_trainable ? sum : 0;
     size_t used_staging =
         model->staging.arena.size > 0 ? (size_t)model->staging.arena.size : staging;
-    bool sum_stays = model->mesh.replicate_count == 1 && model->team.count == sharers;
+    bool sum_stays =
+        model->mesh.replicate_count == 1 && model->team.count == model->mesh.shard_count;
     SW_TRY(sw_window_reserve(comm, call, sum * sizeof(float), used_sum * sizeof(float), sum_stays,
                              &model->reduction.window));
     return sw_window_reserve(comm, call, staging * sizeof(float), used_staging * sizeof(float),

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "comm/comm.h"
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 #include "support/toy.h"
 
 static const sw_call call = {"the test", 0};

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "comm/nccl_library.h"
+#include "comm/carrier/nccl_library.h"
 #include "comm/state.h"
 #include "doubles/runtime.h"
 #include "engine/roles.h"

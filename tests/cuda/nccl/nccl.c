@@ -21,7 +21,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "comm/nccl_library.h"
+#include "comm/carrier/nccl_library.h"
 #include "doubles/runtime.h"
 
 /* nccl.h declares these with no prototype. */

@@ -1,4 +1,4 @@
-#include "comm/nccl_link.h"
+#include "comm/carrier/nccl_link.h"
 
 #include <pthread.h>
 #include <stdio.h>

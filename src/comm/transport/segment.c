@@ -1,4 +1,4 @@
-#include "comm/segment.h"
+#include "comm/transport/segment.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

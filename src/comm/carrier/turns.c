@@ -1,4 +1,4 @@
-#include "comm/turns.h"
+#include "comm/carrier/turns.h"
 
 #include "base/memory.h"
 

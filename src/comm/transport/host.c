@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/thread.h"
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 
 #define PIECE_BYTES ((size_t)8 << 20)
 #define CLEAN_FAREWELL_S 10.0
@@ -354,6 +354,7 @@ sw_status sw_transport_host_create(const sw_host_transport *theirs, sw_transport
                                 .local_rank = calls.local_rank,
                                 .local_size = calls.local_size,
                                 .host_count = calls.host_count,
+                                .host_size = 1,
                                 .doorbell = &self->doorbell,
                                 .keeps_buffers = true};
     self->calls = calls;

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/config.h"
 #include "base/memory.h"
-#include "comm/segment.h"
+#include "comm/transport/segment.h"
 
 /* After a rank has failed, the time that the others get to notice and say so. */
 #define GRACE_S 7.0

@@ -1,4 +1,4 @@
-#include "comm/nccl_library.h"
+#include "comm/carrier/nccl_library.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -5,8 +5,8 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "comm/segment.h"
-#include "comm/transport.h"
+#include "comm/transport/segment.h"
+#include "comm/transport/transport.h"
 
 /* A rank's rings of a kind share an allowance, so its memory hardly grows with the ranks. */
 #define CONTROL_ALLOWANCE_BYTES ((int64_t)256 << 10)
@@ -219,7 +219,9 @@ static sw_status join(shm_transport *self, int rank)
                                 .size = size,
                                 .local_rank = rank,
                                 .local_size = size,
-                                .host_count = 1};
+                                .host_count = 1,
+                                .host_size = size,
+                                .mapped_size = size};
     self->control_bytes = ring_bytes(CONTROL_ALLOWANCE_BYTES, size);
     self->data_bytes = ring_bytes(DATA_ALLOWANCE_BYTES, size);
     self->link_bytes = sizeof(link_memory) + self->control_bytes + self->data_bytes;

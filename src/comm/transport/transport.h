@@ -6,7 +6,7 @@
 #include <shardwright/embed.h>
 
 #include "base/error.h"
-#include "comm/doorbell.h"
+#include "comm/transport/doorbell.h"
 #include "device/device.h"
 
 #define SW_CONTROL_CHUNK_BYTES 16384
@@ -15,8 +15,8 @@
 
 typedef struct sw_transport sw_transport;
 
-/* Between two ranks, sends meet receives of the same size in the order they were started. A
- * receive starts before its send. */
+/* Between two ranks, sends meet receives of the same size in the order they were started. Either
+ * end may start first, and the other then follows without waiting for anything but messages. */
 typedef struct sw_transfer {
     int peer;
     bool is_send;
@@ -55,7 +55,8 @@ typedef struct sw_transport_ops {
     /* Optional: true for one rank alone, the first that asks. */
     bool (*claim_report)(sw_transport *self);
 
-    /* Optional: zeroed memory that all ranks see, asked for by all in the same order.
+    /* Optional: zeroed memory that this rank's run of `mapped_size` ranks see, asked for by all in
+     * the same order.
      * `discard` says that no rank uses it any more. */
     sw_status (*map)(sw_transport *self, size_t size_bytes, void **memory);
     void (*unmap)(sw_transport *self, void *memory, size_t size_bytes, bool discard);
@@ -65,6 +66,9 @@ struct sw_transport {
     const sw_transport_ops *ops;
     int rank, size;
     int local_rank, local_size, host_count;
+    /* Both are the same on all ranks. `host_size` is local_size where every host has a run of that
+     * many consecutive ranks, and otherwise 1. `mapped_size` is host_size with `map`, else 0. */
+    int host_size, mapped_size;
     sw_doorbell *doorbell;
     bool needs_polling; /* peers can't ring the doorbell */
     bool keeps_buffers; /* an unfinished transfer may touch its buffer even after `destroy` */

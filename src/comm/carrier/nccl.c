@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "comm/nccl_link.h"
+#include "comm/carrier/nccl_link.h"
 #include "comm/state.h"
 
 #define DEALER 0

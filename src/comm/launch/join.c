@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "comm/segment.h"
 #include "comm/state.h"
+#include "comm/transport/segment.h"
 
 typedef enum join_method {
     BY_SEGMENT,

@@ -3,9 +3,9 @@
 #ifndef SW_COMM_CARRIER_H
 #define SW_COMM_CARRIER_H
 
+#include "comm/carrier/nccl_library.h"
 #include "comm/comm.h"
-#include "comm/nccl_library.h"
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 
 typedef struct sw_carrier sw_carrier;
 

@@ -7,9 +7,9 @@
 #ifndef SW_COMM_NCCL_LINK_H
 #define SW_COMM_NCCL_LINK_H
 
-#include "comm/doorbell.h"
-#include "comm/nccl_library.h"
-#include "comm/turns.h"
+#include "comm/carrier/nccl_library.h"
+#include "comm/carrier/turns.h"
+#include "comm/transport/doorbell.h"
 #include "device/device.h"
 
 typedef struct sw_nccl_transfer {

@@ -1,5 +1,5 @@
 /* Ranks on any hosts, over MPI's point-to-point calls on a communicator of our own. */
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 
 #ifndef SW_HAVE_MPI
 
@@ -244,8 +244,11 @@ sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out)
 {
     mpi_transport *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
-    self->base = (sw_transport){
-        .ops = &mpi_ops, .doorbell = &self->doorbell, .needs_polling = true, .keeps_buffers = true};
+    self->base = (sw_transport){.ops = &mpi_ops,
+                                .host_size = 1,
+                                .doorbell = &self->doorbell,
+                                .needs_polling = true,
+                                .keeps_buffers = true};
     sw_status status = join(self, mpi_comm);
     if (status == SW_OK)
         *out = &self->base;
