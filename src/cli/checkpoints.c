@@ -8,12 +8,12 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/streams.h"
-#include "train/description.h"
-#include "train/export.h"
-#include "train/format.h"
-#include "train/output.h"
-#include "train/recipe.h"
-#include "train/saver.h"
+#include "train/reports/format.h"
+#include "train/saving/description.h"
+#include "train/saving/export.h"
+#include "train/saving/output.h"
+#include "train/saving/recipe.h"
+#include "train/saving/saver.h"
 
 /* `path` is a checkpoint, a folder of them, or a run's --out, which means its newest. */
 static sw_status open_checkpoint(const char *path, sw_checkpoint **out)

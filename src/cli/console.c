@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "cli/signals.h"
-#include "train/format.h"
+#include "train/reports/format.h"
 
 #define BAR_INTERVAL_S 0.1
 #define LINE_INTERVAL_S 5.0

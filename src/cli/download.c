@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "hub/hub.h"
-#include "train/source.h"
+#include "train/source/source.h"
 
 static sw_status download(const char *model, cli_console *console)
 {

@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/ranks.h"
 #include "cli/streams.h"
-#include "train/metrics.h"
+#include "train/reports/metrics.h"
 
 static sw_status evaluate_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
 {

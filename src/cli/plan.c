@@ -5,9 +5,9 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "train/estimate.h"
-#include "train/format.h"
-#include "train/locate.h"
+#include "train/reports/estimate.h"
+#include "train/reports/format.h"
+#include "train/source/locate.h"
 
 #define STRATEGY_COUNT (SW_HSDP + 1)
 

@@ -3,8 +3,8 @@
 #include "cli/commands.h"
 #include "cli/ranks.h"
 #include "cli/streams.h"
-#include "train/format.h"
 #include "train/predict.h"
+#include "train/reports/format.h"
 
 #define DEFAULT_NEW_TOKENS 50
 

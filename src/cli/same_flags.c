@@ -6,7 +6,7 @@
 
 #include "base/numbers.h"
 #include "cli/flags.h"
-#include "train/agreement.h"
+#include "train/job/agreement.h"
 
 /* A flag that is in neither list is compared, so a new one can't be forgotten. */
 static const char *const own_flags[] = {"--threads",      "--timeout", "--cache-dir", "--config",

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "train/format.h"
+#include "train/reports/format.h"
 
 sw_status cli_streams_reserve(void)
 {

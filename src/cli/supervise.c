@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "cli/ranks.h"
 #include "cli/signals.h"
-#include "train/output.h"
+#include "train/saving/output.h"
 
 static struct stat metrics_info(const cli_options *options)
 {

@@ -4,8 +4,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "data/encode.h"
-#include "train/locate.h"
-#include "train/source.h"
+#include "train/source/locate.h"
+#include "train/source/source.h"
 
 typedef struct encoder {
     sw_tokenizer *tokenizer;

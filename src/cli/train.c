@@ -10,7 +10,7 @@
 #include "cli/signals.h"
 #include "cli/supervise.h"
 #include "comm/comm.h"
-#include "train/format.h"
+#include "train/reports/format.h"
 #include "train/trainer.h"
 
 /* Speed follows about this many recent seconds. */

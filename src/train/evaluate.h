@@ -3,7 +3,7 @@
 #ifndef SW_TRAIN_EVALUATE_H
 #define SW_TRAIN_EVALUATE_H
 
-#include "train/job.h"
+#include "train/job/job.h"
 
 typedef struct sw_evaluation {
     double loss, accuracy; /* means over the labels; NaN if there are none */

@@ -2,7 +2,7 @@
 #ifndef SW_TRAIN_OPTIMIZER_H
 #define SW_TRAIN_OPTIMIZER_H
 
-#include "train/job.h"
+#include "train/job/job.h"
 
 /* Borrows the job's model and runner. Release `*out` with sw_optimizer_destroy() whatever the
  * outcome. Not collective. */

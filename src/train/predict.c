@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "train/end_token.h"
+#include "train/source/end_token.h"
 
 #define CONTINUATION "##"
 #define UNFINISHED_CHARACTER "\xef\xbf\xbd"

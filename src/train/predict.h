@@ -2,7 +2,7 @@
 #ifndef SW_TRAIN_PREDICT_H
 #define SW_TRAIN_PREDICT_H
 
-#include "train/job.h"
+#include "train/job/job.h"
 
 typedef struct sw_predict_options {
     int64_t candidate_count; /* kept for each predicted token; at least 1 is */

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/numbers.h"
 #include "models/arch.h"
-#include "train/own_files.h"
+#include "train/job/own_files.h"
 
 const char *const sw_task_names[] = {"causal-lm", "masked-lm", "classification",
                                      "token-classification", NULL};

@@ -9,13 +9,13 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "train/export.h"
-#include "train/journal.h"
-#include "train/metrics.h"
 #include "train/optimizer.h"
-#include "train/output.h"
-#include "train/resume.h"
-#include "train/timeline.h"
+#include "train/reports/journal.h"
+#include "train/reports/metrics.h"
+#include "train/reports/timeline.h"
+#include "train/saving/export.h"
+#include "train/saving/output.h"
+#include "train/saving/resume.h"
 
 #define REPLICA_CHECK_INTERVAL 100
 /* If gradients overflow even so, a lower scale won't mend them. */

@@ -3,7 +3,7 @@
 #define SW_TRAIN_TRAINER_H
 
 #include "train/evaluate.h"
-#include "train/summary.h"
+#include "train/reports/summary.h"
 
 typedef struct sw_step_report {
     sw_step_result result;

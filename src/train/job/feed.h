@@ -1,0 +1,37 @@
+/* A feed turns stretches of a dataset into micro-batches. What it gives depends on the stretch
+ * alone, so any rank can make any micro-batch. Nothing here is collective. */
+#ifndef SW_TRAIN_JOB_FEED_H
+#define SW_TRAIN_JOB_FEED_H
+
+#include "data/sampling.h"
+#include "models/runner.h"
+#include "train/source/source.h"
+
+typedef struct sw_feed sw_feed;
+
+/* Positions [first, first + count) in an epoch's order. SW_EVAL_EPOCH has the files' order. */
+typedef struct sw_stretch {
+    int64_t epoch, first, count;
+} sw_stretch;
+
+typedef struct sw_tally {
+    int64_t token_count; /* one a sample for a model of features */
+    int64_t label_count;
+} sw_tally;
+
+/* Loads the files and checks that they suit the model. Borrows `source`, which must outlive the
+ * feed. Release `*out` with sw_feed_destroy() whatever the outcome. */
+sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
+                         const sw_paths *paths, int thread_count, const sw_observer *observer,
+                         sw_feed **out);
+/* Accepts NULL. */
+void sw_feed_destroy(sw_feed *feed);
+
+const sw_dataset_info *sw_feed_info(const sw_feed *feed);
+sw_tally sw_feed_tally(const sw_feed *feed, sw_stretch stretch);
+int64_t sw_feed_microbatch_count(const sw_feed *feed, sw_stretch stretch);
+
+/* Micro-batch `index` of a stretch, with `step` left 0. Its arrays last until the next call. */
+sw_batch sw_feed_microbatch(sw_feed *feed, sw_stretch stretch, int64_t index);
+
+#endif

@@ -1,0 +1,58 @@
+#include "train/job/own_files.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "train/saving/output.h"
+
+static bool is_same(const struct stat *left, const struct stat *right)
+{
+    return left->st_dev == right->st_dev && left->st_ino == right->st_ino;
+}
+
+static bool is_at(const char *path, const struct stat *info)
+{
+    struct stat there;
+    return path && stat(path, &there) == 0 && is_same(&there, info);
+}
+
+static bool is_open_as(int descriptor, const struct stat *info)
+{
+    struct stat open;
+    return fstat(descriptor, &open) == 0 && is_same(&open, info);
+}
+
+/* This run's, or an earlier one's. */
+static bool is_run_folder(const sw_settings *settings, const char *path)
+{
+    struct stat info;
+    return (stat(path, &info) == 0 && is_at(settings->out, &info)) ||
+           (sw_dir_has(path, SW_OUTPUT_METRICS) && sw_dir_has(path, SW_OUTPUT_REPORT));
+}
+
+/* A folder may also be a half-written or replaced one, which has a suffix. */
+static bool has_output_name(const char *name, bool is_folder)
+{
+    static const char *const folders[] = {SW_OUTPUT_MODEL, SW_OUTPUT_EMA, SW_OUTPUT_TENSORBOARD,
+                                          SW_OUTPUT_CHECKPOINTS};
+    if (!is_folder) return !strcmp(name, SW_OUTPUT_METRICS) || !strcmp(name, SW_OUTPUT_REPORT);
+    size_t size = strcspn(name, ".");
+    for (size_t i = 0; i < SW_COUNT_OF(folders); i++)
+        if (size == strlen(folders[i]) && strncmp(name, folders[i], size) == 0) return true;
+    return false;
+}
+
+bool sw_is_run_output(const void *context, const char *path, const struct stat *info)
+{
+    const sw_settings *settings = context;
+    bool is_folder = S_ISDIR(info->st_mode);
+    if (is_folder ? is_run_folder(settings, path)
+                  : is_at(settings->trace, info) || is_open_as(STDOUT_FILENO, info) ||
+                        is_open_as(STDERR_FILENO, info))
+        return true;
+    /* The folder of data may itself be a run's. */
+    sw_path parent;
+    return has_output_name(sw_path_name(path), is_folder) &&
+           sw_path_parent(path, &parent) == SW_OK && is_run_folder(settings, parent.text);
+}

@@ -1,0 +1,166 @@
+#include "train/reports/summary.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/host_memory.h"
+#include "base/numbers.h"
+#include "comm/comm.h"
+#include "safetensors/safetensors.h"
+#include "train/reports/estimate.h"
+#include "train/reports/format.h"
+
+void sw_summary_add(sw_summary *summary, const char *title, const char *format, ...)
+{
+    if (summary->line_count == SW_SUMMARY_MAX_LINES) return;
+    sw_summary_line *line = &summary->lines[summary->line_count++];
+    line->title = title;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line->text, sizeof line->text, format, args);
+    va_end(args);
+}
+
+static void describe_model(sw_summary *out, const sw_source *source, const sw_settings *settings)
+{
+    const char *folder = source->folder.text;
+    bool is_trained = !settings->from_scratch && folder[0] && sw_safetensors_in_folder(folder);
+    const char *origin = settings->skips_weights ? "resumed, as in"
+                         : is_trained            ? "from"
+                                                 : "untrained, as in";
+    sw_parameter_count count = sw_count_parameters(source);
+    char frozen[64] = "";
+    if (count.frozen)
+        snprintf(frozen, sizeof frozen, " (%s frozen)", sw_format_count(count.frozen).text);
+    sw_summary_add(out, "Model", "%s parameters%s, %s %s", sw_format_count(count.all).text, frozen,
+                   origin, settings->model);
+}
+
+static void describe_task(sw_summary *out, const sw_source *source)
+{
+    const char *task = sw_task_names[source->task];
+    const char *token = source->tokenizer && source->end_id != SW_NO_TOKEN
+                            ? sw_tokenizer_token(source->tokenizer, source->end_id)
+                            : NULL;
+    if (source->task != SW_TASK_CAUSAL_LM)
+        sw_summary_add(out, "Task", "%s", task);
+    else if (source->end_id == SW_NO_TOKEN)
+        sw_summary_add(out, "Task", "%s; no end token", task);
+    else if (token)
+        sw_summary_add(out, "Task", "%s; end token %s (id %" PRId32 ")", task, token,
+                       source->end_id);
+    else
+        sw_summary_add(out, "Task", "%s; end token id %" PRId32, task, source->end_id);
+}
+
+static void describe_data(sw_summary *out, const char *title, const sw_feed *feed)
+{
+    const sw_dataset_info *data = sw_feed_info(feed);
+    sw_summary_add(
+        out, title, "%s sample%s, %s %s", sw_format_count(data->sample_count).text,
+        sw_plural(data->sample_count),
+        sw_format_count(data->feature_count ? data->class_count : data->token_count).text,
+        data->feature_count ? "classes" : "tokens");
+    const char *passed = data->passed_columns.text;
+    if (data->used_columns.text[0])
+        sw_summary_add(out, "Columns", "used %s; passed over %s", data->used_columns.text,
+                       passed[0] ? passed : "none");
+}
+
+static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_estimate *estimate)
+{
+    int threads = sw_comm_thread_count(comm), hosts = sw_comm_host_count(comm);
+    sw_summary_add(out, "Ranks", "%d with %d thread%s each, on %d host%s; transport %s%s",
+                   sw_comm_size(comm), threads, sw_plural(threads), hosts, sw_plural(hosts),
+                   sw_comm_transport(comm), sw_comm_maps_memory(comm) ? " (mapped)" : "");
+    if (sw_comm_device_kind(comm) == SW_DEVICE_CUDA)
+        sw_summary_add(out, "Device", "cuda%s%s", sw_comm_size(comm) > 1 ? "; transfers: " : "",
+                       sw_comm_size(comm) > 1 ? sw_comm_carrier(comm) : "");
+    sw_summary_add(out, "Mesh", "%s %dx%d; %s reduction; precision %s",
+                   sw_strategy_name(estimate->strategy), estimate->engine.replicate_count,
+                   estimate->engine.shard_count, sw_reduce_names[estimate->engine.reduce],
+                   sw_dtype_name(out->dtype));
+}
+
+static void describe_steps(sw_summary *out, const sw_job *job, const sw_settings *settings)
+{
+    int64_t samples = sw_feed_info(job->data)->sample_count;
+    int64_t batch_size = sw_min(settings->batch_size, samples);
+    double epochs = (double)out->total_steps / (double)sw_ceil_div(samples, batch_size);
+    sw_summary_add(out, "Steps",
+                   "%s of %" PRId64 " samples, in micro-batches of %" PRId64 "; %.4g epoch%s",
+                   sw_format_count(out->total_steps).text, batch_size,
+                   sw_min(settings->microbatch_size, batch_size), epochs, epochs == 1 ? "" : "s");
+    int64_t warmup_steps =
+        sw_settings_optimizer_config(settings, out->dtype, out->total_steps).warmup_steps;
+    sw_summary_add(out, "Rate", "%g for %s; %" PRId64 " step%s of warm-up, then %s", settings->lr,
+                   sw_algorithm_names[settings->algorithm], warmup_steps, sw_plural(warmup_steps),
+                   sw_schedule_names[settings->schedule]);
+}
+
+static sw_status describe_memory(sw_summary *out, const sw_source *source, const sw_settings *sized,
+                                 const sw_cluster *cluster, const sw_estimate *estimate)
+{
+    int64_t needed = estimate->peak_bytes * cluster->ranks_per_host;
+    int64_t available = sw_host_available_bytes(cluster->ranks_per_host);
+    sw_summary_add(out, "Memory", "about %s a rank, %s on this host; %s available",
+                   sw_format_bytes(estimate->peak_bytes).text, sw_format_bytes(needed).text,
+                   available ? sw_format_bytes(available).text : "an unknown amount");
+    if (!available || needed <= available) return SW_OK;
+
+    sw_advice advice;
+    SW_TRY(
+        sw_estimate_advise(source, sized, cluster, available / cluster->ranks_per_host, &advice));
+    snprintf(out->memory_warning, sizeof out->memory_warning,
+             "this run needs about %s, and this host has %s available; %s",
+             sw_format_bytes(needed).text, sw_format_bytes(available).text, advice.text);
+    return SW_OK;
+}
+
+static sw_status describe_gpu_memory(sw_summary *out, const sw_job *job, const sw_settings *sized,
+                                     const sw_cluster *cluster, const sw_estimate *estimate)
+{
+    const sw_device *device = sw_comm_device(job->comm);
+    int64_t available = device->free_bytes(device);
+    sw_text needed = sw_format_bytes(estimate->peak_bytes), left = sw_format_bytes(available);
+    sw_summary_add(out, "Memory", "about %s of a GPU for each rank; %s available", needed.text,
+                   left.text);
+    if (estimate->peak_bytes <= available) return SW_OK;
+
+    sw_advice advice;
+    SW_TRY(sw_estimate_advise(&job->source, sized, cluster, available, &advice));
+    snprintf(out->memory_warning, sizeof out->memory_warning,
+             "each rank needs about %s, and GPU %d has %s available; %s", needed.text,
+             device->index, left.text, advice.text);
+    return SW_OK;
+}
+
+sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t total_steps,
+                       sw_summary *out)
+{
+    const sw_comm *comm = job->comm;
+    const sw_dataset_info *data = sw_feed_info(job->data);
+    *out = (sw_summary){.total_steps = total_steps,
+                        .unit = data->feature_count ? "samples" : "tokens",
+                        .dtype = sw_settings_model_config(settings).compute_dtype};
+
+    /* The data may be smaller than the settings allow. */
+    sw_settings sized = *settings;
+    sized.batch_size = sw_min(settings->batch_size, data->sample_count);
+    sized.seq_len = sw_max(data->max_length, 1);
+    sw_cluster cluster = {sw_comm_size(comm), sw_comm_local_size(comm), sw_comm_thread_count(comm),
+                          sw_comm_maps_memory(comm)};
+    sw_estimate estimate;
+    SW_TRY(sw_estimate_run(&job->source, &sized, &cluster, &estimate));
+
+    describe_model(out, &job->source, settings);
+    describe_task(out, &job->source);
+    describe_data(out, "Data", job->data);
+    if (job->eval_data) describe_data(out, "Eval", job->eval_data);
+    describe_ranks(out, comm, &estimate);
+    describe_steps(out, job, settings);
+    if (settings->device == SW_DEVICE_CUDA)
+        return describe_gpu_memory(out, job, &sized, &cluster, &estimate);
+    return describe_memory(out, &job->source, &sized, &cluster, &estimate);
+}

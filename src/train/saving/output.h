@@ -1,0 +1,31 @@
+/* The folder that a run writes to. Rank 0 holds its file of metrics, whose lock keeps other runs
+ * out and ends with the process; `*metrics` stays NULL on the other ranks. Release it with
+ * sw_file_close() whatever the outcome. */
+#ifndef SW_TRAIN_SAVING_OUTPUT_H
+#define SW_TRAIN_SAVING_OUTPUT_H
+
+#include "base/file.h"
+#include "train/settings.h"
+
+#define SW_OUTPUT_METRICS "metrics.jsonl"
+#define SW_OUTPUT_MODEL "model"
+#define SW_OUTPUT_EMA "model-ema"
+#define SW_OUTPUT_REPORT "report.html"
+#define SW_OUTPUT_TENSORBOARD "tensorboard"
+#define SW_OUTPUT_CHECKPOINTS "checkpoints"
+
+/* Locks a folder that has been used, and refuses its earlier run unless the settings allow it.
+ * Makes no folder. Collective. */
+sw_status sw_output_check(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
+                          sw_file **metrics);
+
+/* Makes and locks the folder if need be, and checks that all ranks see it. Then it forgets what
+ * came after the `step` that the run goes on from, or with 0 all of an earlier run, except a
+ * model that this one starts from. Collective. */
+sw_status sw_output_claim(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
+                          int64_t step, sw_file **metrics);
+
+/* For a run that stops before its end. Not collective. */
+void sw_output_warn_of_old_model(const char *out, const sw_observer *observer);
+
+#endif

@@ -1,0 +1,173 @@
+#include "train/saving/resume.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "train/saving/output.h"
+#include "train/saving/recipe.h"
+
+#define MAX_COUNT ((int64_t)1 << 53)
+
+/* What rank 0 reads and decides for all. */
+typedef struct decision {
+    sw_place place;
+    int64_t warmup_steps;
+} decision;
+
+typedef struct comparison {
+    sw_checkpoint *checkpoint;
+    const sw_observer *observer;
+    json_t *state, *config, *saved_recipe; /* the checkpoint's */
+    json_t *recipe;                        /* this run's */
+    sw_buffer differences;
+} comparison;
+
+static sw_status read_json(sw_checkpoint *checkpoint, const char *name, json_t **out)
+{
+    const char *text;
+    size_t size;
+    SW_TRY(sw_checkpoint_file(checkpoint, name, &text, &size));
+    if (!text) return SW_FAIL(SW_ERR_INPUT, "it has no %s", name);
+    return sw_json_parse(text, size, name, out);
+}
+
+static sw_status read_count(const json_t *object, const char *key, int64_t *out)
+{
+    SW_TRY(sw_json_require(object, key, SW_STATE_FILE));
+    return sw_json_get_int(object, key, SW_STATE_FILE, 0, MAX_COUNT, out);
+}
+
+static sw_status read_saved(comparison *self, decision *out)
+{
+    SW_TRY(read_json(self->checkpoint, SW_STATE_FILE, &self->state));
+    SW_TRY(read_json(self->checkpoint, SW_CONFIG_FILE, &self->config));
+    SW_TRY(read_count(self->state, "step", &out->place.step));
+    SW_TRY(read_count(self->state, "epoch", &out->place.epoch));
+    SW_TRY(read_count(self->state, "sample", &out->place.sample));
+    SW_TRY(sw_recipe_read(self->state, &self->saved_recipe));
+    return read_count(self->saved_recipe, SW_RECIPE_WARMUP, &out->warmup_steps);
+}
+
+static sw_status note_item(comparison *self, const char *key, const json_t *was, const json_t *is)
+{
+    int64_t old_count = json_integer_value(was), new_count = json_integer_value(is);
+    if (was && strcmp(key, SW_RECIPE_STEPS) == 0 && new_count > old_count)
+        sw_observer_noticef(self->observer,
+                            "The run is now %" PRId64 " steps long, not %" PRId64
+                            ", and the schedule follows that",
+                            new_count, old_count);
+    else if (was && strcmp(key, SW_RECIPE_MICROBATCH) == 0)
+        sw_observer_noticef(self->observer,
+                            "%s was %" PRId64 ", so sums are rounded differently from here on",
+                            sw_recipe_title(key), old_count);
+    else
+        return sw_note_difference(&self->differences, sw_recipe_title(key), was, is);
+    return SW_OK;
+}
+
+static sw_status list_differences(comparison *self, const sw_job *job, decision *out)
+{
+    const char *key;
+    json_t *was, *is;
+    json_object_foreach (self->recipe, key, is) {
+        was = json_object_get(self->saved_recipe, key);
+        if (json_equal(was, is)) continue;
+        SW_TRY(note_item(self, key, was, is));
+        if (strcmp(key, SW_RECIPE_DATA) == 0) out->place.sample = 0;
+    }
+    json_object_foreach (self->saved_recipe, key, was)
+        if (!json_object_get(self->recipe, key)) SW_TRY(note_item(self, key, was, NULL));
+    return sw_note_config_differences(&self->differences, self->config,
+                                      sw_arch_config(job->source.arch));
+}
+
+static sw_status decide(comparison *self, const sw_job *job, sw_settings settings,
+                        int64_t total_steps, decision *out)
+{
+    const char *path = sw_checkpoint_path(self->checkpoint);
+    sw_status status = read_saved(self, out);
+    if (status == SW_ERR_UNSUPPORTED) return SW_FAIL_WITHIN(status, "%s", path);
+    if (status != SW_OK)
+        return SW_FAIL_WITHIN(status, "%s is not a checkpoint of shardwright train", path);
+    /* A preset's share of a longer run would start the warm-up again. */
+    if (settings.warmup_steps == SW_AUTO && settings.warmup_fraction > 0)
+        settings.warmup_steps = out->warmup_steps;
+    out->warmup_steps = settings.warmup_steps;
+    SW_TRY(sw_recipe_create(job, &settings, total_steps, &self->recipe));
+    SW_TRY(list_differences(self, job, out));
+
+    const char *differences = self->differences.data;
+    if (differences && !settings.allow_changes)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "%s is of a run with other settings, so --resume needs --allow-changes: %s",
+                       path, differences);
+    if (out->place.step > total_steps)
+        return SW_FAIL(SW_ERR_INPUT, "%s is past the end of a run of %" PRId64 " steps", path,
+                       total_steps);
+    if (out->place.sample >= sw_feed_info(job->data)->sample_count)
+        return SW_FAIL(SW_ERR_INPUT, "%s has a place past the end of --data", path);
+    if (differences) sw_observer_noticef(self->observer, "warning: %s", differences);
+    return SW_OK;
+}
+
+sw_status sw_resume_open(const sw_job *job, sw_settings *settings, int64_t total_steps,
+                         const sw_observer *observer, sw_place *place, sw_checkpoint **out)
+{
+    sw_comm *comm = job->comm;
+    sw_path folder;
+    SW_TRY(
+        sw_comm_agree(comm, sw_path_format(&folder, "%s/" SW_OUTPUT_CHECKPOINTS, settings->out)));
+    SW_TRY(sw_checkpoint_open_newest(comm, folder.text, out));
+    if (!*out) {
+        sw_observer_noticef(observer, "%s has no checkpoint, so the run starts at the beginning",
+                            settings->out);
+        return SW_OK;
+    }
+    decision decided = {0};
+    comparison self = {.checkpoint = *out, .observer = observer};
+    sw_status status =
+        sw_comm_rank(comm) == 0 ? decide(&self, job, *settings, total_steps, &decided) : SW_OK;
+    json_decref(self.state);
+    json_decref(self.config);
+    json_decref(self.saved_recipe);
+    json_decref(self.recipe);
+    sw_buffer_free(&self.differences);
+    SW_TRY(sw_comm_agree(comm, status));
+    SW_TRY(sw_comm_broadcast(comm, &decided, sizeof decided, 0));
+
+    *place = decided.place;
+    settings->warmup_steps = decided.warmup_steps;
+    settings->skips_weights = true;
+    sw_observer_noticef(observer, "Resuming from %s", sw_checkpoint_path(*out));
+    return SW_OK;
+}
+
+/* Releases `state`. A checkpoint that doesn't fit is the user's input, not a fault of the ranks. */
+static sw_status load(const sw_checkpoint *checkpoint, sw_comm *comm, sw_state *state,
+                      sw_status status, unsigned flags)
+{
+    status = sw_comm_agree(comm, status);
+    if (status == SW_OK) status = sw_checkpoint_load(checkpoint, state, flags);
+    sw_state_destroy(state);
+    return status == SW_ERR_MISMATCH ? SW_ERR_INPUT : status;
+}
+
+sw_status sw_resume_weights(const sw_checkpoint *checkpoint, sw_model *model)
+{
+    sw_state *state;
+    sw_status status = sw_state_create(sw_model_comm(model), &state);
+    if (status == SW_OK) status = sw_state_add_model(state, SW_PART_MODEL, model);
+    return load(checkpoint, sw_model_comm(model), state, status, 0);
+}
+
+sw_status sw_resume_optimizer(const sw_checkpoint *checkpoint, const sw_job *job,
+                              const sw_settings *settings, sw_optimizer *optimizer, sw_model *ema)
+{
+    sw_state *state;
+    sw_status status = sw_state_create(job->comm, &state);
+    if (status == SW_OK) status = sw_state_add_optimizer(state, SW_PART_OPTIMIZER, optimizer);
+    if (status == SW_OK && ema) status = sw_state_add_model(state, SW_PART_EMA, ema);
+    return load(checkpoint, job->comm, state, status,
+                settings->allow_changes ? SW_LOAD_PARTIAL : 0);
+}

@@ -1,0 +1,133 @@
+#include "train/source/carried.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+#include "checkpoint/manifest.h"
+#include "hub/companions.h"
+
+#define TEMPLATES_FOLDER "additional_chat_templates"
+#define FOLDER_MARK "in-folder--"
+#define SEPARATOR "--"
+
+sw_status sw_carried_name(const char *folder, const char *file, sw_path *name)
+{
+    return sw_path_format(name, FOLDER_MARK "%s" SEPARATOR "%s", folder, file);
+}
+
+sw_status sw_carried_path(const char *name, sw_path *path)
+{
+    if (strncmp(name, FOLDER_MARK, strlen(FOLDER_MARK)) != 0)
+        return sw_path_format(path, "%s", name);
+    const char *folder = name + strlen(FOLDER_MARK), *end = strstr(folder, SEPARATOR);
+    const char *file = end ? end + strlen(SEPARATOR) : "";
+    /* A checkpoint from elsewhere must not name a place outside the model. */
+    if (end == folder || folder[0] == '.' || !sw_path_is_plain_name(file))
+        return sw_path_format(path, "%s", name);
+    return sw_path_format(path, "%.*s/%s", (int)(end - folder), folder, file);
+}
+
+sw_buffer *sw_carried_find(const sw_carried *carried, const char *name)
+{
+    for (size_t i = 0; i < carried->file_count; i++)
+        if (strcmp(carried->files[i].name, name) == 0) return &carried->files[i].contents;
+    return NULL;
+}
+
+typedef struct reader {
+    sw_carried *carried;
+    const char *folder;
+    const sw_observer *observer;
+    const char *inside; /* the folder in `folder` that is being read */
+} reader;
+
+static sw_status leave_behind(const reader *self, const char *path)
+{
+    sw_observer_noticef(self->observer, "warning: %s/%s is not carried over to the saved model",
+                        self->folder, path);
+    return SW_OK;
+}
+
+static sw_status read_file(const reader *self, const char *name, const char *path)
+{
+    sw_carried *carried = self->carried;
+    sw_path whole;
+    SW_TRY(sw_path_format(&whole, "%s/%s", self->folder, path));
+    if (!sw_path_exists(whole.text) || sw_carried_find(carried, name)) return SW_OK;
+    sw_file *probe;
+    sw_status status = sw_file_open(whole.text, &probe);
+    bool fits = status == SW_OK && sw_file_size(probe) <= SW_SMALL_FILE_LIMIT_BYTES;
+    sw_file_close(probe);
+    if (status == SW_ERR_MEMORY) return status;
+    if (!fits) return leave_behind(self, path);
+
+    SW_TRY(sw_reserve(&carried->files, &carried->file_capacity, carried->file_count + 1,
+                      sizeof *carried->files));
+    sw_carried_file *file = &carried->files[carried->file_count++];
+    file->name = sw_strdup(name);
+    if (!file->name) return SW_ERR_MEMORY;
+    return sw_file_read_all(whole.text, SW_SMALL_FILE_LIMIT_BYTES, &file->contents);
+}
+
+static sw_status read_entry(void *context, const char *file)
+{
+    const reader *self = context;
+    sw_path name, path, restored;
+    if (file[0] == '.') return SW_OK;
+    SW_TRY(sw_path_format(&path, "%s/%s", self->inside, file));
+    SW_TRY(sw_carried_name(self->inside, file, &name));
+    SW_TRY(sw_carried_path(name.text, &restored));
+    if (!sw_is_label(name.text) || strcmp(restored.text, path.text) != 0)
+        return leave_behind(self, path.text);
+    return read_file(self, name.text, path.text);
+}
+
+static sw_status read_folder(void *context, const char *inside)
+{
+    reader *self = context;
+    sw_path path;
+    if (!sw_is_label(inside)) return leave_behind(self, inside);
+    SW_TRY(sw_path_format(&path, "%s/%s", self->folder, inside));
+    self->inside = inside;
+    return sw_path_is_dir(path.text) ? sw_dir_visit(path.text, read_entry, self) : SW_OK;
+}
+
+sw_status sw_carried_read_files(sw_carried *carried, const char *folder,
+                                const sw_observer *observer)
+{
+    reader self = {.carried = carried, .folder = folder, .observer = observer};
+    for (const char *const *file = sw_companion_files; *file; file++)
+        SW_TRY(read_file(&self, *file, *file));
+    SW_TRY(read_folder(&self, TEMPLATES_FOLDER));
+    return sw_companions_visit_modules(folder, read_folder, &self);
+}
+
+sw_status sw_carried_read_tensors(sw_carried *carried, const sw_stored *stored, const sw_arch *arch)
+{
+    sw_spellings spellings;
+    for (int i = 0; sw_arch_carried_spellings(arch, i, &spellings); i++) {
+        const sw_stored_tensor *found = sw_stored_find(stored, &spellings);
+        if (!found) continue;
+        SW_TRY(sw_reserve(&carried->tensors, &carried->tensor_capacity, carried->tensor_count + 1,
+                          sizeof *carried->tensors));
+        sw_carried_tensor *tensor = &carried->tensors[carried->tensor_count++];
+        *tensor = (sw_carried_tensor){.ndim = found->dim_count, .elem_count = found->elem_count};
+        memcpy(tensor->name, spellings.names[0], sizeof tensor->name);
+        memcpy(tensor->shape, found->shape, sizeof tensor->shape);
+        tensor->values = sw_calloc((size_t)found->elem_count, sizeof *tensor->values);
+        if (!tensor->values) return SW_ERR_MEMORY;
+        SW_TRY(sw_safetensors_read_f32(stored->files, found, 0, found->elem_count, tensor->values));
+    }
+    return SW_OK;
+}
+
+void sw_carried_free(sw_carried *carried)
+{
+    for (size_t i = 0; i < carried->file_count; i++) {
+        sw_free(carried->files[i].name);
+        sw_buffer_free(&carried->files[i].contents);
+    }
+    for (size_t i = 0; i < carried->tensor_count; i++) sw_free(carried->tensors[i].values);
+    sw_free(carried->files);
+    sw_free(carried->tensors);
+}

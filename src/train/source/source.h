@@ -1,0 +1,35 @@
+/* The model that a job starts from, without its weights. Nothing here is collective. */
+#ifndef SW_TRAIN_SOURCE_SOURCE_H
+#define SW_TRAIN_SOURCE_SOURCE_H
+
+#include "base/file.h"
+#include "data/tokenizer.h"
+#include "models/arch.h"
+#include "train/settings.h"
+#include "train/source/carried.h"
+
+typedef struct sw_source {
+    sw_path folder; /* empty for a preset */
+    sw_arch *arch;
+    sw_task task;
+    sw_tokenizer *tokenizer; /* NULL if there is none */
+    int32_t end_id;          /* what ends a text, or SW_NO_TOKEN */
+    int64_t seq_len;         /* of the longest sample allowed */
+    sw_carried carried;      /* empty unless the settings have an `out` */
+} sw_source;
+
+/* Reads the rest of a zeroed `source` from its folder, which the caller has located. A preset
+ * learns its vocabulary from the settings' data, if there is any. Release it with
+ * sw_source_close() whatever the outcome. */
+sw_status sw_source_open(sw_source *source, const sw_settings *settings,
+                         const sw_observer *observer);
+void sw_source_close(sw_source *source);
+
+/* Refuses a folder as sw_source_open() would, as far as that shows without its weights. `settings`
+ * is an sw_settings, or NULL to only warn of a head that needs --task. Fits sw_hub_options. */
+sw_status sw_source_check(const void *settings, const char *folder, const sw_observer *observer);
+
+/* Whether samples are rows of tokens, and not of features. */
+bool sw_source_takes_tokens(const sw_source *source);
+
+#endif

@@ -1,0 +1,35 @@
+/* The tensors in a model's folder, found by the names that the model has for them. Nothing here is
+ * collective. */
+#ifndef SW_TRAIN_SOURCE_STORED_H
+#define SW_TRAIN_SOURCE_STORED_H
+
+#include "base/observer.h"
+#include "models/arch.h"
+#include "safetensors/safetensors.h"
+
+#define SW_ADAPTER_ADVICE                                                                          \
+    "merge it into its base model with PEFT's merge_and_unload(), and give the folder that "       \
+    "save_pretrained() then writes"
+
+typedef struct sw_stored {
+    sw_safetensors *files;
+    json_t *places; /* from a name without wrappers' parts to its index in `files` */
+} sw_stored;
+
+/* Release `stored` with sw_stored_close() whatever the outcome. That accepts a zeroed one. */
+sw_status sw_stored_open(const char *folder, sw_stored *stored);
+void sw_stored_close(sw_stored *stored);
+
+/* The tensor with the best of the spellings, or NULL. */
+const sw_stored_tensor *sw_stored_find(const sw_stored *stored, const sw_spellings *spellings);
+
+/* Looks for a tensor that the architecture ties to a parameter, but that is stored with other
+ * values than that. Sets both names, which `stored` owns, or leaves them as they were. */
+sw_status sw_stored_find_untied(const sw_stored *stored, const sw_arch *arch, const char **name,
+                                const char **param_name);
+
+/* Warns of the tensors that are neither loaded, nor carried over, nor constants. */
+sw_status sw_stored_report_unused(const sw_stored *stored, const sw_arch *arch,
+                                  const sw_observer *observer);
+
+#endif
