@@ -5,8 +5,8 @@ sw_block_call sw_block_call_at(const void *network, int64_t index, int64_t block
 {
     int64_t capacity = inputs->cache.rows.rows / block_count;
     attention.samples = inputs->samples;
-    attention.cache = (sw_cache){sw_matrix_rows(inputs->cache.rows, index * capacity, capacity),
-                                 inputs->cache.count};
+    attention.cache = (sw_kv_cache){sw_matrix_rows(inputs->cache.rows, index * capacity, capacity),
+                                    inputs->cache.count};
     return (sw_block_call){network, index, index == block_count - 1, inputs->wanted, attention};
 }
 

@@ -11,8 +11,8 @@ typedef struct sw_inputs {
     const sw_origin *origins;
     const int32_t *token_ids, *positions;
     sw_tensor features;
-    sw_rows wanted; /* the rows whose logits are needed */
-    sw_cache cache; /* optional: that of each block, one below the other */
+    sw_rows wanted;    /* the rows whose logits are needed */
+    sw_kv_cache cache; /* optional: that of each block, one below the other */
 } sw_inputs;
 
 /* The logits of the wanted rows are layer(hidden), which is left to the caller. */

@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "comm/comm.h"
-#include "models/staging.h"
+#include "models/staged_batch.h"
 #include "nn/cpu/backend.h"
 #include "nn/cuda/backend.h"
 
@@ -14,9 +14,9 @@ struct sw_runner {
     sw_model *model;
     sw_backend backend;
     sw_tape *tape;
-    sw_staging staging;
+    sw_staged_batch staged;
     bool recompute;
-    sw_cache text;
+    sw_kv_cache text;
 };
 
 /* One go through the staged micro-batch. */
@@ -24,10 +24,10 @@ typedef struct pass {
     const sw_arch *arch;
     const sw_layout *layout; /* says what is frozen */
     sw_model *model;
-    const sw_staging *staging;
+    const sw_staged_batch *staged;
     float loss_factor;
     float *logits; /* if they are wanted instead of the loss */
-    sw_cache cache;
+    sw_kv_cache cache;
 } pass;
 
 static sw_status begin_unit(void *work, int unit, bool backward)
@@ -123,14 +123,14 @@ static void forget_text(sw_runner *runner)
     sw_matrix rows = runner->text.rows;
     if (rows.data)
         runner->backend.kernels.release(runner->backend.state, rows.data, bytes_of(rows));
-    runner->text = (sw_cache){0};
+    runner->text = (sw_kv_cache){0};
 }
 
 void sw_runner_destroy(sw_runner *runner)
 {
     if (!runner) return;
     forget_text(runner);
-    sw_staging_free(&runner->staging);
+    sw_staged_batch_free(&runner->staged);
     sw_tape_destroy(runner->tape);
     sw_backend_destroy(&runner->backend);
     sw_free(runner);
@@ -139,18 +139,18 @@ void sw_runner_destroy(sw_runner *runner)
 static void forward(sw_tape *tape, const void *context)
 {
     const pass *work = context;
-    const sw_staging *staging = work->staging;
-    sw_inputs inputs = sw_staging_upload(staging, sw_arch_get_facts(work->arch), tape);
+    const sw_staged_batch *staged = work->staged;
+    sw_inputs inputs = sw_staged_batch_upload(staged, sw_arch_get_facts(work->arch), tape);
     inputs.cache = work->cache;
     sw_outputs outputs = sw_arch_forward(work->arch, tape, &inputs);
     if (work->logits) {
         sw_op_logits(tape, outputs.hidden, outputs.layer, work->logits);
         return;
     }
-    const int32_t *labels = sw_tape_upload(tape, staging->wanted_labels,
-                                           staging->wanted_count * (int64_t)sizeof *labels);
+    const int32_t *labels =
+        sw_tape_upload(tape, staged->wanted_labels, staged->wanted_count * (int64_t)sizeof *labels);
     sw_op_cross_entropy(tape, outputs.hidden, outputs.layer, labels, work->loss_factor,
-                        staging->scores);
+                        staged->scores);
 }
 
 static void bind(sw_program *program, pass *work)
@@ -164,11 +164,11 @@ static void bind(sw_program *program, pass *work)
 /* Runs on the staged micro-batch, after filling in what the runner knows of the two arguments. */
 static sw_status run(sw_runner *runner, sw_program program, pass work)
 {
-    if (runner->staging.wanted_count == 0) return SW_OK;
+    if (runner->staged.wanted_count == 0) return SW_OK;
     work.arch = runner->arch;
     work.layout = sw_model_layout(runner->model);
     work.model = runner->model;
-    work.staging = &runner->staging;
+    work.staged = &runner->staged;
     bind(&program, &work);
     program.dtype = sw_model_compute_dtype(runner->model);
     program.head_rows = head_rows_on(sw_comm_device_kind(sw_model_comm(runner->model)));
@@ -178,14 +178,14 @@ static sw_status run(sw_runner *runner, sw_program program, pass work)
 static sw_status score(sw_runner *runner, const sw_batch *batch, sw_program program,
                        float loss_factor, sw_batch_result *result)
 {
-    sw_staging *staging = &runner->staging;
+    sw_staged_batch *staged = &runner->staged;
     *result = (sw_batch_result){0};
-    SW_TRY(sw_stage_labelled(staging, sw_arch_get_facts(runner->arch), batch));
+    SW_TRY(sw_stage_labelled(staged, sw_arch_get_facts(runner->arch), batch));
     SW_TRY(run(runner, program, (pass){.loss_factor = loss_factor}));
-    result->label_count = staging->wanted_count;
-    for (int64_t i = 0; i < staging->wanted_count; i++) {
-        result->loss_sum += staging->scores[i].loss;
-        result->correct_count += staging->scores[i].correct != 0;
+    result->label_count = staged->wanted_count;
+    for (int64_t i = 0; i < staged->wanted_count; i++) {
+        result->loss_sum += staged->scores[i].loss;
+        result->correct_count += staged->scores[i].correct != 0;
     }
     return SW_OK;
 }
@@ -206,8 +206,7 @@ sw_status sw_runner_evaluate(sw_runner *runner, const sw_batch *batch, sw_batch_
 sw_status sw_runner_predict(sw_runner *runner, const sw_batch *batch, const int32_t *rows,
                             int64_t row_count, float *logits)
 {
-    SW_TRY(
-        sw_stage_rows(&runner->staging, sw_arch_get_facts(runner->arch), batch, rows, row_count));
+    SW_TRY(sw_stage_rows(&runner->staged, sw_arch_get_facts(runner->arch), batch, rows, row_count));
     return run(runner, (sw_program){0}, (pass){.logits = logits});
 }
 
@@ -233,7 +232,7 @@ sw_status sw_runner_extend_text(sw_runner *runner, const int32_t *token_ids, int
                                 float *logits)
 {
     const sw_arch_facts *facts = sw_arch_get_facts(runner->arch);
-    sw_cache *text = &runner->text;
+    sw_kv_cache *text = &runner->text;
     if (!text->rows.data) return SW_FAIL(SW_ERR_STATE, "no text has begun");
     int64_t room = text->rows.rows / facts->block_count - text->count;
     if (count < 1 || count > room)
@@ -242,8 +241,8 @@ sw_status sw_runner_extend_text(sw_runner *runner, const int32_t *token_ids, int
                        count);
     const int32_t offsets[] = {0, (int32_t)count}, last = (int32_t)count - 1;
     sw_batch batch = {.sample_count = 1, .offsets = offsets, .token_ids = token_ids};
-    SW_TRY(sw_stage_rows(&runner->staging, facts, &batch, &last, 1));
-    sw_staging_follow(&runner->staging, text->count);
+    SW_TRY(sw_stage_rows(&runner->staged, facts, &batch, &last, 1));
+    sw_staged_batch_follow(&runner->staged, text->count);
     SW_TRY(run(runner, (sw_program){0}, (pass){.logits = logits, .cache = *text}));
     text->count += count;
     return SW_OK;
@@ -266,12 +265,13 @@ sw_status sw_runner_multiply(sw_runner *runner, const sw_product *product)
 sw_status sw_arch_activation_bytes(const sw_arch *arch, const sw_batch_shape *shape, sw_dtype dtype,
                                    bool recompute, int thread_count, int64_t *size_bytes)
 {
-    sw_staging staging = {.sample_count = shape->sample_count, .wanted_count = shape->label_count};
+    sw_staged_batch staged = {.sample_count = shape->sample_count,
+                              .wanted_count = shape->label_count};
     *size_bytes = 0;
-    if (__builtin_mul_overflow(shape->sample_count, shape->sample_length, &staging.row_count) ||
-        staging.row_count < 0 || staging.row_count > INT32_MAX)
+    if (__builtin_mul_overflow(shape->sample_count, shape->sample_length, &staged.row_count) ||
+        staged.row_count < 0 || staged.row_count > INT32_MAX)
         return SW_FAIL(SW_ERR_ARGUMENT, "a micro-batch can hold at most %d tokens", INT32_MAX);
-    pass work = {.arch = arch, .layout = sw_arch_layout(arch), .staging = &staging};
+    pass work = {.arch = arch, .layout = sw_arch_layout(arch), .staged = &staged};
     sw_program program = {.dtype = dtype,
                           .training = true,
                           .recompute = recompute,

@@ -5,21 +5,21 @@
 
 #include "base/error.h"
 
-typedef struct sw_extent {
+typedef struct sw_tape_block {
     int64_t begin, end;
-} sw_extent;
+} sw_tape_block;
 
-typedef struct sw_arena {
-    sw_extent *used; /* in order */
+typedef struct sw_tape_arena {
+    sw_tape_block *used; /* in order */
     size_t count, capacity;
     int64_t peak_bytes;
-} sw_arena;
+} sw_tape_arena;
 
-sw_status sw_arena_take(sw_arena *arena, int64_t size_bytes, int64_t *offset);
-void sw_arena_give_back(sw_arena *arena, int64_t offset);
+sw_status sw_tape_arena_take(sw_tape_arena *arena, int64_t size_bytes, int64_t *offset);
+void sw_tape_arena_give_back(sw_tape_arena *arena, int64_t offset);
 
 /* Forgets the blocks and the peak. */
-void sw_arena_reset(sw_arena *arena);
-void sw_arena_destroy(sw_arena *arena);
+void sw_tape_arena_reset(sw_tape_arena *arena);
+void sw_tape_arena_destroy(sw_tape_arena *arena);
 
 #endif

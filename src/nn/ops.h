@@ -48,10 +48,10 @@ typedef struct sw_heads {
 } sw_heads;
 
 /* The earlier tokens of one sample, in memory that outlasts the program. */
-typedef struct sw_cache {
+typedef struct sw_kv_cache {
     sw_matrix rows; /* a token's keys and then its values; with room for the new tokens */
     int64_t count;
-} sw_cache;
+} sw_kv_cache;
 
 typedef struct sw_attention {
     sw_heads heads;
@@ -60,7 +60,7 @@ typedef struct sw_attention {
     double dropout;
     sw_samples samples;
     sw_matrix rotary_table; /* optional */
-    sw_cache cache;         /* optional, and not in training; the new tokens are appended to it */
+    sw_kv_cache cache;      /* optional, and not in training; the new tokens are appended to it */
 } sw_attention;
 
 #define SW_MAX_LINEARS 3

@@ -25,7 +25,7 @@ struct sw_tape {
     const sw_backend *backend;
     void *memory;
     int64_t memory_bytes;
-    sw_arena arena;
+    sw_tape_arena arena;
     slot *slots; /* by id; the first is never used */
     size_t slot_count, slot_capacity;
     entry *entries;
@@ -60,7 +60,7 @@ void sw_tape_destroy(sw_tape *tape)
 {
     if (!tape) return;
     release_memory(tape);
-    sw_arena_destroy(&tape->arena);
+    sw_tape_arena_destroy(&tape->arena);
     sw_free(tape->slots);
     sw_free(tape->entries);
     sw_free(tape);
@@ -90,7 +90,7 @@ sw_tensor sw_tensor_make(sw_tape *tape, sw_dtype dtype, int64_t rows, int64_t co
     if (tape->status == SW_OK)
         tape->status =
             sw_reserve(&tape->slots, &tape->slot_capacity, tape->slot_count + 1, sizeof(slot));
-    if (tape->status == SW_OK) tape->status = sw_arena_take(&tape->arena, size_bytes, &offset);
+    if (tape->status == SW_OK) tape->status = sw_tape_arena_take(&tape->arena, size_bytes, &offset);
     if (tape->status != SW_OK) return tensor;
     tensor.id = (int)tape->slot_count++;
     tape->slots[tensor.id] = (slot){.offset = offset, .holder_count = 1, .in_scope = true};
@@ -118,7 +118,7 @@ static void hold(sw_tape *tape, int id)
 static void let_go(sw_tape *tape, int id)
 {
     if (id && --tape->slots[id].holder_count == 0)
-        sw_arena_give_back(&tape->arena, tape->slots[id].offset);
+        sw_tape_arena_give_back(&tape->arena, tape->slots[id].offset);
 }
 
 static void leave_scope(sw_tape *tape, int id)
@@ -370,7 +370,7 @@ sw_tensor sw_tape_block(sw_tape *tape, int unit, sw_block_fn block, const void *
 
 static sw_status go_through(sw_tape *tape, const sw_program *program, bool measuring)
 {
-    sw_arena_reset(&tape->arena);
+    sw_tape_arena_reset(&tape->arena);
     tape->slot_count = 1;
     tape->entry_count = 0;
     tape->dropout_count = 0;

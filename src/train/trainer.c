@@ -170,7 +170,7 @@ static sw_status take_step(trainer *run)
     double started_s = sw_now_s(), waited_before_s = waited_s(comm);
     sw_trace_phase(comm, "counting labels");
     sw_stretch batch = next_batch(run);
-    sw_tally tally = sw_feed_tally(run->job.data, batch);
+    sw_feed_counts tally = sw_feed_count(run->job.data, batch);
     sw_step_report report = {.result = SW_STEP_RESULT_INIT,
                              .epoch = batch.epoch + 1,
                              .sample_count = batch.count,

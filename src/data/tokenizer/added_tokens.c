@@ -29,21 +29,21 @@ static const sw_string_entry *longest_match(const sw_added_tokens *added, const 
     return longest;
 }
 
-static bool stands_alone(const char *text, size_t size, sw_span span)
+static bool stands_alone(const char *text, size_t size, sw_text_span span)
 {
     return !(span.begin > 0 && sw_is_word_character(sw_utf8_previous(text, &span.begin))) &&
            !(span.end < size && sw_is_word_character(sw_utf8_next(text, &span.end)));
 }
 
 int32_t sw_added_tokens_next(const sw_added_tokens *added, const char *text, size_t size,
-                             size_t from, sw_span *span)
+                             size_t from, sw_text_span *span)
 {
     for (size_t at = from; at < size && added->patterns.count > 0; at++) {
         if (!added->starts_with[(unsigned char)text[at]]) continue;
         const sw_string_entry *match = longest_match(added, text + at, size - at);
         if (!match) continue;
         const sw_added_token *token = &added->tokens[match->value];
-        *span = (sw_span){at, at + match->key_size};
+        *span = (sw_text_span){at, at + match->key_size};
         if (token->single_word && !stands_alone(text, size, *span)) {
             at = span->end - 1;
             continue;
@@ -52,7 +52,7 @@ int32_t sw_added_tokens_next(const sw_added_tokens *added, const char *text, siz
         if (token->rstrip) span->end = sw_utf8_skip_spaces(text, size, span->end);
         return token->id;
     }
-    *span = (sw_span){size, size};
+    *span = (sw_text_span){size, size};
     return SW_NO_TOKEN;
 }
 

@@ -46,7 +46,7 @@ static sw_status count_words(void *context, const sw_record *record)
     return sw_splitter_run(&learn->splitter, text->data, text->size);
 }
 
-static sw_status propose(learner *learn, const char *word, sw_span span, int64_t count)
+static sw_status propose(learner *learn, const char *word, sw_text_span span, int64_t count)
 {
     sw_buffer *token = &learn->scratch;
     token->size = 0;
@@ -57,7 +57,7 @@ static sw_status propose(learner *learn, const char *word, sw_span span, int64_t
 
 static sw_status propose_characters(learner *learn, const char *word, size_t size, int64_t count)
 {
-    for (sw_span span = {0}; span.end < size; span.begin = span.end) {
+    for (sw_text_span span = {0}; span.end < size; span.begin = span.end) {
         sw_utf8_next(word, &span.end);
         SW_TRY(propose(learn, word, span, count));
     }
@@ -71,7 +71,8 @@ static sw_status propose_joins(learner *learn, const char *word, size_t size, in
         const sw_string_entry *piece =
             sw_wordpiece_match(&learn->tokenizer->wordpiece, word, size, at);
         if (!piece) break;
-        if (at > 0) SW_TRY(propose(learn, word, (sw_span){previous, at + piece->key_size}, count));
+        if (at > 0)
+            SW_TRY(propose(learn, word, (sw_text_span){previous, at + piece->key_size}, count));
         previous = at;
         at += piece->key_size;
     }

@@ -35,7 +35,7 @@ sw_status sw_added_tokens_add(sw_added_tokens *added, const char *pattern, size_
 /* The id of the leftmost, longest one at or after `from`. If there is none, SW_NO_TOKEN and an
  * empty span at the end. */
 int32_t sw_added_tokens_next(const sw_added_tokens *added, const char *text, size_t size,
-                             size_t from, sw_span *span);
+                             size_t from, sw_text_span *span);
 void sw_added_tokens_free(sw_added_tokens *added);
 
 /* Normalizer: none, or BertNormalizer. */

@@ -17,7 +17,7 @@ typedef sw_status (*stage)(sw_encoder *run, const char *text, size_t size);
 static sw_status cut_out(sw_encoder *run, const sw_added_tokens *added, stage next,
                          const char *text, size_t size)
 {
-    sw_span span = {0};
+    sw_text_span span = {0};
     while (span.end < size) {
         size_t from = span.end;
         int32_t id = sw_added_tokens_next(added, text, size, from, &span);

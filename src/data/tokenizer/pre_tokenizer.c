@@ -129,7 +129,7 @@ static sw_status split_by_pattern(sw_splitter *splitter, int index, const char *
     sw_search *search = &splitter->searches[index];
     SW_TRY(sw_search_start(search, text, size));
     for (size_t done = 0, from = 0; done < size;) {
-        sw_span match;
+        sw_text_span match;
         SW_TRY(sw_search_next(search, step->regex, from, &match));
         if (!step->drops_gaps)
             SW_TRY(run_step(splitter, index + 1, text + done, match.begin - done));

@@ -94,16 +94,16 @@ sw_status sw_search_start(sw_search *search, const char *text, size_t size)
     return disguise_recent(search, text, size);
 }
 
-sw_status sw_search_next(sw_search *search, const sw_regex *regex, size_t from, sw_span *span)
+sw_status sw_search_next(sw_search *search, const sw_regex *regex, size_t from, sw_text_span *span)
 {
     int result = pcre2_match((const pcre2_code *)regex, (PCRE2_SPTR)search->text, search->size,
                              from, PCRE2_NO_UTF_CHECK, search->match, search->limits);
-    *span = (sw_span){search->size, search->size};
+    *span = (sw_text_span){search->size, search->size};
     if (result == PCRE2_ERROR_NOMATCH) return SW_OK;
     if (result < 0)
         return SW_FAIL(SW_ERR_INPUT, "the tokenizer's pattern backtracks too much on this text");
     const PCRE2_SIZE *found = pcre2_get_ovector_pointer(search->match);
-    *span = (sw_span){found[0], found[1]};
+    *span = (sw_text_span){found[0], found[1]};
     return SW_OK;
 }
 

@@ -5,9 +5,9 @@
 #include "base/buffer.h"
 
 /* Bytes [begin, end) of a text. */
-typedef struct sw_span {
+typedef struct sw_text_span {
     size_t begin, end;
-} sw_span;
+} sw_text_span;
 
 typedef struct sw_regex sw_regex;
 
@@ -27,7 +27,7 @@ void sw_regex_destroy(sw_regex *regex);
 /* Borrows valid UTF-8 until the next start. */
 sw_status sw_search_start(sw_search *search, const char *text, size_t size);
 /* The first match at or after `from`, or an empty span at the end. */
-sw_status sw_search_next(sw_search *search, const sw_regex *regex, size_t from, sw_span *span);
+sw_status sw_search_next(sw_search *search, const sw_regex *regex, size_t from, sw_text_span *span);
 void sw_search_free(sw_search *search);
 
 #endif

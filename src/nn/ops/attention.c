@@ -47,7 +47,7 @@ static void attention_backward(sw_tape *tape, const void *saved, sw_tensor d_out
 }
 
 /* Appends the new keys and values to the cache, and points `args` at all that it holds. */
-static void use_cache(sw_tape *tape, sw_cache cache, sw_matrix qkv, sw_attention_args *args)
+static void use_cache(sw_tape *tape, sw_kv_cache cache, sw_matrix qkv, sw_attention_args *args)
 {
     int64_t key_cols = args->k.cols, count = cache.count + qkv.rows;
     sw_copy_args copy = {.in = sw_matrix_cols(qkv, args->q.cols, 2 * key_cols),

@@ -123,10 +123,10 @@ static int64_t sample_at(const sw_feed *feed, int64_t epoch, int64_t position)
     return sw_shuffle_at(feed->seed, epoch, feed->info->sample_count, position);
 }
 
-sw_tally sw_feed_tally(const sw_feed *feed, sw_stretch stretch)
+sw_feed_counts sw_feed_count(const sw_feed *feed, sw_stretch stretch)
 {
-    if (feed->features) return (sw_tally){stretch.count, stretch.count};
-    sw_tally tally = {0};
+    if (feed->features) return (sw_feed_counts){stretch.count, stretch.count};
+    sw_feed_counts tally = {0};
     for (int64_t i = 0; i < stretch.count; i++) {
         int64_t index = sample_at(feed, stretch.epoch, stretch.first + i);
         sw_sample sample = sw_dataset_sample(feed->dataset, index);
