@@ -18,9 +18,9 @@ sw_status sw_tape_arena_take(sw_tape_arena *arena, int64_t size_bytes, int64_t *
     size_t place = 0;
     while (place < arena->count && arena->used[place].begin - begin < size_bytes)
         begin = arena->used[place++].end;
-    sw_tape_block *extent = &arena->used[place];
+    sw_tape_extent *extent = &arena->used[place];
     memmove(extent + 1, extent, (arena->count++ - place) * sizeof *extent);
-    *extent = (sw_tape_block){begin, begin + size_bytes};
+    *extent = (sw_tape_extent){begin, begin + size_bytes};
     arena->peak_bytes = sw_max(arena->peak_bytes, extent->end);
     *offset = begin;
     return SW_OK;
@@ -29,7 +29,7 @@ sw_status sw_tape_arena_take(sw_tape_arena *arena, int64_t size_bytes, int64_t *
 void sw_tape_arena_give_back(sw_tape_arena *arena, int64_t offset)
 {
     for (size_t place = arena->count; place-- > 0;) {
-        sw_tape_block *extent = &arena->used[place];
+        sw_tape_extent *extent = &arena->used[place];
         if (extent->begin != offset) continue;
         memmove(extent, extent + 1, (--arena->count - place) * sizeof *extent);
         return;

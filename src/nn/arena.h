@@ -5,12 +5,12 @@
 
 #include "base/error.h"
 
-typedef struct sw_tape_block {
+typedef struct sw_tape_extent {
     int64_t begin, end;
-} sw_tape_block;
+} sw_tape_extent;
 
 typedef struct sw_tape_arena {
-    sw_tape_block *used; /* in order */
+    sw_tape_extent *used; /* in order */
     size_t count, capacity;
     int64_t peak_bytes;
 } sw_tape_arena;
