@@ -26,7 +26,7 @@ ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
-.PHONY: bench-torch bench-traffic test-mpi-builds test-arm bench-profile examples
+.PHONY: bench-torch bench-traffic bench-hosts test-mpi-builds test-arm bench-profile examples
 .PHONY: test-numerics test-lower-isa test-each-isa
 .PHONY: gpu-kit test-gpu bench-gpu
 .NOTPARALLEL:
@@ -167,6 +167,9 @@ bench-plan: packages-bench python-env all ## the memory that `plan` predicts bes
 
 bench-traffic: packages-bench python-env bench-tools ## bytes sent, and the exact reduction's cost
 	"$(PYTHON)" -m bench.traffic $(bench_flags)
+
+bench-hosts: packages-hosts python-env all ## several hosts with limited links, beside FSDP2
+	"$(PYTHON)" -m bench.hosts $(bench_flags)
 
 bench-checkpoint: python-env bench-tools ## saving and loading beside torch.distributed.checkpoint
 	"$(PYTHON)" -m bench.checkpoint $(bench_flags)

@@ -51,19 +51,26 @@ def native(job: Job, setting: Setting, *flags: str, env: dict[str, str] | None =
     return lambda out: [Process([*argv, "--out", str(out)], env or {})]
 
 
-def peer(name: str, job: Job, setting: Setting) -> Contender:
-    """The ranks are started directly, so that torchrun's memory does not count against them."""
-    wrapper, *extras = name.split("+")
-    env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    if setting.device == "cpu":
-        env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    if wrapper.startswith(OURS):
-        env["PYTHONPATH"] = str(Path(__file__).resolve().parents[1] / "python")
-        env["SHARDWRIGHT_BUILD"] = str(setting.command.parent.resolve())
+def script_environment(command: Path, extras: list[str]) -> dict[str, str]:
+    """For a PyTorch script, which may import the binding."""
+    env = {
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": str(Path(__file__).resolve().parents[1] / "python"),
+        "SHARDWRIGHT_BUILD": str(command.parent.resolve()),
+    }
     if "tcmalloc" in extras:
         env["LD_PRELOAD"] = find_tcmalloc()
     if "hugepages" in extras:  # which the engine asks for too
         env["THP_MEM_ALLOC_ENABLE"] = "1"
+    return env
+
+
+def peer(name: str, job: Job, setting: Setting) -> Contender:
+    """The ranks are started directly, so that torchrun's memory does not count against them."""
+    wrapper, *extras = name.split("+")
+    env = script_environment(setting.command, extras) | {"GLOO_SOCKET_IFNAME": "lo"}
+    if setting.device == "cpu":
+        env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     argv = [
         *(sys.executable, str(Path(__file__).with_name("peer.py")), "--wrapper", wrapper),
         *("--model", str(job.folder), "--data", str(job.data), "--ranks", str(setting.ranks)),

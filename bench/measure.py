@@ -115,6 +115,9 @@ class Run:
                     self.read_size += len(line)
                     self.steps.append(json.loads(line))
 
+    def log_tail(self) -> str:
+        return "\n".join((self.out / "log").read_text().splitlines()[-15:])
+
     def sample_memory(self) -> None:
         pids = [pid for process in self.processes for pid in family(process.pid)]
         if sum(map(resident_pages, pids)) > GROWTH * self.peak_pages:
@@ -134,7 +137,7 @@ class Run:
             if len(self.steps) >= step_count:
                 break
             if has_ended:
-                raise RunFailed("\n".join((self.out / "log").read_text().splitlines()[-15:]))
+                raise RunFailed(self.log_tail())
             time.sleep(POLL_INTERVAL_S)
         self.send(signal.SIGSTOP)
         self.paused_at = time.time()

@@ -55,6 +55,16 @@ def load_model(folder: Path) -> Any:
     return kind.from_config(config).train()
 
 
+def blocks_of(model: Any) -> torch.nn.ModuleList:
+    return next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+
+
+def record_step(out: Path, loss: float, seconds: float) -> None:
+    entry = {"event": "step", "loss": loss, "seconds": seconds, "time": time.time()}
+    with (out / "metrics.jsonl").open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
 def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None, device: torch.device) -> Any:
     ddp: Any = torch.nn.parallel.DistributedDataParallel
     fully_shard: Any = fsdp.fully_shard
@@ -63,7 +73,7 @@ def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None, device: to
         ddp, fully_shard = binding.DistributedDataParallel, binding.fully_shard
     if wrapper.endswith("ddp"):
         return ddp(model, gradient_as_bucket_view=True, forward_sync_buffers=False)
-    blocks = next(each for each in model.modules() if isinstance(each, torch.nn.ModuleList))
+    blocks = blocks_of(model)
     if wrapper == "fsdp1":
         return fsdp.FullyShardedDataParallel(
             model,
@@ -121,11 +131,8 @@ def main() -> None:
         mean = loss.detach().float() / args.ranks
         dist.all_reduce(mean)
         reported = mean.item()  # which waits for a GPU
-        seconds = time.perf_counter() - started
         if args.rank == 0:
-            entry = {"event": "step", "loss": reported, "seconds": seconds, "time": time.time()}
-            with (args.out / "metrics.jsonl").open("a") as file:
-                file.write(json.dumps(entry) + "\n")
+            record_step(args.out, reported, time.perf_counter() - started)
 
 
 if __name__ == "__main__":

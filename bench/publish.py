@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import binding, checkpoint, details, plan_memory, step_profile, tables, traffic
+from bench import binding, checkpoint, details, hosts, plan_memory, step_profile, tables, traffic
 from bench.chart import chart
 from bench.results import comparisons_in
 
@@ -73,6 +73,12 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
             conditions.format(**record["conditions"]),
             *record["figures"].values(),
         )
+    elif name == "hosts":
+        conditions = "From `make bench-hosts` on {cores} cores of {processor}. PyTorch {torch}."
+        figures = hosts.tables_of(record["figures"])
+        replace_section(
+            docs / "traffic.md", name, conditions.format(**record["conditions"]), *figures
+        )
     elif name == "traffic":
         table = tables.table(traffic.COST_TITLES, rows_of(record))
         replace_section(docs / "traffic.md", name, conditions_of(record, "bench-traffic"), table)
@@ -96,6 +102,7 @@ def main() -> None:
         "plan",
         "data",
         "traffic",
+        "hosts",
     ]:
         path = args.out / f"{name}.json"
         record = json.loads(path.read_text()) if path.exists() else None

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the system packages that a task lacks: install-packages.sh build|demo|test|bench|gpu|profile|arm|lint
+# Installs the system packages that a task lacks: install-packages.sh build|demo|test|bench|hosts|gpu|profile|arm|lint
 # Only apt-get runs under sudo. Where it can't be used, this prints what to install.
 set -eu
 
@@ -12,11 +12,12 @@ demo) wanted="$build fortunes fortunes-min" ;;
 test) wanted="$build g++ libcmocka-dev python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev
               iproute2 groff-base fortunes fortunes-min dataset-fashion-mnist clang libclang-rt-dev" ;;
 bench) wanted="$build g++ python3 python3-dev python3-venv libtcmalloc-minimal4 fortunes fortunes-min" ;;
+hosts) wanted="$build python3 python3-venv libtcmalloc-minimal4 openmpi-bin libopenmpi-dev iproute2" ;;
 gpu) wanted="$build g++ libcmocka-dev" ;;
 profile) wanted="$build python3 python3-venv linux-perf" ;;
 arm) wanted="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user" ;;
 lint) wanted="clang-format clang-tidy python3 python3-venv" ;;
-*) echo "usage: $0 build|demo|test|bench|gpu|profile|arm|lint" >&2 && exit 2 ;;
+*) echo "usage: $0 build|demo|test|bench|hosts|gpu|profile|arm|lint" >&2 && exit 2 ;;
 esac
 
 # The same software may have come from elsewhere, so the build gets its chance if it can start.

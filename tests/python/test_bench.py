@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support.command import ROOT
+from support.command import ROOT, mpirun
 
 
 def bench(module, *words):
@@ -49,6 +49,28 @@ def test_traffic_is_counted_and_its_cost_published(shardwright, tmp_path):
     docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
     bench("publish", "--out", tmp_path, "--docs", docs)
     assert "engine's extra time" in (docs / "traffic.md").read_text()
+
+
+def test_traffic_between_hosts_is_counted_and_published(shardwright, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from bench.network import why_unavailable
+
+    mpirun(2)
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    files = ["--shardwright", shardwright.path, "--out", tmp_path]
+    only = ["--works", "hsdp", "--contenders", "fsdp2", "trainer", "--steps", 2]
+    bench("hosts", *files, *only, "--mbit", 50, "--late-seconds", 0.5)
+    docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    bench("publish", "--out", tmp_path, "--docs", docs)
+
+    figures = json.loads((tmp_path / "hosts.json").read_text())["figures"]
+    assert [key.split()[0] for key in figures] == ["speed", "messages", "packets", "late"]
+    # Two replicas swap their gradients once a step: 4 bytes for each of 217,000 parameters.
+    peer, ours = figures["speed 1"]
+    assert float(peer[4]) == pytest.approx(0.87, rel=0.5)
+    assert float(ours[4]) == pytest.approx(0.87, rel=0.5)
+    assert f"| {ours[3]} " in (docs / "traffic.md").read_text()
 
 
 def test_time_spent_stopped_does_not_count(monkeypatch, tmp_path):
