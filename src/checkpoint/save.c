@@ -78,12 +78,6 @@ static void join(sw_save *self)
     self->has_thread = false;
 }
 
-static sw_bytes receipt_for(void *context, int rank)
-{
-    const sw_share *share = context;
-    return (sw_bytes){share->receipt, rank == 0 ? share->receipt_bytes : 0};
-}
-
 static sw_status keep_receipts(sw_save *self)
 {
     for (int rank = 0; rank < self->draft.rank_count; rank++) {
@@ -108,7 +102,8 @@ static void next_stage(sw_save *self, sw_call call, bool in_background)
     join(self);
     sw_status status = sw_agree(self->comm, call, outcome(self));
     if (status == SW_OK && self->stage == WRITING)
-        status = sw_exchange_each(self->comm, call, receipt_for, &self->share);
+        status =
+            sw_gather(self->comm, call, (sw_bytes){self->share.receipt, self->share.receipt_bytes});
     if (status != SW_OK || self->stage == PUBLISHING) {
         end_stages(self, status);
         return;

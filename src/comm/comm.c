@@ -31,9 +31,8 @@ static void free_comm(sw_comm *comm, bool clean)
         sw_peer *peer = &comm->peers[rank];
         sw_free(peer->outbox.bytes);
         sw_free(peer->inbox.bytes);
-        sw_free(peer->parts[0].bytes);
-        sw_free(peer->parts[1].bytes);
     }
+    sw_sweeps_free(&comm->sweeps);
     sw_free(comm->peers);
     sw_free(comm->trace);
     sw_pool_destroy(comm->pool);
@@ -72,6 +71,7 @@ static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
     sw_call call = {"sw_comm_create", 0};
     comm->peers = sw_calloc((size_t)comm->size, sizeof *comm->peers);
     if (!comm->peers) return SW_ERR_MEMORY;
+    SW_TRY(sw_sweeps_init(&comm->sweeps, comm->rank, comm->size));
     sw_status status = apply_config(comm, config);
     if (status == SW_OK) status = sw_service_start(comm);
     SW_TRY(sw_agree(comm, call, status));

@@ -10,6 +10,7 @@
 #include <shardwright/trace.h>
 
 #include "base/pool.h"
+#include "comm/group.h"
 #include "device/reservation.h"
 
 void sw_comm_lock(sw_comm *comm);
@@ -101,11 +102,28 @@ typedef struct sw_bytes {
     size_t size;
 } sw_bytes;
 
-/* Sends every rank, this one included, what `part_for` gives for it, and waits for theirs. */
-sw_status sw_exchange_each(sw_comm *comm, sw_call call,
-                           sw_bytes (*part_for)(void *context, int rank), void *context);
-/* The same bytes to all, whose size must match unless `any_size`. */
+/* An all-reduce: `data` becomes the merger of all ranks'. `merge` folds the bytes of higher ranks
+ * into those of lower ones, in a grouping that depends on the rank count. Its cost doesn't grow
+ * with the ranks, so it is the one for what travels each step. */
+typedef void (*sw_merge_fn)(void *mine, const void *theirs, size_t size_bytes);
+sw_status sw_combine(sw_comm *comm, sw_call call, void *data, size_t size_bytes, sw_merge_fn merge);
+
+/* To be merged along with other data. It starts as {digest, 0}. */
+typedef struct sw_consensus {
+    uint64_t digest, differences;
+} sw_consensus;
+
+static inline void sw_consensus_merge(sw_consensus *mine, const sw_consensus *theirs)
+{
+    mine->differences |= theirs->differences | (mine->digest ^ theirs->digest);
+}
+
+sw_status sw_compare(sw_comm *comm, sw_call call, uint64_t digest, bool *is_same);
+
+/* An all-gather, in which the sizes must match unless `any_size`. */
 sw_status sw_exchange(sw_comm *comm, sw_call call, sw_bytes mine, bool any_size);
+/* The same with any sizes, for rank 0 alone. */
+sw_status sw_gather(sw_comm *comm, sw_call call, sw_bytes mine);
 /* What a rank sent, aligned for any type. It lasts until the next collective. */
 sw_bytes sw_exchanged(const sw_comm *comm, int rank);
 

@@ -88,7 +88,7 @@ static sw_status dispatch(sw_comm *comm, int from, frame header, sw_bytes messag
 {
     sw_message_kind kind = header.kind;
     switch (kind) {
-    case SW_MESSAGE_EXCHANGE: return sw_exchange_receive(comm, from, header.id, message);
+    case SW_MESSAGE_SWEEP: return sw_sweeps_receive(&comm->sweeps, from, header.id, message);
     case SW_MESSAGE_ENDPOINT:
     case SW_MESSAGE_RELEASE: return sw_endpoints_receive(comm, from, kind, header.id, message);
     case SW_MESSAGE_READ: return sw_window_serve(comm, from, header.id, message);

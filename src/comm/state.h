@@ -6,11 +6,10 @@
 #include <pthread.h>
 
 #include "comm/carrier/carrier.h"
-
-#define SW_CALL_CAPACITY 64
+#include "comm/collectives/sweep.h"
 
 typedef enum sw_message_kind {
-    SW_MESSAGE_EXCHANGE,
+    SW_MESSAGE_SWEEP,
     SW_MESSAGE_ENDPOINT,
     SW_MESSAGE_RELEASE,
     SW_MESSAGE_READ,
@@ -36,19 +35,9 @@ typedef struct sw_transfer_batch {
     sw_transfer transfers[];
 } sw_transfer_batch;
 
-typedef struct sw_exchange_part {
-    char call[SW_CALL_CAPACITY];
-    int subject;
-    char *bytes;
-    size_t size, capacity;
-} sw_exchange_part;
-
 typedef struct sw_peer {
     sw_byte_queue outbox, inbox;
     sw_transfer_queue transfers[2]; /* indexed by is_send */
-    /* A peer is at most one collective ahead, since the next needs our part of this one. */
-    sw_exchange_part parts[2];
-    int64_t part_count;
     /* See the note on deadlocks in watch.c. */
     int64_t answered_probe;
     bool is_waiting;
@@ -91,7 +80,7 @@ struct sw_comm {
     int transfer_count;
     sw_transfer *spare_transfers;
     sw_transfer_batch *transfer_batches;
-    int64_t exchange_count;
+    sw_sweeps sweeps;
     sw_endpoint *endpoints;
     int endpoint_count;
     sw_window *windows;
@@ -131,9 +120,6 @@ void sw_messages_drain(sw_comm *comm, double limit_s);
 /* progress.c */
 sw_status sw_service_start(sw_comm *comm); /* not locked */
 void sw_service_stop(sw_comm *comm);       /* not locked */
-
-/* collectives.c */
-sw_status sw_exchange_receive(sw_comm *comm, int from, int subject, sw_bytes message);
 
 /* endpoint.c */
 sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, int id,

@@ -44,11 +44,7 @@ static sw_status compare_params(const sw_model *model, sw_call call, int count, 
         description text = describe_param(model->layout, param, true);
         digest = XXH3_64bits_withSeed(text.text, strlen(text.text), digest);
     }
-    SW_TRY(sw_exchange(model->comm, call, (sw_bytes){&digest, sizeof digest}, false));
-    *same = true;
-    for (int rank = 0; rank < sw_comm_size(model->comm); rank++)
-        *same &= memcmp(sw_exchanged(model->comm, rank).data, &digest, sizeof digest) == 0;
-    return SW_OK;
+    return sw_compare(model->comm, call, digest, same);
 }
 
 static sw_status check_params(const sw_model *model, sw_call call)

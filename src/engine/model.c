@@ -28,11 +28,6 @@ int64_t sw_model_working_elems(const sw_model *model, bool trainable_only)
     return sw_working_elems(&model->place, trainable_only, least);
 }
 
-static sw_group group_around(int rank, int count)
-{
-    return (sw_group){rank / count * count, count};
-}
-
 /* A shard group is a run of ranks, so it stays on one host only if each host has such a run. */
 static sw_status check_hosts(const sw_comm *comm, const sw_model_config *config)
 {
@@ -56,8 +51,8 @@ static sw_status find_place(sw_model *model, const sw_model_config *config)
     model->rank = sw_comm_rank(model->comm);
     mesh->replica_index = model->rank / mesh->shard_count;
     mesh->shard_index = model->rank % mesh->shard_count;
-    model->shard_group = group_around(model->rank, mesh->shard_count);
-    model->team = group_around(model->rank, sw_mesh_team_size(mesh));
+    model->shard_group = sw_group_around(model->rank, mesh->shard_count);
+    model->team = sw_group_around(model->rank, sw_mesh_team_size(mesh));
     int mapped_size = (int)sw_max(sw_comm_mapped_size(model->comm), 1);
     model->weights_are_whole = mapped_size % mesh->shard_count == 0;
     model->gradient_is_whole = sw_mesh_gradient_parts(mesh) == 1;
@@ -287,7 +282,7 @@ sw_status sw_model_groups(const sw_model *model, int rank, int *shard_group, int
     if (rank < 0 || rank >= sw_mesh_size(mesh))
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: there is no rank %d", __func__, rank);
     for (int shard = 0; shard_group && shard < mesh->shard_count; shard++)
-        shard_group[shard] = group_around(rank, mesh->shard_count).first + shard;
+        shard_group[shard] = sw_group_around(rank, mesh->shard_count).first + shard;
     for (int replica = 0; replica_group && replica < mesh->replicate_count; replica++)
         replica_group[replica] = replica * mesh->shard_count + rank % mesh->shard_count;
     return SW_OK;

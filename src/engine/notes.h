@@ -24,16 +24,6 @@ typedef struct sw_note {
     sw_mark mark;       /* on the sender's compute stream, of all that it did before */
 } sw_note;
 
-/* Consecutive ranks. */
-typedef struct sw_group {
-    int first, count;
-} sw_group;
-
-static inline bool sw_group_has(sw_group group, int rank)
-{
-    return rank >= group.first && rank < group.first + group.count;
-}
-
 /* Locked. `to` includes this rank. All get the note once the compute stream has got here, but a
  * rank alone gets it at once, and has its streams wait instead. A failure ends the communicator. */
 void sw_note_send(sw_model *model, sw_group to, sw_note note, sw_bytes flags);

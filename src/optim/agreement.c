@@ -1,7 +1,6 @@
 /* Ranks that step with different settings would train different models without a word, so each
  * step compares them. */
 #include <stdio.h>
-#include <string.h>
 #include <xxhash.h>
 
 #include "optim/optimizer.h"
@@ -89,13 +88,10 @@ sw_status sw_optimizer_check_same(const sw_optimizer *optimizer, sw_call call)
     sw_comm *comm = optimizer->model->comm;
     visitor hasher = {0};
     SW_TRY(visit_all(&hasher, optimizer));
-    SW_TRY(sw_exchange(comm, call, (sw_bytes){&hasher.digest, sizeof hasher.digest}, false));
-    for (int rank = 0; rank < sw_comm_size(comm); rank++) {
-        if (memcmp(sw_exchanged(comm, rank).data, &hasher.digest, sizeof hasher.digest) == 0)
-            continue;
-        SW_TRY(visit_all(&(visitor){comm, call, 0}, optimizer));
-        return SW_FAIL(SW_ERR_MISMATCH, "%s: a setting differs among ranks in its last digits",
-                       call.name);
-    }
-    return SW_OK;
+    bool is_same;
+    SW_TRY(sw_compare(comm, call, hasher.digest, &is_same));
+    if (is_same) return SW_OK;
+    SW_TRY(visit_all(&(visitor){comm, call, 0}, optimizer));
+    return SW_FAIL(SW_ERR_MISMATCH, "%s: a setting differs among ranks in its last digits",
+                   call.name);
 }

@@ -1,5 +1,5 @@
-/* LAMB's trust ratios (You et al., 2020), which are over whole tensors. Only ranks that share a
- * tensor tell each other about it, and a rank shares at most two tensors of a unit. */
+/* LAMB's trust ratios (You et al., 2020), which are over whole tensors. The ranks add up their sums
+ * for the tensors that lie in more than one shard. */
 #include <math.h>
 #include <string.h>
 
@@ -8,7 +8,6 @@
 
 /* Sums of the squares of the weights and of the direction. */
 typedef struct squares {
-    int64_t param;
     sw_exact_sum sums[2];
 } squares;
 
@@ -22,31 +21,31 @@ struct sw_lamb {
     span_sums *on_device, *spans;
     size_t spans_bytes;
     squares *tensors;
-    int *shared; /* the tensors of which this rank has a part but not all */
+    int *shared; /* those tensors */
     int shared_count;
-    squares *outgoing;
+    squares *shared_sums;
 };
 
 sw_status sw_lamb_create(const sw_model *model, sw_lamb **out)
 {
     sw_lamb *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
-    size_t most_shared = 2 * (size_t)model->layout->unit_count;
+    size_t param_count = (size_t)model->layout->param_count;
     self->device = model->device;
     self->spans_bytes = (size_t)model->span_count * sizeof *self->spans;
     self->on_device = self->device->alloc(self->device, self->spans_bytes);
     self->spans = sw_calloc((size_t)model->span_count, sizeof *self->spans);
-    self->tensors = sw_calloc((size_t)model->layout->param_count, sizeof *self->tensors);
-    self->shared = sw_calloc(most_shared, sizeof *self->shared);
-    self->outgoing = sw_calloc(most_shared, sizeof *self->outgoing);
-    if (!self->on_device || !self->spans || !self->tensors || !self->shared || !self->outgoing) {
+    self->tensors = sw_calloc(param_count, sizeof *self->tensors);
+    self->shared = sw_calloc(param_count, sizeof *self->shared);
+    self->shared_sums = sw_calloc(param_count, sizeof *self->shared_sums);
+    if (!self->on_device || !self->spans || !self->tensors || !self->shared || !self->shared_sums) {
         sw_lamb_destroy(self);
         return SW_ERR_MEMORY;
     }
     for (int param = 0; param < model->layout->param_count; param++) {
-        int64_t own =
-            sw_range_size(sw_param_in_shard(&model->place, param, model->mesh.shard_index));
-        if (own > 0 && own < model->layout->params[param].elem_count)
+        sw_range range = sw_param_range(&model->place, param);
+        int64_t shard_elems = model->place.units[model->layout->params[param].unit].shard_elems;
+        if (sw_range_size(range) > 0 && range.start / shard_elems != (range.end - 1) / shard_elems)
             self->shared[self->shared_count++] = param;
     }
     *out = self;
@@ -60,7 +59,7 @@ void sw_lamb_destroy(sw_lamb *lamb)
     sw_free(lamb->spans);
     sw_free(lamb->tensors);
     sw_free(lamb->shared);
-    sw_free(lamb->outgoing);
+    sw_free(lamb->shared_sums);
     sw_free(lamb);
 }
 
@@ -82,26 +81,29 @@ static void move_moments(void *context, int64_t task, int worker)
                                sw_range_size(span->range), self->on_device[task].sums);
 }
 
-static void merge(sw_lamb *self, int64_t param, const sw_exact_sum sums[2])
+static void merge(sw_exact_sum mine[2], const sw_exact_sum theirs[2])
 {
-    for (int which = 0; which < 2; which++)
-        sw_exact_sum_merge(&self->tensors[param].sums[which], &sums[which]);
+    for (int which = 0; which < 2; which++) sw_exact_sum_merge(&mine[which], &theirs[which]);
 }
 
-static sw_bytes shared_with(void *context, int rank)
+static void merge_all(void *mine, const void *theirs, size_t size_bytes)
 {
-    const sw_optimizer *optimizer = context;
-    const sw_model *model = optimizer->model;
-    sw_lamb *self = optimizer->lamb;
-    size_t count = 0;
-    if (rank == model->rank || !sw_group_has(model->shard_group, rank)) return (sw_bytes){0};
-    for (int i = 0; i < self->shared_count; i++) {
-        int param = self->shared[i], shard = rank - model->shard_group.first;
-        if (sw_range_size(sw_param_in_shard(&model->place, param, shard)) == 0) continue;
-        self->outgoing[count] = self->tensors[param];
-        self->outgoing[count++].param = param;
-    }
-    return (sw_bytes){self->outgoing, count * sizeof *self->outgoing};
+    for (size_t i = 0; i < size_bytes / sizeof(squares); i++)
+        merge(((squares *)mine)[i].sums, ((const squares *)theirs)[i].sums);
+}
+
+/* Replicas have the same sums, so only the first one's count. */
+static sw_status add_up_shared(sw_lamb *self, const sw_model *model, sw_call call)
+{
+    for (int i = 0; i < self->shared_count; i++)
+        self->shared_sums[i] = sw_model_mesh(model)->replica_index == 0
+                                   ? self->tensors[self->shared[i]]
+                                   : (squares){0};
+    SW_TRY(sw_combine(sw_model_comm(model), call, self->shared_sums,
+                      (size_t)self->shared_count * sizeof(squares), merge_all));
+    for (int i = 0; i < self->shared_count; i++)
+        self->tensors[self->shared[i]] = self->shared_sums[i];
+    return SW_OK;
 }
 
 sw_status sw_lamb_prepare(sw_optimizer *optimizer, sw_call call)
@@ -115,16 +117,8 @@ sw_status sw_lamb_prepare(sw_optimizer *optimizer, sw_call call)
         self->device->download(self->device, self->spans, self->on_device, self->spans_bytes);
     if (status != SW_OK) return sw_comm_abort(model->comm, status);
     for (int64_t span = 0; span < model->span_count; span++)
-        merge(self, model->spans[span].param, self->spans[span].sums);
-    if (model->mesh.shard_count > 1) {
-        SW_TRY(sw_exchange_each(model->comm, call, shared_with, optimizer));
-        for (int rank = 0; rank < sw_mesh_size(&model->mesh); rank++) {
-            sw_bytes bytes = sw_exchanged(model->comm, rank);
-            const squares *parts = bytes.data;
-            for (size_t i = 0; i < bytes.size / sizeof *parts; i++)
-                merge(self, parts[i].param, parts[i].sums);
-        }
-    }
+        merge(self->tensors[model->spans[span].param].sums, self->spans[span].sums);
+    if (self->shared_count > 0) SW_TRY(add_up_shared(self, model, call));
     for (int param = 0; param < model->layout->param_count; param++) {
         if (!takes_part(optimizer, param)) continue;
         sw_tensor_state *tensor = &optimizer->tensors[param];

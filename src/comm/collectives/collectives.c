@@ -1,169 +1,151 @@
-/* Collectives on small host data. All are one exchange, in which every rank sends to every other,
- * so each rank sees for itself whether all are in the same call. */
+/* Collectives on small host data. See the note in sweep.h. */
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
-#include "base/memory.h"
+#include "base/numbers.h"
 #include "comm/rank_list.h"
 #include "comm/state.h"
 
-#define BROADCAST_PIECE_BYTES ((size_t)1 << 20)
-
-typedef struct exchange {
-    sw_comm *comm;
-    sw_call call;
-} exchange;
-
-static const sw_exchange_part *current_part(const sw_comm *comm, int rank)
+sw_status sw_rendezvous(sw_comm *comm, sw_call call)
 {
-    return &comm->peers[rank].parts[(comm->exchange_count - 1) % 2];
+    return sw_sweep_run(comm, &(sw_sweep){.call = call});
 }
 
-static bool is_missing(void *context, int rank)
+static sw_status fold_merging(const sw_sweep *self, sw_buffer *mine, sw_bytes theirs)
 {
-    const sw_comm *comm = ((exchange *)context)->comm;
-    return comm->peers[rank].part_count < comm->exchange_count;
-}
-
-static bool is_in_another_call(void *context, int rank)
-{
-    const exchange *self = context;
-    const sw_exchange_part *part = current_part(self->comm, rank);
-    return !is_missing(context, rank) &&
-           (part->subject != self->call.subject || strcmp(part->call, self->call.name) != 0);
-}
-
-static bool is_complete_or_mismatched(void *context)
-{
-    bool complete = true;
-    for (int rank = 0; rank < ((exchange *)context)->comm->size; rank++) {
-        if (is_in_another_call(context, rank)) return true;
-        complete &= !is_missing(context, rank);
-    }
-    return complete;
-}
-
-static sw_status store_part(sw_peer *peer, const char *call, int subject, sw_bytes bytes)
-{
-    sw_exchange_part *part = &peer->parts[peer->part_count % 2];
-    /* The slack spares small collectives any further allocation. */
-    SW_TRY(sw_reserve(&part->bytes, &part->capacity, bytes.size + SW_ERROR_CAPACITY, 1));
-    snprintf(part->call, sizeof part->call, "%s", call);
-    part->subject = subject;
-    part->size = bytes.size;
-    if (bytes.size) memcpy(part->bytes, bytes.data, bytes.size);
-    peer->part_count++;
+    if (theirs.size != mine->size)
+        return SW_FAIL(SW_ERR_MISMATCH, "%s: one rank passed %zu bytes and another %zu",
+                       self->call.name, mine->size, theirs.size);
+    (*(const sw_merge_fn *)self->context)(mine->data, theirs.data, theirs.size);
     return SW_OK;
 }
 
-sw_status sw_exchange_receive(sw_comm *comm, int from, int subject, sw_bytes message)
+sw_status sw_combine(sw_comm *comm, sw_call call, void *data, size_t size_bytes, sw_merge_fn merge)
 {
-    const char *call = message.data;
-    sw_bytes bytes = {call + SW_CALL_CAPACITY, message.size - SW_CALL_CAPACITY};
-    return store_part(&comm->peers[from], call, subject, bytes);
+    SW_TRY(sw_sweep_run(
+        comm, &(sw_sweep){call, {data, size_bytes}, .fold = fold_merging, .context = &merge}));
+    if (size_bytes > 0) memcpy(data, comm->sweeps.result.data, size_bytes);
+    return SW_OK;
 }
 
-static sw_status check_calls(exchange *self)
+static void merge_digests(void *mine, const void *theirs, size_t size_bytes)
 {
-    sw_comm *comm = self->comm;
+    (void)size_bytes;
+    sw_consensus_merge(mine, theirs);
+}
+
+sw_status sw_compare(sw_comm *comm, sw_call call, uint64_t digest, bool *is_same)
+{
+    sw_consensus all = {digest, 0};
+    SW_TRY(sw_combine(comm, call, &all, sizeof all, merge_digests));
+    *is_same = !all.differences;
+    return SW_OK;
+}
+
+/* In a gathered result, each rank's bytes follow one of these. */
+typedef struct record_head {
+    _Alignas(max_align_t) size_t size_bytes;
+} record_head;
+
+static sw_status fold_records(const sw_sweep *self, sw_buffer *mine, sw_bytes theirs)
+{
+    (void)self;
+    size_t end = mine->size, start = (size_t)sw_round_up((int64_t)end, _Alignof(max_align_t));
+    SW_TRY(sw_buffer_resize(mine, start));
+    memset(mine->data + end, 0, start - end);
+    return sw_buffer_append(mine, theirs.data, theirs.size);
+}
+
+static void index_records(sw_comm *comm)
+{
+    size_t at = 0;
     for (int rank = 0; rank < comm->size; rank++) {
-        if (!is_in_another_call(self, rank)) continue;
-        const char *theirs = current_part(comm, rank)->call;
-        sw_comm_fail(comm, SW_FAIL(SW_ERR_MISMATCH,
-                                   "ranks are in different calls: rank %d in %s, rank %d in %s%s",
-                                   comm->rank, self->call.name, rank, theirs,
-                                   strcmp(theirs, self->call.name) ? "" : " for another model"));
-        return sw_comm_status(comm, self->call.name);
+        comm->sweeps.offsets[rank] = at;
+        at += sizeof(record_head) +
+              (size_t)sw_round_up((int64_t)sw_exchanged(comm, rank).size, _Alignof(max_align_t));
     }
-    return SW_OK;
-}
-
-static sw_status exchange_locked(sw_comm *comm, sw_call call,
-                                 sw_bytes (*part_for)(void *context, int rank), void *context)
-{
-    SW_TRY(sw_comm_status(comm, call.name));
-    char name[SW_CALL_CAPACITY] = "";
-    snprintf(name, sizeof name, "%s", call.name);
-    comm->exchange_count++;
-    for (int step = 1; step < comm->size; step++) {
-        int rank = (comm->rank + step) % comm->size;
-        sw_message_send(comm, rank, SW_MESSAGE_EXCHANGE, call.subject,
-                        (sw_bytes){name, sizeof name}, part_for(context, rank));
-    }
-    sw_status status =
-        store_part(&comm->peers[comm->rank], name, call.subject, part_for(context, comm->rank));
-    if (status != SW_OK) sw_comm_fail_locally(comm, status);
-
-    exchange self = {comm, {name, call.subject}};
-    SW_TRY(sw_comm_wait(comm, &(sw_wait){name, is_complete_or_mismatched, is_missing, &self}));
-    return check_calls(&self);
-}
-
-sw_status sw_exchange_each(sw_comm *comm, sw_call call,
-                           sw_bytes (*part_for)(void *context, int rank), void *context)
-{
-    if (!comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: comm is NULL", call.name);
-    sw_comm_settle(comm);
-    sw_comm_lock(comm);
-    sw_status status = exchange_locked(comm, call, part_for, context);
-    sw_comm_unlock(comm);
-    return status;
 }
 
 sw_bytes sw_exchanged(const sw_comm *comm, int rank)
 {
-    return (sw_bytes){current_part(comm, rank)->bytes, current_part(comm, rank)->size};
+    const record_head *head = (void *)(comm->sweeps.result.data + comm->sweeps.offsets[rank]);
+    return (sw_bytes){head + 1, head->size_bytes};
 }
 
-static sw_bytes same_for_all(void *context, int rank)
+static sw_status gather(sw_comm *comm, sw_call call, sw_bytes mine,
+                        sw_bytes (*conclude)(const sw_sweep *self, sw_buffer *result))
 {
-    (void)rank;
-    return *(const sw_bytes *)context;
+    record_head head;
+    memset(&head, 0, sizeof head);
+    head.size_bytes = mine.size;
+    return sw_sweep_run(
+        comm, &(sw_sweep){call, {&head, sizeof head}, mine, fold_records, conclude, comm});
+}
+
+static sw_bytes keep_at_root(const sw_sweep *self, sw_buffer *result)
+{
+    (void)result;
+    index_records((sw_comm *)self->context);
+    return (sw_bytes){0};
+}
+
+sw_status sw_gather(sw_comm *comm, sw_call call, sw_bytes mine)
+{
+    return gather(comm, call, mine, keep_at_root);
+}
+
+/* The lowest rank that passed another number of bytes than rank 0, or 0. */
+static int odd_rank(const sw_comm *comm)
+{
+    for (int rank = 1; rank < comm->size; rank++)
+        if (sw_exchanged(comm, rank).size != sw_exchanged(comm, 0).size) return rank;
+    return 0;
+}
+
+static sw_status check_sizes(const sw_comm *comm, sw_call call)
+{
+    int rank = odd_rank(comm);
+    if (rank == 0) return SW_OK;
+    return SW_FAIL(SW_ERR_MISMATCH, "%s: rank 0 passed %zu bytes but rank %d passed %zu", call.name,
+                   sw_exchanged(comm, 0).size, rank, sw_exchanged(comm, rank).size);
 }
 
 sw_status sw_exchange(sw_comm *comm, sw_call call, sw_bytes mine, bool any_size)
 {
-    SW_TRY(sw_exchange_each(comm, call, same_for_all, &mine));
-    size_t first_size = sw_exchanged(comm, 0).size;
-    for (int rank = 1; !any_size && rank < comm->size; rank++)
-        if (sw_exchanged(comm, rank).size != first_size)
-            return SW_FAIL(SW_ERR_MISMATCH, "%s: rank 0 passed %zu bytes but rank %d passed %zu",
-                           call.name, first_size, rank, sw_exchanged(comm, rank).size);
-    return SW_OK;
+    SW_TRY(gather(comm, call, mine, NULL));
+    index_records(comm);
+    return any_size ? SW_OK : check_sizes(comm, call);
 }
 
-sw_status sw_rendezvous(sw_comm *comm, sw_call call)
-{
-    return sw_exchange(comm, call, (sw_bytes){0}, false);
-}
-
+/* Of the lowest rank that failed. */
 typedef struct outcome {
     sw_status status;
+    int rank;
     char message[SW_ERROR_CAPACITY];
 } outcome;
 
+static sw_status fold_outcomes(const sw_sweep *self, sw_buffer *mine, sw_bytes theirs)
+{
+    (void)self;
+    if (((const outcome *)(void *)mine->data)->status != SW_OK) return SW_OK;
+    mine->size = 0;
+    return sw_buffer_append(mine, theirs.data, theirs.size);
+}
+
 sw_status sw_agree(sw_comm *comm, sw_call call, sw_status status)
 {
-    outcome mine = {status, ""};
+    outcome mine = {status, comm ? comm->rank : 0, ""};
     if (status != SW_OK) snprintf(mine.message, sizeof mine.message, "%s", sw_last_error());
     sw_bytes bytes = {&mine, offsetof(outcome, message) + strlen(mine.message) + 1};
-    sw_status exchanged = sw_exchange(comm, call, bytes, true);
+    sw_status swept = sw_sweep_run(comm, &(sw_sweep){call, bytes, .fold = fold_outcomes});
     /* This rank's own failure says more than what came of it. */
-    if (exchanged != SW_OK) return status != SW_OK ? sw_set_error(status, mine.message) : exchanged;
+    if (swept != SW_OK) return status != SW_OK ? sw_set_error(status, mine.message) : swept;
 
-    const outcome *first = NULL;
-    int first_rank = 0, failed_count = 0;
-    for (int rank = comm->size - 1; rank >= 0; rank--) {
-        const outcome *theirs = sw_exchanged(comm, rank).data;
-        if (theirs->status == SW_OK) continue;
-        first = theirs;
-        first_rank = rank;
-        failed_count++;
-    }
-    if (!first) return SW_OK;
-    if (first_rank == 0 || failed_count == comm->size)
-        return sw_set_error(first->status, first->message);
-    return SW_FAIL(first->status, "%s (on rank %d)", first->message, first_rank);
+    const outcome *first = (void *)comm->sweeps.result.data;
+    if (first->status == SW_OK) return SW_OK;
+    if (first->rank == 0) return sw_set_error(first->status, first->message);
+    return SW_FAIL(first->status, "%s (on rank %d)", first->message, first->rank);
 }
 
 typedef struct holders {
@@ -179,6 +161,9 @@ static bool holds_value(void *context, int rank)
 
 sw_status sw_check_same(sw_comm *comm, sw_call call, const char *what, const char *value)
 {
+    bool is_same;
+    SW_TRY(sw_compare(comm, call, XXH3_64bits(value, strlen(value)), &is_same));
+    if (is_same) return SW_OK;
     SW_TRY(sw_exchange(comm, call, (sw_bytes){value, strlen(value) + 1}, true));
     holders first = {comm, sw_exchanged(comm, 0).data};
     for (int rank = 1; rank < comm->size; rank++) {
@@ -215,32 +200,33 @@ sw_status sw_comm_allgather(sw_comm *comm, const void *mine, size_t size_bytes, 
     return SW_OK;
 }
 
-sw_status sw_comm_sum(sw_comm *comm, double *values, int count)
+/* Into rank 0's record, which is all that goes down. Sizes that differ go down for all to see. */
+static sw_bytes add_in_rank_order(const sw_sweep *self, sw_buffer *result)
 {
-    sw_bytes mine = {values, (size_t)(count > 0 ? count : 0) * sizeof *values};
-    SW_TRY(sw_exchange(comm, (sw_call){__func__, 0}, mine, false));
-    for (int i = 0; i < count; i++) {
-        values[i] = 0;
+    sw_comm *comm = (sw_comm *)self->context;
+    index_records(comm);
+    if (odd_rank(comm)) return (sw_bytes){result->data, result->size};
+    sw_bytes first = sw_exchanged(comm, 0);
+    double *sums = (double *)first.data;
+    for (size_t i = 0; i < first.size / sizeof *sums; i++) {
+        double sum = 0;
         for (int rank = 0; rank < comm->size; rank++)
-            values[i] += ((const double *)sw_exchanged(comm, rank).data)[i];
+            sum += ((const double *)sw_exchanged(comm, rank).data)[i];
+        sums[i] = sum;
     }
-    return SW_OK;
+    result->size = sizeof(record_head) + first.size;
+    return (sw_bytes){result->data, result->size};
 }
 
-sw_status sw_comm_broadcast(sw_comm *comm, void *data, size_t size_bytes, int root)
+sw_status sw_comm_sum(sw_comm *comm, double *values, int count)
 {
     sw_call call = {__func__, 0};
-    char arguments[64];
-    snprintf(arguments, sizeof arguments, "%zu bytes from rank %d", size_bytes, root);
-    SW_TRY(sw_check_same(comm, call, "the request", arguments));
-    if (root < 0 || root >= comm->size)
-        return SW_FAIL(SW_ERR_ARGUMENT, "%s: there is no rank %d", call.name, root);
-    for (size_t at = 0; at < size_bytes; at += BROADCAST_PIECE_BYTES) {
-        char *piece = (char *)data + at;
-        size_t rest = size_bytes - at;
-        size_t length = rest < BROADCAST_PIECE_BYTES ? rest : BROADCAST_PIECE_BYTES;
-        SW_TRY(sw_exchange(comm, call, (sw_bytes){piece, comm->rank == root ? length : 0}, true));
-        memcpy(piece, sw_exchanged(comm, root).data, length);
+    sw_bytes mine = {values, (size_t)(count > 0 ? count : 0) * sizeof *values};
+    SW_TRY(gather(comm, call, mine, add_in_rank_order));
+    if (comm->sweeps.result.size > sizeof(record_head) + sw_exchanged(comm, 0).size) {
+        index_records(comm);
+        return check_sizes(comm, call);
     }
+    if (mine.size > 0) memcpy(values, sw_exchanged(comm, 0).data, mine.size);
     return SW_OK;
 }
