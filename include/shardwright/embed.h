@@ -14,9 +14,13 @@ SW_API sw_status sw_shared_memory_create(int rank_count, int *fd);
 SW_API sw_status sw_comm_create_from_shared_memory(int fd, int rank, const sw_comm_config *config,
                                                    sw_comm **out);
 
-/* Messages between ranks on any hosts. Each peer has a thread of the library's for `send` and one
- * for `receive`. Both may block, and return false if the peer is gone. Between two ranks, sends
- * meet receives of the same size in order. */
+#define SW_ANY_PEER (-1)
+#define SW_CHANNEL_COUNT 5
+#define SW_FIRST_BULK_CHANNEL 3
+
+/* Messages between ranks on any hosts. Threads of the library call the functions, which may block,
+ * and return false if the peer is gone. Between two ranks, sends meet receives of the same size in
+ * order. With `send` and `receive`, each peer costs two threads. */
 typedef struct sw_host_transport {
     size_t struct_size;
     int rank, size;
@@ -24,9 +28,23 @@ typedef struct sw_host_transport {
     bool (*send)(void *user, int peer, const void *data, size_t size_bytes);
     bool (*receive)(void *user, int peer, void *data, size_t size_bytes);
     void *user;
+
+    /* Optional, in place of those two: a small pool of threads then serves all peers. Order holds
+     * within a channel, and a call that blocks must hold up no other channel or peer. Those from
+     * SW_FIRST_BULK_CHANNEL on carry weights and gradients, and are best given a connection of
+     * their own. On channel 0, whose messages all have 512 bytes, several receives wait at once
+     * with `*peer` set to SW_ANY_PEER, and replace that with the sender. */
+    bool (*send_on)(void *user, int channel, int peer, const void *data, size_t size_bytes);
+    bool (*receive_on)(void *user, int channel, int *peer, void *data, size_t size_bytes);
+
+    /* Optional: this host's sw_shared_memory_create(local_size), borrowed as by
+     * sw_comm_create_from_shared_memory(). If every host has one, and equally many consecutive
+     * ranks, the ranks of a host read each other's memory in place. */
+    int shared_memory_fd;
 } sw_host_transport;
 /* clang-format off */
-#define SW_HOST_TRANSPORT_INIT {sizeof(sw_host_transport), 0, 1, 0, 1, 1, NULL, NULL, NULL}
+#define SW_HOST_TRANSPORT_INIT \
+    {sizeof(sw_host_transport), 0, 1, 0, 1, 1, NULL, NULL, NULL, NULL, NULL, -1}
 /* clang-format on */
 
 /** Like sw_comm_create(), over the caller's functions. Copies `transport`. A call to a peer that is

@@ -82,9 +82,9 @@ const char *sw_launcher_name(void)
     return found ? found->name : NULL;
 }
 
-static sw_status join_mpi(const launcher *found, sw_transport **out)
+static sw_status join_mpi(const launcher *found, const sw_comm_config *config, sw_transport **out)
 {
-    sw_status status = sw_transport_mpi_create(NULL, out);
+    sw_status status = sw_transport_mpi_create(NULL, config, out);
     if (status != SW_OK) return SW_FAIL_WITHIN(status, "can't join the ranks of %s", found->name);
     int joined = (*out)->size, rank = variable_value(found->rank_variable);
     int size = found->size_variable ? variable_value(found->size_variable) : -1;
@@ -97,10 +97,10 @@ static sw_status join_mpi(const launcher *found, sw_transport **out)
                    size, joined, found->advice);
 }
 
-static sw_status join(const launcher *found, sw_transport **out)
+static sw_status join(const launcher *found, const sw_comm_config *config, sw_transport **out)
 {
     if (!found) return sw_transport_shm_create(-1, 0, out);
-    if (found->method == BY_MPI) return join_mpi(found, out);
+    if (found->method == BY_MPI) return join_mpi(found, config, out);
     if (found->method == BY_NOTHING)
         return SW_FAIL(SW_ERR_UNSUPPORTED, "%s and %s say that this is one of %d ranks, but %s",
                        found->rank_variable, found->size_variable,
@@ -117,7 +117,7 @@ sw_status sw_comm_create(const sw_comm_config *config, sw_comm **out)
     if (!out) return SW_FAIL(SW_ERR_ARGUMENT, "%s: out is NULL", __func__);
     *out = NULL;
     sw_transport *transport;
-    SW_TRY(join(find_launcher(), &transport));
+    SW_TRY(join(find_launcher(), config, &transport));
     return sw_comm_start(transport, config, out);
 }
 
@@ -126,7 +126,7 @@ sw_status sw_comm_create_from_mpi(const void *mpi_comm, const sw_comm_config *co
     if (out) *out = NULL;
     if (!out || !mpi_comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
     sw_transport *transport;
-    SW_TRY(sw_transport_mpi_create(mpi_comm, &transport));
+    SW_TRY(sw_transport_mpi_create(mpi_comm, config, &transport));
     return sw_comm_start(transport, config, out);
 }
 
@@ -152,6 +152,6 @@ sw_status sw_comm_create_from_host(const sw_host_transport *transport, const sw_
     if (out) *out = NULL;
     if (!out || !transport) return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
     sw_transport *ours;
-    SW_TRY(sw_transport_host_create(transport, &ours));
+    SW_TRY(sw_transport_host_create(transport, config, &ours));
     return sw_comm_start(ours, config, out);
 }

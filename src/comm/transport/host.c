@@ -1,280 +1,237 @@
-/* Ranks on any hosts, over the caller's blocking send and receive.
- *
- * A link carries frames of one size. Bytes that don't fit in a frame follow it as a message of
- * their own. Data goes in pieces, so that signs of life can pass in between. */
+/* Ranks on any hosts, over the caller's functions: the communicator's side. See host.h. */
+#include "comm/transport/host.h"
+
 #include <stdio.h>
 #include <string.h>
 
 #include "base/config.h"
-#include "base/memory.h"
-#include "base/numbers.h"
 #include "base/thread.h"
-#include "comm/transport/transport.h"
 
-#define PIECE_BYTES ((size_t)8 << 20)
+/* More than a step has under way, so that a steady one allocates nothing. */
+#define LETTERS_A_BATCH 16
+#define PARCELS_A_BATCH 1024
+#define FIRST_ARRIVALS_BYTES ((size_t)512 << 10)
+
 #define CLEAN_FAREWELL_S 10.0
 #define HASTY_FAREWELL_S 1.0
 
-typedef enum frame_kind {
-    FRAME_CONTROL,
-    FRAME_DATA,
-    FRAME_FAREWELL,
-    FRAME_DESERTION /* a farewell before the others were done */
-} frame_kind;
-
-typedef struct frame {
-    uint32_t kind, size_bytes;
-    char bytes[504];
-} frame;
-
-typedef struct control_chunk {
-    size_t size_bytes;
-    char bytes[SW_CONTROL_CHUNK_BYTES];
-} control_chunk;
-
-typedef struct buffer {
-    char *data;
-    size_t size_bytes;
-} buffer;
-
-/* What is left of the transfers in one direction. The transfers themselves belong to the
- * communicator, which frees them after a failure while a thread may still be blocked. */
-typedef struct buffer_queue {
-    buffer *items;
-    size_t first, count, capacity;
-    uint64_t started_count, finished_count;
-} buffer_queue;
-
-typedef struct host_transport host_transport;
-
-typedef struct host_link {
-    host_transport *owner;
+/* Its bytes follow. */
+typedef struct arrival {
     int peer;
-    pthread_cond_t changed;
-    control_chunk outgoing, incoming;
-    buffer_queue queues[2]; /* indexed by is_send */
-    bool is_closing, is_broken;
-} host_link;
+    uint32_t size_bytes;
+} arrival;
 
-struct host_transport {
-    sw_transport base;
-    sw_doorbell doorbell;
-    sw_host_transport calls;
-    pthread_mutex_t lock;
-    host_link *links;
-    int next_reader;
-    int user_count; /* the threads, and the communicator; the last one frees */
-    frame_kind last_frame;
-};
-
-/* Unlocks. */
-static void let_go(host_transport *self)
+sw_status sw_host_start_thread(sw_host *host, const char *name, void *(*run)(void *), void *context)
 {
-    bool is_last = --self->user_count == 0;
-    pthread_mutex_unlock(&self->lock);
+    pthread_t thread;
+    SW_TRY(sw_thread_start(&thread, name, run, context));
+    pthread_detach(thread);
+    host->user_count++;
+    return SW_OK;
+}
+
+void sw_host_let_go(sw_host *host)
+{
+    bool is_last = --host->user_count == 0;
+    pthread_mutex_unlock(&host->lock);
     if (!is_last) return;
-    for (int peer = 0; self->links && peer < self->base.size; peer++) {
-        pthread_cond_destroy(&self->links[peer].changed);
-        sw_free(self->links[peer].queues[0].items);
-        sw_free(self->links[peer].queues[1].items);
+    if (host->way_state) host->way->free(host);
+    pthread_mutex_destroy(&host->lock);
+    sw_spares_free(&host->letters);
+    sw_spares_free(&host->parcels);
+    sw_free(host->arrivals);
+    sw_free(host->links);
+    sw_free(host);
+}
+
+/* The threads must never wait for the communicator to read, so there is no limit. */
+static void deliver(sw_host *self, int peer, const void *data, size_t size_bytes)
+{
+    arrival head = {peer, (uint32_t)size_bytes};
+    size_t unread = self->arrivals_end - self->arrivals_start;
+    if (self->arrivals_start >= unread) {
+        memmove(self->arrivals, self->arrivals + self->arrivals_start, unread);
+        self->arrivals_start = 0;
+        self->arrivals_end = unread;
     }
-    pthread_mutex_destroy(&self->lock);
-    sw_free(self->links);
-    sw_free(self);
-}
-
-/* Drops the lock meanwhile. */
-static bool move(host_link *link, bool is_send, void *data, size_t size_bytes)
-{
-    host_transport *self = link->owner;
-    const sw_host_transport *calls = &self->calls;
-    pthread_mutex_unlock(&self->lock);
-    bool moved = is_send ? calls->send(calls->user, link->peer, data, size_bytes)
-                         : calls->receive(calls->user, link->peer, data, size_bytes);
-    pthread_mutex_lock(&self->lock);
-    return moved;
-}
-
-static bool move_frame(host_link *link, bool is_send, frame *head, char *bytes)
-{
-    bool fits = head->size_bytes <= sizeof head->bytes;
-    if (fits)
-        memcpy(is_send ? head->bytes : bytes, is_send ? bytes : head->bytes, head->size_bytes);
-    if (is_send && !move(link, true, head, sizeof *head)) return false;
-    return fits || move(link, is_send, bytes, head->size_bytes);
-}
-
-static bool move_piece(host_link *link, bool is_send, frame *head)
-{
-    buffer_queue *queue = &link->queues[is_send];
-    if (queue->first == queue->count || head->size_bytes > queue->items[queue->first].size_bytes ||
-        !move_frame(link, is_send, head, queue->items[queue->first].data))
-        return false;
-    buffer *rest = &queue->items[queue->first];
-    rest->data += head->size_bytes;
-    rest->size_bytes -= head->size_bytes;
-    if (rest->size_bytes > 0) return true;
-    queue->finished_count++;
-    if (++queue->first == queue->count) queue->first = queue->count = 0;
-    return true;
-}
-
-static void *end_thread(host_link *link, bool is_broken)
-{
-    link->is_broken |= is_broken;
-    link->is_closing = true;
-    pthread_cond_broadcast(&link->changed);
-    let_go(link->owner);
-    return NULL;
-}
-
-static void *send_frames(void *context)
-{
-    host_link *link = context;
-    const buffer_queue *queue = &link->queues[true];
-    bool works = true;
-    pthread_mutex_lock(&link->owner->lock);
-    while (works && (link->outgoing.size_bytes > 0 || !link->is_closing)) {
-        if (link->outgoing.size_bytes > 0) {
-            frame head = {FRAME_CONTROL, (uint32_t)link->outgoing.size_bytes, ""};
-            works = move_frame(link, true, &head, link->outgoing.bytes);
-            link->outgoing.size_bytes = 0;
-        } else if (queue->first < queue->count) {
-            size_t rest = queue->items[queue->first].size_bytes;
-            frame head = {FRAME_DATA, (uint32_t)(rest < PIECE_BYTES ? rest : PIECE_BYTES), ""};
-            works = move_piece(link, true, &head);
-        } else {
-            pthread_cond_wait(&link->changed, &link->owner->lock);
-            continue;
-        }
-        sw_doorbell_ring(&link->owner->doorbell);
+    size_t end = self->arrivals_end + sizeof head + size_bytes;
+    if (sw_reserve(&self->arrivals, &self->arrivals_capacity, end, 1) == SW_OK) {
+        memcpy(self->arrivals + self->arrivals_end, &head, sizeof head);
+        memcpy(self->arrivals + end - size_bytes, data, size_bytes);
+        self->arrivals_end = end;
+    } else {
+        self->thread_failure = SW_ERR_MEMORY;
     }
-    if (works) move(link, true, &(frame){.kind = link->owner->last_frame}, sizeof(frame));
-    return end_thread(link, !works);
+    sw_doorbell_ring(self->doorbell);
 }
 
-static bool receive_control(host_link *link, frame *head)
+static void drop_letter(sw_host *self, sw_host_link *link)
 {
-    while (link->incoming.size_bytes > 0 && !link->is_closing)
-        pthread_cond_wait(&link->changed, &link->owner->lock);
-    link->incoming.size_bytes = 0;
-    if (head->size_bytes > sizeof link->incoming.bytes ||
-        !move_frame(link, false, head, link->incoming.bytes))
-        return false;
-    link->incoming.size_bytes = head->size_bytes;
-    return true;
+    bool was_full = link->letter->size_bytes == sizeof link->letter->bytes;
+    sw_spares_give(&self->letters, link->letter);
+    link->letter = NULL;
+    if (was_full) sw_doorbell_ring(self->doorbell);
 }
 
-static void *receive_frames(void *context)
+sw_frame sw_host_pack(sw_host *host, int peer, uint32_t ready_count, char *rest)
 {
-    host_link *link = context;
-    frame head;
-    bool works = true;
-    pthread_mutex_lock(&link->owner->lock);
-    while (works && (works = move(link, false, &head, sizeof head)) && head.kind <= FRAME_DATA) {
-        works =
-            head.kind == FRAME_DATA ? move_piece(link, false, &head) : receive_control(link, &head);
-        sw_doorbell_ring(&link->owner->doorbell);
+    sw_host_link *link = &host->links[peer];
+    sw_frame frame = {SW_FRAME_CONTROL, 0, link->sent_count++, ready_count, ""};
+    link->told_ready_count = ready_count;
+    if (!link->letter) return frame;
+    frame.size_bytes = (uint32_t)link->letter->size_bytes;
+    memcpy(sw_frame_has_rest(&frame) ? rest : frame.bytes, link->letter->bytes, frame.size_bytes);
+    drop_letter(host, link);
+    return frame;
+}
+
+void sw_host_unpack(sw_host *host, int peer, const sw_frame *frame, const char *rest)
+{
+    host->links[peer].received_count++;
+    host->links[peer].heard_ready_count = frame->ready_count;
+    if (frame->size_bytes > 0 && !host->is_leaving)
+        deliver(host, peer, sw_frame_has_rest(frame) ? rest : frame->bytes, frame->size_bytes);
+    host->way->notify(host, peer);
+}
+
+void sw_host_finish(sw_host *host, sw_parcel_queue *queue, sw_parcel *parcel)
+{
+    parcel->is_finished = true;
+    while (queue->first && queue->first->is_finished) {
+        sw_parcel *oldest = queue->first;
+        queue->first = oldest->next;
+        queue->finished_count++;
+        sw_spares_give(&host->parcels, oldest);
     }
-    return end_thread(link, !works || head.kind != FRAME_FAREWELL);
+    sw_doorbell_ring(host->doorbell);
+}
+
+/* Others may leave because of the first, and are not to be taken for the cause. */
+void sw_host_lose(sw_host *host, int peer)
+{
+    sw_host_link *link = &host->links[peer];
+    link->is_closed = true;
+    if (link->letter) drop_letter(host, link);
+    if (host->lost_peer >= 0) return;
+    host->lost_peer = peer;
+    host->lost_at_s = sw_now_s();
+}
+
+static sw_status add_to_letter(sw_host *self, int peer, const void *data, size_t *size_bytes)
+{
+    sw_host_link *link = &self->links[peer];
+    if (!link->letter) {
+        link->letter = sw_spares_take(&self->letters);
+        if (!link->letter) return SW_ERR_MEMORY;
+        link->letter->size_bytes = 0;
+    }
+    size_t room = sizeof link->letter->bytes - link->letter->size_bytes;
+    if (*size_bytes > room) *size_bytes = room;
+    memcpy(link->letter->bytes + link->letter->size_bytes, data, *size_bytes);
+    link->letter->size_bytes += *size_bytes;
+    self->way->notify(self, peer);
+    return SW_OK;
 }
 
 static sw_status host_write_control(sw_transport *base, int peer, const void *data,
                                     size_t size_bytes, size_t *taken_bytes)
 {
-    host_transport *self = (host_transport *)base;
-    host_link *link = &self->links[peer];
-    control_chunk *chunk = peer == base->rank ? &link->incoming : &link->outgoing;
+    sw_host *self = (sw_host *)base;
+    sw_status status = SW_OK;
+    *taken_bytes = size_bytes < SW_CONTROL_CHUNK_BYTES ? size_bytes : SW_CONTROL_CHUNK_BYTES;
     pthread_mutex_lock(&self->lock);
-    *taken_bytes = link->is_closing ? size_bytes : 0;
-    if (!link->is_closing && chunk->size_bytes == 0) {
-        *taken_bytes = size_bytes < sizeof chunk->bytes ? size_bytes : sizeof chunk->bytes;
-        memcpy(chunk->bytes, data, *taken_bytes);
-        chunk->size_bytes = *taken_bytes;
-        pthread_cond_broadcast(&link->changed);
-        if (peer == base->rank) sw_doorbell_ring(&self->doorbell);
-    }
-    pthread_mutex_unlock(&self->lock);
-    return SW_OK;
-}
-
-static sw_status host_read_control(sw_transport *base, int *peer, void *chunk, size_t *size_bytes)
-{
-    host_transport *self = (host_transport *)base;
-    *size_bytes = 0;
-    pthread_mutex_lock(&self->lock);
-    for (int tried = 0; tried < base->size && *size_bytes == 0; tried++) {
-        host_link *link = &self->links[self->next_reader];
-        self->next_reader = (self->next_reader + 1) % base->size;
-        if (link->incoming.size_bytes == 0) continue;
-        *peer = link->peer;
-        *size_bytes = link->incoming.size_bytes;
-        memcpy(chunk, link->incoming.bytes, *size_bytes);
-        link->incoming.size_bytes = 0;
-        pthread_cond_broadcast(&link->changed);
-    }
-    pthread_mutex_unlock(&self->lock);
-    return SW_OK;
-}
-
-/* Room for more than a step has under way, so that a steady one allocates nothing. */
-static sw_status make_room(buffer_queue *queue)
-{
-    if (queue->first > 0 && queue->count == queue->capacity) {
-        queue->count -= queue->first;
-        memmove(queue->items, queue->items + queue->first, queue->count * sizeof *queue->items);
-        queue->first = 0;
-    }
-    return sw_reserve(&queue->items, &queue->capacity,
-                      (size_t)sw_max((int64_t)queue->count + 1, 64), sizeof *queue->items);
-}
-
-static sw_status host_start(sw_transport *base, sw_transfer *transfer)
-{
-    host_transport *self = (host_transport *)base;
-    host_link *link = &self->links[transfer->peer];
-    buffer_queue *queue = &link->queues[transfer->is_send];
-    pthread_mutex_lock(&self->lock);
-    sw_status status = make_room(queue);
-    transfer->progress = ++queue->started_count;
-    if (status == SW_OK)
-        queue->items[queue->count++] = (buffer){transfer->data, transfer->size_bytes};
-    pthread_cond_broadcast(&link->changed);
+    if (peer == base->rank)
+        deliver(self, peer, data, *taken_bytes);
+    else if (!self->links[peer].is_closed)
+        status = add_to_letter(self, peer, data, taken_bytes);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
 
+static sw_status check_threads(sw_host *self)
+{
+    if (self->way->poll) self->way->poll(self);
+    if (self->thread_failure == SW_OK) return SW_OK;
+    return SW_FAIL(self->thread_failure, "could not get %s for the messages of other hosts",
+                   self->thread_failure == SW_ERR_MEMORY ? "memory" : "a thread");
+}
+
+static sw_status host_read_control(sw_transport *base, int *peer, void *chunk, size_t *size_bytes)
+{
+    sw_host *self = (sw_host *)base;
+    arrival head = {0};
+    pthread_mutex_lock(&self->lock);
+    sw_status status = check_threads(self);
+    if (self->arrivals_start < self->arrivals_end) {
+        memcpy(&head, self->arrivals + self->arrivals_start, sizeof head);
+        memcpy(chunk, self->arrivals + self->arrivals_start + sizeof head, head.size_bytes);
+        self->arrivals_start += sizeof head + head.size_bytes;
+    }
+    pthread_mutex_unlock(&self->lock);
+    *peer = head.peer;
+    *size_bytes = head.size_bytes;
+    return status;
+}
+
+static sw_status host_start(sw_transport *base, sw_transfer *transfer)
+{
+    sw_host *self = (sw_host *)base;
+    sw_parcel_queue *queue = &self->links[transfer->peer].queues[transfer->is_send];
+    pthread_mutex_lock(&self->lock);
+    sw_parcel *parcel = sw_spares_take(&self->parcels);
+    transfer->progress = queue->started_count + 1;
+    if (parcel) {
+        *parcel = (sw_parcel){.data = transfer->data, .size_bytes = transfer->size_bytes};
+        *(queue->first ? &queue->last->next : &queue->first) = parcel;
+        queue->last = parcel;
+        queue->started_count++;
+        self->way->notify(self, transfer->peer);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return parcel ? SW_OK : SW_ERR_MEMORY;
+}
+
 static sw_status host_advance(sw_transport *base, sw_transfer *transfer, bool *moved, bool *done)
 {
-    host_transport *self = (host_transport *)base;
-    const buffer_queue *queue = &self->links[transfer->peer].queues[transfer->is_send];
+    sw_host *self = (sw_host *)base;
+    const sw_parcel_queue *queue = &self->links[transfer->peer].queues[transfer->is_send];
     pthread_mutex_lock(&self->lock);
-    *moved = *done = queue->finished_count >= transfer->progress;
+    *moved = *done = !sw_is_ahead((uint32_t)transfer->progress, queue->finished_count);
+    sw_status status = check_threads(self);
     pthread_mutex_unlock(&self->lock);
-    return SW_OK;
+    return status;
 }
 
 static bool host_has_died(sw_transport *base, int peer, char *how, size_t capacity)
 {
-    host_transport *self = (host_transport *)base;
+    sw_host *self = (sw_host *)base;
     pthread_mutex_lock(&self->lock);
-    bool is_broken = self->links[peer].is_broken;
+    bool is_lost =
+        peer == self->lost_peer && sw_now_s() >= self->lost_at_s + self->way->last_words_s;
     pthread_mutex_unlock(&self->lock);
-    if (is_broken) snprintf(how, capacity, "died, left early, or lost its connection");
-    return is_broken;
+    if (is_lost) snprintf(how, capacity, "died, left early, or lost its connection");
+    return is_lost;
+}
+
+static void host_use_doorbell(sw_transport *base, sw_doorbell *doorbell)
+{
+    sw_host *self = (sw_host *)base;
+    pthread_mutex_lock(&self->lock);
+    self->doorbell = doorbell;
+    pthread_mutex_unlock(&self->lock);
 }
 
 static void host_leave(sw_transport *base, bool clean)
 {
-    host_transport *self = (host_transport *)base;
+    sw_host *self = (sw_host *)base;
     double end_s = sw_now_s() + (clean ? CLEAN_FAREWELL_S : HASTY_FAREWELL_S);
+    host_use_doorbell(base, &self->own_doorbell);
     pthread_mutex_lock(&self->lock);
-    if (!clean) self->last_frame = FRAME_DESERTION;
-    for (int peer = 0; self->links && peer < base->size; peer++) {
-        self->links[peer].is_closing = true;
-        pthread_cond_broadcast(&self->links[peer].changed);
-    }
-    while (self->user_count > 1 && sw_now_s() < end_s) {
+    bool is_first_time = !self->is_leaving;
+    self->is_leaving = true;
+    if (is_first_time && self->way_state) self->way->close(self, clean, end_s);
+    while (is_first_time && self->user_count > 1 && sw_now_s() < end_s) {
+        if (self->way->poll) self->way->poll(self);
         pthread_mutex_unlock(&self->lock);
         sw_sleep_s(1e-3);
         pthread_mutex_lock(&self->lock);
@@ -284,10 +241,10 @@ static void host_leave(sw_transport *base, bool clean)
 
 static void host_destroy(sw_transport *base, bool clean)
 {
-    host_transport *self = (host_transport *)base;
+    sw_host *self = (sw_host *)base;
     host_leave(base, clean);
     pthread_mutex_lock(&self->lock);
-    let_go(self);
+    sw_host_let_go(self);
 }
 
 static const sw_transport_ops host_ops = {
@@ -299,38 +256,15 @@ static const sw_transport_ops host_ops = {
     .destroy = host_destroy,
     .leave = host_leave,
     .has_died = host_has_died,
+    .use_doorbell = host_use_doorbell,
 };
-
-static sw_status start_thread(host_link *link, const char *name, void *(*run)(void *))
-{
-    pthread_t thread;
-    SW_TRY(sw_thread_start(&thread, name, run, link));
-    pthread_detach(thread);
-    link->owner->user_count++;
-    return SW_OK;
-}
-
-/* Locked. */
-static sw_status start_links(host_transport *self)
-{
-    self->links = sw_calloc((size_t)self->base.size, sizeof *self->links);
-    if (!self->links) return SW_ERR_MEMORY;
-    for (int peer = 0; peer < self->base.size; peer++) {
-        self->links[peer].owner = self;
-        self->links[peer].peer = peer;
-        pthread_cond_init(&self->links[peer].changed, NULL);
-    }
-    for (int peer = 0; peer < self->base.size; peer++) {
-        if (peer == self->base.rank) continue;
-        SW_TRY(start_thread(&self->links[peer], "sw-send", send_frames));
-        SW_TRY(start_thread(&self->links[peer], "sw-receive", receive_frames));
-    }
-    return SW_OK;
-}
 
 static sw_status check_calls(const sw_host_transport *calls)
 {
-    if (!calls->send || !calls->receive)
+    if (!calls->send_on != !calls->receive_on)
+        return SW_FAIL(SW_ERR_ARGUMENT,
+                       "sw_host_transport needs both send_on and receive_on, or neither");
+    if (!calls->send_on && (!calls->send || !calls->receive))
         return SW_FAIL(SW_ERR_ARGUMENT, "sw_host_transport needs both send and receive");
     if (calls->rank < 0 || calls->rank >= calls->size || calls->local_rank < 0 ||
         calls->local_rank >= calls->local_size || calls->host_count < 1 ||
@@ -341,32 +275,49 @@ static sw_status check_calls(const sw_host_transport *calls)
     return SW_OK;
 }
 
-sw_status sw_transport_host_create(const sw_host_transport *theirs, sw_transport **out)
+static sw_status start(sw_host *self)
+{
+    self->links = sw_calloc((size_t)self->base.size, sizeof *self->links);
+    if (!self->links) return SW_ERR_MEMORY;
+    SW_TRY(sw_spares_add_batch(&self->letters));
+    SW_TRY(sw_spares_add_batch(&self->parcels));
+    SW_TRY(sw_reserve(&self->arrivals, &self->arrivals_capacity, FIRST_ARRIVALS_BYTES, 1));
+    return self->way->start(self);
+}
+
+sw_status sw_transport_host_create(const sw_host_transport *theirs, const sw_comm_config *config,
+                                   sw_transport **out)
 {
     sw_host_transport calls = SW_HOST_TRANSPORT_INIT;
     SW_TRY(sw_config_read(&calls, theirs, "sw_host_transport"));
     SW_TRY(check_calls(&calls));
-    host_transport *self = sw_calloc(1, sizeof *self);
+    sw_host *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
-    self->base = (sw_transport){.ops = &host_ops,
-                                .rank = calls.rank,
-                                .size = calls.size,
-                                .local_rank = calls.local_rank,
-                                .local_size = calls.local_size,
-                                .host_count = calls.host_count,
-                                .host_size = 1,
-                                .doorbell = &self->doorbell,
-                                .keeps_buffers = true};
-    self->calls = calls;
-    self->user_count = 1;
-    self->last_frame = FRAME_FAREWELL;
+    *self = (sw_host){
+        .base = {.ops = &host_ops,
+                 .rank = calls.rank,
+                 .size = calls.size,
+                 .local_rank = calls.local_rank,
+                 .local_size = calls.local_size,
+                 .host_count = calls.host_count,
+                 .doorbell = &self->own_doorbell,
+                 .keeps_buffers = true},
+        .calls = calls,
+        /* A rank alone needs no thread, and so calls nothing. */
+        .way = calls.send_on && calls.size > 1 ? &sw_host_channels : &sw_host_streams,
+        .user_count = 1,
+        .doorbell = &self->own_doorbell,
+        .letters = {.item_bytes = sizeof(sw_letter), .batch_count = LETTERS_A_BATCH},
+        .parcels = {.item_bytes = sizeof(sw_parcel), .batch_count = PARCELS_A_BATCH},
+        .lost_peer = -1,
+    };
     pthread_mutex_init(&self->lock, NULL);
     pthread_mutex_lock(&self->lock);
-    sw_status status = start_links(self);
+    sw_status status = start(self);
     pthread_mutex_unlock(&self->lock);
     if (status == SW_OK)
-        *out = &self->base;
-    else
-        host_destroy(&self->base, false);
+        return sw_transport_add_shared_memory(&self->base, calls.shared_memory_fd, false, config,
+                                              out);
+    host_destroy(&self->base, false);
     return status;
 }

@@ -1,43 +1,76 @@
-/* Ranks on any hosts, over MPI's point-to-point calls on a communicator of our own. */
+/* Ranks on any hosts, over MPI's point-to-point calls on a communicator of our own.
+ *
+ * Note on control messages. A few receives from any source are always posted. They may finish in
+ * any order, as when a sender is stopped in the middle of a message, so each sender numbers its
+ * messages and a finished one waits for its turn. A sender has one unfinished message to a peer at
+ * most, so it ties up one receive there, and a peer that is out of reach ties up one buffer here.
+ */
 #include "comm/transport/transport.h"
 
 #ifndef SW_HAVE_MPI
 
-sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out)
+sw_status sw_transport_mpi_create(const void *mpi_comm, const sw_comm_config *config,
+                                  sw_transport **out)
 {
-    (void)mpi_comm;
-    (void)out;
+    (void)mpi_comm, (void)config, (void)out;
     return SW_FAIL(SW_ERR_UNSUPPORTED,
                    "this build has no MPI; install it (libopenmpi-dev) and build again");
 }
 
 #else
 
+#include <limits.h>
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/memory.h"
+#include "comm/transport/segment.h"
+#include "comm/transport/spares.h"
 
 #define CONTROL_TAG 1
 #define DATA_TAG 2
+#define RECEIVE_COUNT 16
+#define SENDS_A_BATCH 16
 #define FAREWELL_LIMIT_S 10.0
+#define LONGEST_FAREWELL_PAUSE_S 0.01
+#define HOST_SIZE_VARIABLE "SHARDWRIGHT_TEST_HOST_SIZE"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a request is kept in sw_transfer");
 
-/* One control message at a time is on its way in each direction. */
-typedef struct control_link {
-    MPI_Request send;
-    char outgoing[SW_CONTROL_CHUNK_BYTES], incoming[SW_CONTROL_CHUNK_BYTES];
-} control_link;
+typedef struct message {
+    uint32_t number; /* among those of one sender to one peer */
+    char bytes[SW_CONTROL_CHUNK_BYTES];
+} message;
+
+typedef struct outgoing {
+    struct outgoing *next;
+    MPI_Request request;
+    int peer;
+    message message;
+} outgoing;
+
+typedef struct incoming {
+    int peer;
+    size_t size_bytes; /* 0 until it has arrived */
+    message message;
+} incoming;
+
+typedef struct mpi_peer {
+    uint32_t sent_count, read_count;
+    outgoing *unfinished; /* or NULL */
+} mpi_peer;
 
 typedef struct mpi_transport {
     sw_transport base;
     sw_doorbell doorbell;
     MPI_Comm world;
-    control_link *links;
-    MPI_Request *receives;
-    int farewell_count; /* an empty control message is a peer's last */
+    mpi_peer *peers;
+    sw_spares spare_sends;
+    outgoing *sends; /* those that have not been seen to finish */
+    MPI_Request receives[RECEIVE_COUNT];
+    incoming arrivals[RECEIVE_COUNT];
+    int next_arrival;
+    int64_t sent_less_read, sent_less_read_by_all;
 } mpi_transport;
 
 /* MPI can be started only once in a process, so it is ended at exit and not with a communicator.
@@ -65,55 +98,104 @@ static sw_status check(int code, const char *call)
 /* Requests outlive the function that makes them, which the analyzer can't follow. */
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker) */
 
-static sw_status try_send_control(mpi_transport *self, int peer, const void *data,
-                                  size_t size_bytes, bool *sent)
+/* Takes back the buffers of finished sends to `peer`, or to any. */
+static sw_status finish_sends(mpi_transport *self, int peer)
 {
-    control_link *link = &self->links[peer];
-    int idle;
-    MPI_TRY(MPI_Test, &link->send, &idle, MPI_STATUS_IGNORE);
-    *sent = idle;
-    if (!idle) return SW_OK;
-    memcpy(link->outgoing, data, size_bytes);
-    MPI_TRY(MPI_Isend, link->outgoing, (int)size_bytes, MPI_BYTE, peer, CONTROL_TAG, self->world,
-            &link->send);
+    for (outgoing **link = &self->sends; *link;) {
+        outgoing *send = *link;
+        int finished = 0;
+        if (peer == MPI_ANY_SOURCE || peer == send->peer)
+            MPI_TRY(MPI_Test, &send->request, &finished, MPI_STATUS_IGNORE);
+        if (!finished) {
+            link = &send->next;
+            continue;
+        }
+        *link = send->next;
+        self->peers[send->peer].unfinished = NULL;
+        sw_spares_give(&self->spare_sends, send);
+    }
     return SW_OK;
 }
 
 static sw_status mpi_write_control(sw_transport *base, int peer, const void *data,
                                    size_t size_bytes, size_t *taken_bytes)
 {
+    mpi_transport *self = (mpi_transport *)base;
+    mpi_peer *to = &self->peers[peer];
+    *taken_bytes = 0;
+    if (to->unfinished) SW_TRY(finish_sends(self, peer));
+    if (to->unfinished) return SW_OK;
+    if (!self->spare_sends.unused) SW_TRY(finish_sends(self, MPI_ANY_SOURCE));
+    outgoing *send = to->unfinished = sw_spares_take(&self->spare_sends);
+    if (!send) return SW_ERR_MEMORY;
     if (size_bytes > SW_CONTROL_CHUNK_BYTES) size_bytes = SW_CONTROL_CHUNK_BYTES;
-    bool sent;
-    SW_TRY(try_send_control((mpi_transport *)base, peer, data, size_bytes, &sent));
-    *taken_bytes = sent ? size_bytes : 0;
+    send->next = self->sends;
+    send->request = MPI_REQUEST_NULL;
+    send->peer = peer;
+    send->message.number = to->sent_count++;
+    memcpy(send->message.bytes, data, size_bytes);
+    self->sends = send;
+    self->sent_less_read++;
+    MPI_TRY(MPI_Isend, &send->message, (int)(offsetof(message, bytes) + size_bytes), MPI_BYTE, peer,
+            CONTROL_TAG, self->world, &send->request);
+    *taken_bytes = size_bytes;
     return SW_OK;
 }
 
-static sw_status listen_to(mpi_transport *self, int peer)
+static sw_status post_receive(mpi_transport *self, int index)
 {
-    MPI_TRY(MPI_Irecv, self->links[peer].incoming, SW_CONTROL_CHUNK_BYTES, MPI_BYTE, peer,
-            CONTROL_TAG, self->world, &self->receives[peer]);
+    self->arrivals[index].size_bytes = 0;
+    MPI_TRY(MPI_Irecv, &self->arrivals[index].message, sizeof(message), MPI_BYTE, MPI_ANY_SOURCE,
+            CONTROL_TAG, self->world, &self->receives[index]);
     return SW_OK;
 }
 
-/* Each peer has a receive of its own. A probe and a blocking receive would hang on a sender that
- * has stopped in the middle of a message. */
+static sw_status note_arrivals(mpi_transport *self)
+{
+    int count, indices[RECEIVE_COUNT];
+    MPI_Status statuses[RECEIVE_COUNT];
+    MPI_TRY(MPI_Testsome, RECEIVE_COUNT, self->receives, &count, indices, statuses);
+    for (int i = 0; count != MPI_UNDEFINED && i < count; i++) {
+        int size_bytes;
+        MPI_TRY(MPI_Get_count, &statuses[i], MPI_BYTE, &size_bytes);
+        self->arrivals[indices[i]].peer = statuses[i].MPI_SOURCE;
+        self->arrivals[indices[i]].size_bytes = (size_t)size_bytes - offsetof(message, bytes);
+    }
+    return SW_OK;
+}
+
+/* An arrival whose turn has come, or -1. */
+static int find_due(mpi_transport *self)
+{
+    for (int tried = 0; tried < RECEIVE_COUNT; tried++) {
+        int index = self->next_arrival;
+        const incoming *arrival = &self->arrivals[index];
+        self->next_arrival = (index + 1) % RECEIVE_COUNT;
+        if (arrival->size_bytes > 0 &&
+            arrival->message.number == self->peers[arrival->peer].read_count)
+            return index;
+    }
+    return -1;
+}
+
 static sw_status mpi_read_control(sw_transport *base, int *peer, void *chunk, size_t *size_bytes)
 {
     mpi_transport *self = (mpi_transport *)base;
-    int found = 0, count;
-    MPI_Status status;
+    int index = find_due(self);
     *size_bytes = 0;
     /* Open MPI looks at the network only after a test has missed. */
-    for (int attempt = 0; attempt < 2 && !found; attempt++)
-        MPI_TRY(MPI_Testany, base->size, self->receives, peer, &found, &status);
-    if (!found || *peer == MPI_UNDEFINED) return SW_OK;
-    MPI_TRY(MPI_Get_count, &status, MPI_BYTE, &count);
-    self->farewell_count += count == 0;
-    if (count == 0) return SW_OK;
-    *size_bytes = (size_t)count;
-    memcpy(chunk, self->links[*peer].incoming, *size_bytes);
-    return listen_to(self, *peer);
+    for (int attempt = 0; attempt < 2 && index < 0; attempt++) {
+        SW_TRY(note_arrivals(self));
+        index = find_due(self);
+    }
+    if (index < 0) return SW_OK;
+    const incoming *arrival = &self->arrivals[index];
+    *peer = arrival->peer;
+    *size_bytes = arrival->size_bytes;
+    memcpy(chunk, arrival->message.bytes, *size_bytes);
+    self->peers[*peer].read_count++;
+    self->sent_less_read--;
+    return post_receive(self, index);
 }
 
 static sw_status mpi_start(sw_transport *base, sw_transfer *transfer)
@@ -142,28 +224,40 @@ static sw_status mpi_advance(sw_transport *base, sw_transfer *transfer, bool *mo
     return SW_OK;
 }
 
-/* MPI wants every message received before it ends, so read on until each peer's last one. */
+/* Drops what arrives until `request` and this rank's sends have finished. */
+static sw_status read_on(mpi_transport *self, MPI_Request *request, double start_s)
+{
+    for (;;) {
+        char chunk[SW_CONTROL_CHUNK_BYTES];
+        size_t size_bytes = 1;
+        int peer, finished;
+        while (size_bytes > 0) SW_TRY(mpi_read_control(&self->base, &peer, chunk, &size_bytes));
+        SW_TRY(finish_sends(self, MPI_ANY_SOURCE));
+        MPI_TRY(MPI_Test, request, &finished, MPI_STATUS_IGNORE);
+        if (finished && !self->sends) return SW_OK;
+        double waited_s = sw_now_s() - start_s, pause_s = 100e-6 + waited_s / 16;
+        if (waited_s > FAREWELL_LIMIT_S) return SW_ERR_TIMEOUT;
+        sw_sleep_s(pause_s < LONGEST_FAREWELL_PAUSE_S ? pause_s : LONGEST_FAREWELL_PAUSE_S);
+    }
+}
+
+/* MPI wants every message received before it ends. No rank sends once it is here, so that holds as
+ * soon as all together have read as many as they have sent. */
 static sw_status say_farewell(mpi_transport *self)
 {
-    int size = self->base.size, told = 0, flushed = 0;
-    for (double end = sw_now_s() + FAREWELL_LIMIT_S; sw_now_s() < end;) {
-        char chunk[SW_CONTROL_CHUNK_BYTES];
-        size_t size_bytes;
-        int peer, idle = 0;
-        bool sent = false;
-        if (told < size)
-            SW_TRY(try_send_control(self, told, "", 0, &sent));
-        else if (flushed < size)
-            MPI_TRY(MPI_Test, &self->links[flushed].send, &idle, MPI_STATUS_IGNORE);
-        else if (self->farewell_count == size)
-            return SW_OK;
-        told += sent;
-        flushed += idle;
-        int heard = self->farewell_count;
-        SW_TRY(mpi_read_control(&self->base, &peer, chunk, &size_bytes));
-        if (!sent && !idle && heard == self->farewell_count) sw_sleep_s(100e-6);
+    double start_s = sw_now_s();
+    int64_t *sum = &self->sent_less_read_by_all;
+    do {
+        MPI_Request request;
+        *sum = self->sent_less_read;
+        MPI_TRY(MPI_Iallreduce, MPI_IN_PLACE, sum, 1, MPI_INT64_T, MPI_SUM, self->world, &request);
+        SW_TRY(read_on(self, &request, start_s));
+    } while (*sum != 0);
+    for (int index = 0; index < RECEIVE_COUNT; index++) {
+        MPI_TRY(MPI_Cancel, &self->receives[index]);
+        MPI_TRY(MPI_Wait, &self->receives[index], MPI_STATUS_IGNORE);
     }
-    return SW_ERR_TIMEOUT;
+    return SW_OK;
 }
 
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
@@ -171,13 +265,12 @@ static sw_status say_farewell(mpi_transport *self)
 static void mpi_destroy(sw_transport *base, bool clean)
 {
     mpi_transport *self = (mpi_transport *)base;
-    /* Otherwise MPI may still use the buffers of unfinished messages, so they stay. */
-    if (clean && say_farewell(self) == SW_OK) {
-        MPI_Comm_free(&self->world);
-        sw_free(self->links);
-        unclosed_count--;
-    }
-    sw_free(self->receives);
+    bool is_quiet = clean && say_farewell(self) == SW_OK;
+    sw_free(self->peers);
+    if (!is_quiet) return; /* MPI may still use the buffers of unfinished messages */
+    MPI_Comm_free(&self->world);
+    unclosed_count--;
+    sw_spares_free(&self->spare_sends);
     sw_free(self);
 }
 
@@ -207,21 +300,44 @@ static sw_status start_mpi(void)
                                        "started by MPI_Init_thread with MPI_THREAD_MULTIPLE");
 }
 
-static sw_status find_hosts(mpi_transport *self)
+/* The ranks that count as this host's. */
+static sw_status split_off_host(const mpi_transport *self, MPI_Comm *host)
+{
+    const char *setting = getenv(HOST_SIZE_VARIABLE);
+    char *end = NULL;
+    long run = setting ? strtol(setting, &end, 10) : 0;
+    int rank = self->base.rank;
+    if (setting && (*end || run < 1 || run > INT_MAX))
+        return SW_FAIL(SW_ERR_ARGUMENT, HOST_SIZE_VARIABLE " must be a count of ranks, not \"%s\"",
+                       setting);
+    MPI_TRY(MPI_Comm_split_type, self->world, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, host);
+    if (!setting) return SW_OK;
+    MPI_Comm machine = *host;
+    MPI_TRY(MPI_Comm_split, machine, rank / (int)run, rank, host);
+    MPI_TRY(MPI_Comm_free, &machine);
+    return SW_OK;
+}
+
+/* `segment_fd` stays -1 on a rank that can't get at its host's segment. */
+static sw_status find_hosts(mpi_transport *self, int *segment_fd)
 {
     sw_transport *base = &self->base;
     MPI_Comm host;
-    MPI_TRY(MPI_Comm_split_type, self->world, MPI_COMM_TYPE_SHARED, base->rank, MPI_INFO_NULL,
-            &host);
+    SW_TRY(split_off_host(self, &host));
     MPI_TRY(MPI_Comm_rank, host, &base->local_rank);
     MPI_TRY(MPI_Comm_size, host, &base->local_size);
-    MPI_TRY(MPI_Comm_free, &host);
     int is_first = base->local_rank == 0;
+    sw_segment_address address = {.fd = -1};
+    if (is_first && sw_segment_create(base->local_size, false, segment_fd) == SW_OK)
+        address = sw_segment_address_of(*segment_fd);
+    MPI_TRY(MPI_Bcast, &address, sizeof address, MPI_BYTE, 0, host);
+    if (!is_first) *segment_fd = sw_segment_reach(address);
+    MPI_TRY(MPI_Comm_free, &host);
     MPI_TRY(MPI_Allreduce, &is_first, &base->host_count, 1, MPI_INT, MPI_SUM, self->world);
     return SW_OK;
 }
 
-static sw_status join(mpi_transport *self, const MPI_Comm *adopted)
+static sw_status join(mpi_transport *self, const MPI_Comm *adopted, int *segment_fd)
 {
     SW_TRY(start_mpi());
     unclosed_count++;
@@ -229,31 +345,33 @@ static sw_status join(mpi_transport *self, const MPI_Comm *adopted)
     MPI_TRY(MPI_Comm_set_errhandler, self->world, MPI_ERRORS_RETURN);
     MPI_TRY(MPI_Comm_rank, self->world, &self->base.rank);
     MPI_TRY(MPI_Comm_size, self->world, &self->base.size);
-    SW_TRY(find_hosts(self));
-    self->receives = sw_calloc((size_t)self->base.size, sizeof(MPI_Request));
-    if (self->receives) self->links = sw_calloc((size_t)self->base.size, sizeof *self->links);
-    if (!self->links) return SW_ERR_MEMORY;
-    for (int peer = 0; peer < self->base.size; peer++) {
-        self->links[peer].send = MPI_REQUEST_NULL;
-        SW_TRY(listen_to(self, peer));
-    }
-    return SW_OK;
+    SW_TRY(find_hosts(self, segment_fd));
+    self->peers = sw_calloc((size_t)self->base.size, sizeof *self->peers);
+    if (!self->peers) return SW_ERR_MEMORY;
+    return sw_spares_add_batch(&self->spare_sends);
 }
 
-sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out)
+sw_status sw_transport_mpi_create(const void *mpi_comm, const sw_comm_config *config,
+                                  sw_transport **out)
 {
     mpi_transport *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
     self->base = (sw_transport){.ops = &mpi_ops,
-                                .host_size = 1,
                                 .doorbell = &self->doorbell,
                                 .needs_polling = true,
-                                .keeps_buffers = true};
-    sw_status status = join(self, mpi_comm);
+                                .keeps_buffers = true,
+                                .misses_deaths = true};
+    self->spare_sends = (sw_spares){.item_bytes = sizeof(outgoing), .batch_count = SENDS_A_BATCH};
+    int segment_fd = -1;
+    sw_status status = join(self, mpi_comm, &segment_fd);
+    bool may_have_posted = status == SW_OK;
+    for (int index = 0; index < RECEIVE_COUNT && status == SW_OK; index++)
+        status = post_receive(self, index);
     if (status == SW_OK)
-        *out = &self->base;
-    else
-        mpi_destroy(&self->base, false);
+        return sw_transport_add_shared_memory(&self->base, segment_fd, true, config, out);
+    if (segment_fd >= 0) close(segment_fd);
+    mpi_destroy(&self->base, false);
+    if (!may_have_posted) sw_free(self);
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "comm/transport/segment.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
@@ -11,7 +12,7 @@
 #include "base/numbers.h"
 
 /* Changes with anything that ranks read in each other's memory or messages. */
-#define SEGMENT_MAGIC 0x73777365676d3032U
+#define SEGMENT_MAGIC 0x73777365676d3033U
 #define REGION_ALIGN_BYTES ((int64_t)2 << 20)
 
 /* Unlike ftruncate, this never shrinks the file, so ranks need not take turns. */
@@ -85,6 +86,24 @@ sw_status sw_segment_create(int rank_count, bool has_launcher, int *fd)
     if (*fd >= 0) close(*fd);
     *fd = -1;
     return status;
+}
+
+sw_segment_address sw_segment_address_of(int fd)
+{
+    struct stat file;
+    if (fstat(fd, &file) != 0) return (sw_segment_address){.fd = -1};
+    return (sw_segment_address){getpid(), fd, file.st_dev, file.st_ino};
+}
+
+int sw_segment_reach(sw_segment_address address)
+{
+    char path[64];
+    struct stat file;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)address.pid, (int)address.fd);
+    /* In another container the same numbers may name any file. */
+    if (stat(path, &file) != 0 || file.st_dev != address.device || file.st_ino != address.inode)
+        return -1;
+    return sw_fd_above_standard(open(path, O_RDWR | O_CLOEXEC));
 }
 
 sw_status sw_segment_open(int fd, sw_segment **out)

@@ -23,6 +23,7 @@ typedef struct sw_segment_rank {
     _Atomic bool attached;
     _Atomic bool reaped; /* by the launcher, which has then filled in wait_status */
     int wait_status;
+    _Atomic int signature; /* 1 + its rank among all hosts; see two_level.c */
     int64_t next_offset;
 } sw_segment_rank;
 
@@ -38,6 +39,16 @@ typedef struct sw_segment {
 
 /* The descriptor is close-on-exec. */
 sw_status sw_segment_create(int rank_count, bool has_launcher, int *fd);
+
+/* How another process of the host finds a segment that this one has open. */
+typedef struct sw_segment_address {
+    int64_t pid, fd;
+    uint64_t device, inode;
+} sw_segment_address;
+
+sw_segment_address sw_segment_address_of(int fd);
+/* A new descriptor, or -1 if the address leads nowhere from here. */
+int sw_segment_reach(sw_segment_address address);
 
 sw_status sw_segment_open(int fd, sw_segment **out);
 void sw_segment_close(sw_segment *segment);

@@ -52,6 +52,8 @@ typedef struct sw_transport_ops {
     void (*leave)(sw_transport *self, bool clean);
     /* Optional: whether a peer's process has ended without leaving, and how. */
     bool (*has_died)(sw_transport *self, int peer, char *how, size_t capacity);
+    /* Optional: has the transport's own threads ring this one, until `destroy` returns. */
+    void (*use_doorbell)(sw_transport *self, sw_doorbell *doorbell);
     /* Optional: true for one rank alone, the first that asks. */
     bool (*claim_report)(sw_transport *self);
 
@@ -72,14 +74,23 @@ struct sw_transport {
     sw_doorbell *doorbell;
     bool needs_polling; /* peers can't ring the doorbell */
     bool keeps_buffers; /* an unfinished transfer may touch its buffer even after `destroy` */
+    bool misses_deaths; /* `has_died` is missing, or knows only of this host */
 };
 
 /* Joins the segment behind `segment_fd`, which is borrowed; -1 makes a world of one. */
 sw_status sw_transport_shm_create(int segment_fd, int rank, sw_transport **out);
 
 /* `mpi_comm` points at the caller's MPI_Comm. NULL starts MPI if need be and takes its world. */
-sw_status sw_transport_mpi_create(const void *mpi_comm, sw_transport **out);
+sw_status sw_transport_mpi_create(const void *mpi_comm, const sw_comm_config *config,
+                                  sw_transport **out);
 
-sw_status sw_transport_host_create(const sw_host_transport *theirs, sw_transport **out);
+sw_status sw_transport_host_create(const sw_host_transport *theirs, const sw_comm_config *config,
+                                   sw_transport **out);
+
+/* The last step of those two, which waits for all ranks. Fills in `host_size`, and gives either
+ * `far` or a transport that also has this host's segment, which may be -1. Takes over `far`, also
+ * on failure. `config` is the caller's, and may be NULL. */
+sw_status sw_transport_add_shared_memory(sw_transport *far, int segment_fd, bool owns_fd,
+                                         const sw_comm_config *config, sw_transport **out);
 
 #endif

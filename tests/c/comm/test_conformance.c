@@ -30,9 +30,13 @@ static void expect_bytes(const void *bytes, int rank, size_t first, size_t size)
 
 static void ranks_know_their_place(sw_comm *comm)
 {
-    assert_int_equal(sw_comm_local_rank(comm), sw_comm_rank(comm));
-    assert_int_equal(sw_comm_local_size(comm), sw_comm_size(comm));
-    assert_int_equal(sw_comm_host_count(comm), 1);
+    const char *setting = getenv("SHARDWRIGHT_TEST_HOST_SIZE");
+    int rank = sw_comm_rank(comm), size = sw_comm_size(comm);
+    int run = setting ? (int)strtol(setting, NULL, 10) : size;
+    assert_int_equal(sw_comm_local_rank(comm), rank % run);
+    assert_int_equal(sw_comm_local_size(comm), sw_min(run, size - rank / run * run));
+    assert_int_equal(sw_comm_host_count(comm), sw_ceil_div(size, run));
+    assert_int_equal(sw_comm_maps_memory(comm), sw_comm_mapped_size(comm) == size);
     assert_non_null(sw_launcher_name());
 }
 
@@ -348,6 +352,6 @@ int main(int argc, char **argv)
         RANK_TEST(a_read_may_be_longer_than_one_transfer),
         RANK_TEST(a_second_communicator_is_apart_from_the_first),
     };
-    const rank_setting settings[] = {{1, 0}, {2, 0}, {5, WITH_DELAYS}};
+    const rank_setting settings[] = {{1, 0}, {2, 0}, {4, EVERY_WORLD}, {5, WITH_DELAYS}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }

@@ -4,6 +4,10 @@
 
 #include <shardwright/comm.h>
 
+/* With `send` and `receive`, and no shared memory. */
 sw_status pipes_join(const sw_comm_config *config, sw_comm **out);
+
+/* With `send_on`, `receive_on`, and shared memory for each run of SHARDWRIGHT_TEST_HOST_SIZE. */
+sw_status pipes_join_by_channels(const sw_comm_config *config, sw_comm **out);
 
 #endif

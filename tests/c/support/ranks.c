@@ -64,7 +64,8 @@ static int be_a_rank(rank_suite suite, const world *expected, const char *only)
     rank_enable_assertions();
     assert_ok(world_join(expected, &config, &comm));
     assert_string_equal(sw_comm_transport(comm), expected->transport);
-    assert_int_equal(sw_comm_maps_memory(comm), expected->maps_memory);
+    assert_int_equal(sw_comm_host_size(comm), world_host_size(expected, sw_comm_size(comm)));
+    assert_int_equal(sw_comm_mapped_size(comm), world_mapped_size(expected, sw_comm_size(comm)));
     if (expected->gpu_carrier && sw_comm_size(comm) > 1)
         assert_string_equal(sw_comm_carrier(comm), expected->gpu_carrier);
     for (const rank_test *test = suite.tests; test < suite.tests + suite.test_count; test++) {
@@ -105,6 +106,14 @@ static void run_job(void **state)
     job_expect_text(&ranks, passed);
 }
 
+static bool suits(const world *where, rank_setting setting)
+{
+    if (setting.flags & SHM_ONLY) return strcmp(where->transport, "shm") == 0;
+    return setting.flags & EVERY_WORLD ||
+           (setting.rank_count >= where->fewest_ranks &&
+            (where->most_ranks == 0 || setting.rank_count <= where->most_ranks));
+}
+
 int ranks_main(int argc, char **argv, rank_suite suite)
 {
     world_launch_if_asked(argc, argv);
@@ -122,8 +131,7 @@ int ranks_main(int argc, char **argv, rank_suite suite)
                               .only = argc > 2 ? argv[2] : ""};
         snprintf(plan->name, sizeof plan->name, "%s/%d%s", plan->world->name,
                  plan->setting.rank_count, plan->setting.flags & WITH_DELAYS ? "/delays" : "");
-        if (!world_is_chosen(plan->world)) continue;
-        if (plan->setting.flags & SHM_ONLY && strcmp(plan->world->transport, "shm") != 0) continue;
+        if (!world_is_chosen(plan->world) || !suits(plan->world, plan->setting)) continue;
         tests[count++] = (struct CMUnitTest){plan->name, run_job, NULL, NULL, plan};
     }
     if (argc > 1) cmocka_set_test_filter(argv[1]);

@@ -2,7 +2,7 @@
  * world in support/worlds.h, and they go through the tests on one communicator. cmocka's assertions
  * work there too: one that fails ends its rank, and so the job.
  *
- *     PROGRAM [PATTERN [TEST]]    such as: engine_test_property 'mpi/3*' gradients_are_exact
+ *     PROGRAM [PATTERN [TEST]]    such as: engine_test_property 'mpi-pairs/4*' gradients_are_exact
  *
  * SW_TEST_SEEDS=N multiplies the number of random cases, for long runs. */
 #ifndef SW_TESTS_SUPPORT_RANKS_H
@@ -26,10 +26,11 @@ typedef struct rank_test {
 
 enum {
     WITH_DELAYS = 1, /* SHARDWRIGHT_TEST_DELAYS: random delays, and little staging and cache */
-    SHM_ONLY = 2     /* for the sake of time */
+    SHM_ONLY = 2,    /* for the sake of time */
+    EVERY_WORLD = 4  /* also those that are meant for other counts of ranks */
 };
 
-/* One job in each world. */
+/* One job in each world that is meant for so many ranks. */
 typedef struct rank_setting {
     int rank_count;
     unsigned flags;

@@ -21,20 +21,52 @@ static sw_status join_seeing_one_gpu(const sw_comm_config *config, sw_comm **out
     return pipes_join(config, out);
 }
 
+/* An odd count of ranks doesn't fill hosts of 2, and so gets the far transport alone. */
 const world worlds[] = {
-    {.name = "mapped", .transport = "shm", .maps_memory = true},
+    {.name = "mapped", .transport = "shm", .shares_memory = true},
     {.name = "unmapped", .transport = "shm", .environment = {"SHARDWRIGHT_MAPPING=0"}},
-    {.name = "mpi", .transport = "mpi", .needs_mpirun = true},
-    {.name = "host", .transport = "host", .join = pipes_join},
+    {.name = "mpi",
+     .transport = "mpi",
+     .shares_memory = true,
+     .most_ranks = 1,
+     .needs_mpirun = true},
+    {.name = "mpi-apart",
+     .transport = "mpi",
+     .shares_memory = true,
+     .host_size = 1,
+     .fewest_ranks = 2,
+     .most_ranks = 3,
+     .needs_mpirun = true},
+    {.name = "mpi-pairs",
+     .transport = "mpi",
+     .shares_memory = true,
+     .host_size = 2,
+     .fewest_ranks = 4,
+     .needs_mpirun = true},
+    {.name = "host", .transport = "host", .most_ranks = 3, .join = pipes_join},
+    {.name = "host-pairs",
+     .transport = "host",
+     .shares_memory = true,
+     .host_size = 2,
+     .fewest_ranks = 4,
+     .join = pipes_join_by_channels},
     {.name = "staged", .transport = "shm", .gpu_carrier = "staged", .shares_one_gpu = true},
     {.name = "nccl", .transport = "shm", .gpu_carrier = "nccl"},
     {.name = "mpi-nccl", .transport = "mpi", .gpu_carrier = "nccl", .needs_mpirun = true},
     {.name = "host-nccl", .transport = "host", .gpu_carrier = "nccl", .join = join_seeing_one_gpu},
     {.name = "host-staged",
      .transport = "host",
+     .most_ranks = 3,
      .gpu_carrier = "staged",
      .shares_one_gpu = true,
      .join = pipes_join},
+    {.name = "host-pairs-staged",
+     .transport = "host",
+     .host_size = 2,
+     .fewest_ranks = 4,
+     .gpu_carrier = "staged",
+     .shares_one_gpu = true,
+     .join = pipes_join_by_channels},
 };
 const int world_count = SW_COUNT_OF(worlds);
 
@@ -42,6 +74,18 @@ bool world_is_chosen(const world *self)
 {
     const char *device = getenv("SW_TEST_DEVICE");
     return (device && strcmp(device, "cuda") == 0) == (self->gpu_carrier != NULL);
+}
+
+int world_host_size(const world *self, int rank_count)
+{
+    if (self->host_size == 0 || self->host_size >= rank_count) return rank_count;
+    return rank_count % self->host_size == 0 ? self->host_size : 1;
+}
+
+int world_mapped_size(const world *self, int rank_count)
+{
+    int host_size = world_host_size(self, rank_count);
+    return self->shares_memory && (host_size > 1 || rank_count == 1) ? host_size : 0;
 }
 
 const world *world_named(const char *name)
@@ -79,12 +123,15 @@ void world_add_mpirun(job *to)
 
 void world_add_command(const world *self, job *to, int rank_count, const char *const *program)
 {
+    static const char *const host_sizes[] = {NULL, "SHARDWRIGHT_TEST_HOST_SIZE=1",
+                                             "SHARDWRIGHT_TEST_HOST_SIZE=2"};
     static char counts[SW_MAX_LOCAL_RANKS + 1][12];
     snprintf(counts[rank_count], sizeof counts[0], "%d", rank_count);
     if (self->why_missing && self->why_missing()) skip_because(self->why_missing());
     if (self->gpu_carrier && sw_cuda_device_count() < (self->shares_one_gpu ? 1 : rank_count))
         skip_because(sw_cuda_device_count() ? "there are fewer GPUs than ranks" : sw_last_error());
     job_add(to, self->environment);
+    if (self->host_size > 0) job_add(to, WORDS(host_sizes[self->host_size]));
     if (self->needs_mpirun)
         world_add_mpirun(to);
     else

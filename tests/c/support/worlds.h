@@ -10,7 +10,10 @@
 typedef struct world {
     const char *name;
     const char *transport; /* what sw_comm_transport() must say */
-    bool maps_memory;
+    bool shares_memory;    /* within a host, if all hosts have equally many ranks */
+    int host_size;         /* so many ranks count as a host; 0 for all */
+    /* To save time, suites use it only for so many ranks. 0 is no limit. */
+    int fewest_ranks, most_ranks;
     bool needs_mpirun;
     const char *gpu_carrier; /* what sw_comm_carrier() must say; NULL on the CPU */
     bool shares_one_gpu;
@@ -25,6 +28,9 @@ extern const int world_count;
 
 /* Suites run in the CPU's worlds, or with SW_TEST_DEVICE=cuda in those of GPUs. */
 bool world_is_chosen(const world *self);
+/* What sw_comm_host_size() and sw_comm_mapped_size() must say. */
+int world_host_size(const world *self, int rank_count);
+int world_mapped_size(const world *self, int rank_count);
 const world *world_named(const char *name);
 sw_status world_join(const world *self, const sw_comm_config *config, sw_comm **out);
 
