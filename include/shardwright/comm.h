@@ -110,9 +110,11 @@ typedef struct sw_comm_stats {
     int64_t bytes_sent;     /* weights and gradients served to other ranks as messages */
     int64_t bytes_received; /* the same, fetched from them */
     double wait_s;          /* time that the caller spent waiting for other ranks or transfers */
+    int64_t messages_sent;  /* control messages: all that carry no weights or gradients */
+    int64_t transfers_sent; /* those that do */
 } sw_comm_stats;
 /* clang-format off */
-#define SW_COMM_STATS_INIT {sizeof(sw_comm_stats), 0, 0, 0.0}
+#define SW_COMM_STATS_INIT {sizeof(sw_comm_stats), 0, 0, 0.0, 0, 0}
 /* clang-format on */
 
 /** Fills the caller's `stats` with this rank's totals since the start. Not collective. */

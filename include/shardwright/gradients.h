@@ -1,9 +1,13 @@
 /* Micro-batches and their gradients.
  *
- * The k-th micro-batch that rank r of W opens in a step is micro-batch k * W + r. A step's gradient
- * is the fp32 sum over micro-batches in that order. Ranks may open different numbers, or none.
- * Their next collective should then be a finish or a step, since a micro-batch may have to wait
- * until each lower one is closed or is known not to come. */
+ * The k-th micro-batch that rank r of W opens in a step has the index k * W + r, unless the model
+ * deals them. With a sum group of N, a step's gradient is this fp32 sum, each from left to right:
+ *
+ *     (g[0] + ... + g[N-1]) + (g[N] + ... + g[2N-1]) + ...
+ *
+ * Ranks may open different numbers, or none. Their next collective should then be a finish or a
+ * step, since a micro-batch may have to wait until each lower one is closed or is known not to
+ * come. */
 #ifndef SHARDWRIGHT_GRADIENTS_H
 #define SHARDWRIGHT_GRADIENTS_H
 
@@ -11,6 +15,14 @@
 
 /** Opens this rank's next micro-batch. Not collective. */
 SW_API sw_status sw_microbatch_begin(sw_model *model);
+
+/** The index of this rank's micro-batch `number` of a step, from 0, or -1 if it may have none. The
+ *  indices of a rank rise. Not collective. */
+SW_API int64_t sw_microbatch_index(const sw_model *model, int64_t number);
+
+/** Says that the open micro-batch is this rank's last before a finish, so that replicas can add up
+ *  each unit while backward goes on. It changes no result. Not collective. */
+SW_API sw_status sw_microbatch_mark_last(sw_model *model);
 
 /** Stores in `*gradient` the open micro-batch's whole fp32 gradient of `param`, for the caller to
  *  add to, and marks the parameter as used. It starts as zeros; but if `fresh` is not NULL and is

@@ -17,9 +17,11 @@ typedef enum sw_strategy {
 
 typedef enum sw_reduce {
     SW_REDUCE_AUTO = 0,  /* exact, unless that would send more between hosts than fast */
-    SW_REDUCE_EXACT = 1, /* micro-batches are added in order: the same bits on any rank count */
-    SW_REDUCE_FAST = 2   /* added where they arise first, and across replicas once a step */
+    SW_REDUCE_EXACT = 1, /* in the order that the sum group fixes: the same bits on any mesh */
+    SW_REDUCE_FAST = 2   /* added where they arise first, so the bits depend on the mesh */
 } sw_reduce;
+
+#define SW_SUM_GROUP_AUTO (-1) /* the one that sends least on this mesh */
 
 /* Elements [offset, offset + elem_count) of a flattened tensor: the part that this rank owns. */
 typedef struct sw_shard {
@@ -39,13 +41,18 @@ typedef struct sw_model_config {
     int shard_count;
     sw_reduce reduce;
     sw_dtype compute_dtype;    /* of what sw_param_weights() gives */
-    int microbatches_per_step; /* over all ranks; only informs SW_REDUCE_AUTO; 0 if unknown */
+    int microbatches_per_step; /* over all ranks; 0 if unknown */
     sw_init_fn init;           /* called on the first replica alone; NULL leaves zeros */
     void *init_user;
+    /* See gradients.h. 0 leaves it to `reduce`; any other value needs SW_REDUCE_AUTO or _EXACT. */
+    int sum_group;
+    /* The caller asks sw_microbatch_index() which micro-batches are its own, and a step has at most
+     * microbatches_per_step. A host can then be given a whole sum group. */
+    bool deals_microbatches;
 } sw_model_config;
 /* clang-format off */
 #define SW_MODEL_CONFIG_INIT \
-    {sizeof(sw_model_config), SW_FSDP, 0, 0, SW_REDUCE_AUTO, SW_F32, 0, NULL, NULL}
+    {sizeof(sw_model_config), SW_FSDP, 0, 0, SW_REDUCE_AUTO, SW_F32, 0, NULL, NULL, 0, false}
 /* clang-format on */
 
 /* Rank r is shard r % shard_count of replica r / shard_count. A shard group is one whole copy of
@@ -85,6 +92,10 @@ SW_API const sw_layout *sw_model_layout(const sw_model *model);
 
 /** This rank's place in the mesh, owned by the model. Not collective. */
 SW_API const sw_mesh *sw_model_mesh(const sw_model *model);
+
+/** The sum group in use, or 0 if a sum holds whatever a replica or host computes, as it may under
+ *  SW_REDUCE_FAST. Not collective. */
+SW_API int sw_model_sum_group(const sw_model *model);
 
 /** The type of what sw_param_weights() gives. Not collective. */
 SW_API sw_dtype sw_model_compute_dtype(const sw_model *model);

@@ -8,7 +8,7 @@ typedef struct sw_plan_config {
     size_t struct_size;
     int rank_count;
     int ranks_per_host;  /* 0 puts all on one host */
-    bool maps_memory;    /* see sw_comm_maps_memory() */
+    bool maps_memory;    /* the ranks of a host read each other's memory in place */
     int optimizer_slots; /* fp32 values a trainable element: 2 for AdamW and LAMB, 1 for momentum */
     bool ema;
     int unused; /* where older callers have padding, which may hold anything */
@@ -30,9 +30,14 @@ typedef struct sw_plan {
     int64_t ema_bytes;
     int64_t buffer_bytes;  /* fetched units and gradients on their way */
     int64_t traffic_bytes; /* moved between ranks in a step, mean over ranks; in place if mapped */
+    int64_t sum_group;     /* as sw_model_sum_group() would give */
+    /* In a step on the regular schedule, in which each unit runs once in each pass. */
+    int64_t link_bytes;     /* that a host sends to other hosts */
+    int64_t message_count;  /* control messages, of the rank that sends most */
+    int64_t transfer_count; /* and its transfers */
 } sw_plan;
 /* clang-format off */
-#define SW_PLAN_INIT {sizeof(sw_plan), 0, 0, SW_REDUCE_AUTO, 0, 0, 0, 0, 0, 0}
+#define SW_PLAN_INIT {sizeof(sw_plan), 0, 0, SW_REDUCE_AUTO, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 /** Fills the caller's `plan`, taking microbatches_per_step from `model_config` (one a rank if 0).

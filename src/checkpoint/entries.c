@@ -37,7 +37,7 @@ static sw_status add_entry(sw_entries *self, sw_entry entry)
 static sw_status add_sharded(sw_entries *self, const sw_item *item, char *part, int param,
                              sw_shard shard)
 {
-    const sw_param_info *info = &item->model->layout->params[param];
+    const sw_param_info *info = &item->model->site.layout->params[param];
     sw_entry entry = {
         .item = item,
         .param = param,
@@ -73,8 +73,8 @@ static sw_status add_param(sw_entries *self, const sw_item *item, int param)
 static sw_status add_sharded_item(sw_entries *self, const sw_item *item)
 {
     if (item->kind == SW_ITEM_SHARD) return add_param(self, item, item->param);
-    for (int unit = 0; unit < item->model->layout->unit_count; unit++) {
-        const sw_unit_place *place = &item->model->place.units[unit];
+    for (int unit = 0; unit < item->model->site.layout->unit_count; unit++) {
+        const sw_unit_place *place = &item->model->site.place.units[unit];
         for (int i = 0; i < place->param_count; i++)
             SW_TRY(add_param(self, item, place->params[i]));
     }
@@ -133,14 +133,14 @@ sw_range sw_entry_saved_range(const sw_entry *entry, int rank)
 {
     const sw_model *model = entry->item->model;
     if (!model) return rank == 0 ? entry->held : (sw_range){0, 0};
-    sw_range tensor = sw_param_range(&model->place, entry->param);
-    int unit = model->layout->params[entry->param].unit;
-    sw_range mine = sw_range_meet(tensor, sw_slice_range(&model->place, unit, rank));
+    sw_range tensor = sw_param_range(&model->site.place, entry->param);
+    int unit = model->site.layout->params[entry->param].unit;
+    sw_range mine = sw_range_meet(tensor, sw_slice_range(&model->site.place, unit, rank));
     return (sw_range){(mine.start - tensor.start) * ELEM_BYTES,
                       (mine.end - tensor.start) * ELEM_BYTES};
 }
 
 const sw_device *sw_entry_device(const sw_entry *entry)
 {
-    return entry->item->model ? entry->item->model->device : NULL;
+    return entry->item->model ? entry->item->model->site.device : NULL;
 }

@@ -38,7 +38,7 @@ static const json_t *record_of(const loader *self, const sw_item *item)
 /* Fails unless the checkpoint has all of the optimizer's state for a parameter in a group. */
 static sw_status check_param_state(const loader *self, const sw_item *item, int param)
 {
-    const char *name = item->model->layout->params[param].name;
+    const char *name = item->model->site.layout->params[param].name;
     const char *ours = sw_optimizer_algorithm_name(item->optimizer, param);
     const char *saved = sw_optimizer_record_algorithm(record_of(self, item), name);
     if (!saved) return SW_FAIL(SW_ERR_MISMATCH, "its %s has no state for %s", item->part, name);
@@ -60,7 +60,7 @@ static sw_status check_optimizer_is_there(const loader *self, const sw_item *ite
 {
     if (!record_of(self, item))
         return SW_FAIL(SW_ERR_MISMATCH, "it has no optimizer named \"%s\"", item->part);
-    for (int param = 0; param < item->model->layout->param_count; param++)
+    for (int param = 0; param < item->model->site.layout->param_count; param++)
         if (sw_optimizer_algorithm_name(item->optimizer, param))
             SW_TRY(check_param_state(self, item, param));
     return SW_OK;
@@ -128,7 +128,7 @@ static sw_status list_reads(const loader *self, sw_reads *reads)
         int source = source_of(self, entry);
         if (source < 0) continue;
         const sw_model *model = entry->item->model;
-        if (model && model->mesh.replicate_count > 1) reads->is_read_once = false;
+        if (model && model->site.topology.mesh.replicate_count > 1) reads->is_read_once = false;
         sw_shard shard;
         if (entry->item->kind == SW_ITEM_MODEL)
             SW_TRY(sw_shard_edit(entry->item->model, entry->param, &shard));
@@ -155,7 +155,7 @@ static sw_status read_tensors(const loader *self)
     for (size_t i = 0; i < opened_count; i++) {
         sw_model *model = items[i].model;
         if (items[i].kind == SW_ITEM_MODEL) (void)sw_edit_end(model);
-        if (model && status == SW_OK) status = model->device->status(model->device);
+        if (model && status == SW_OK) status = model->site.device->status(model->site.device);
     }
     return status;
 }
@@ -167,7 +167,7 @@ static sw_status restore_optimizers(const loader *self)
         const json_t *record = item->optimizer ? record_of(self, item) : NULL;
         if (!record) continue;
         SW_TRY(sw_optimizer_restore_progress(item->optimizer, record));
-        for (int param = 0; param < item->model->layout->param_count; param++)
+        for (int param = 0; param < item->model->site.layout->param_count; param++)
             if (sw_optimizer_algorithm_name(item->optimizer, param) &&
                 check_param_state(self, item, param) == SW_OK)
                 SW_TRY(sw_optimizer_restore_step_count(item->optimizer, param, record));

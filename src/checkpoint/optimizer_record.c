@@ -33,7 +33,7 @@ sw_status sw_optimizer_record_add(json_t *records, const char *name, const sw_op
         "params")));
     /* clang-format on */
     json_t *params = json_object_get(json_object_get(records, name), "params");
-    const sw_layout *layout = optimizer->model->layout;
+    const sw_layout *layout = optimizer->model->site.layout;
     for (int param = 0; param < layout->param_count; param++) {
         const char *algorithm = sw_optimizer_algorithm_name(optimizer, param);
         if (!algorithm) continue;
@@ -93,7 +93,7 @@ sw_status sw_optimizer_restore_progress(sw_optimizer *optimizer, const json_t *r
 
 sw_status sw_optimizer_restore_step_count(sw_optimizer *optimizer, int param, const json_t *record)
 {
-    const char *name = optimizer->model->layout->params[param].name;
+    const char *name = optimizer->model->site.layout->params[param].name;
     return sw_optimizer_set_step_count(optimizer, param,
                                        json_integer_value(param_member(record, name, "step")));
 }

@@ -59,7 +59,7 @@ void sw_state_destroy(sw_state *state)
 static sw_status add_item(sw_state *state, const char *part, sw_item item, const char *call)
 {
     SW_TRY(check_label(part, call));
-    if (item.model && item.model->comm != state->comm)
+    if (item.model && item.model->site.comm != state->comm)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: the model is on another communicator", call);
     SW_TRY(sw_reserve(&state->items, &state->item_capacity, state->item_count + 1, sizeof item));
     bool is_whole = item.kind == SW_ITEM_TENSOR;

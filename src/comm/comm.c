@@ -26,6 +26,7 @@ static void free_comm(sw_comm *comm, bool clean)
     }
     drop_carrier(comm);
     sw_transfers_free(comm);
+    sw_buffer_free(&comm->envelope);
     sw_free(comm->held_messages.bytes);
     for (int rank = 0; comm->peers && rank < comm->size; rank++) {
         sw_peer *peer = &comm->peers[rank];
@@ -72,6 +73,7 @@ static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
     comm->peers = sw_calloc((size_t)comm->size, sizeof *comm->peers);
     if (!comm->peers) return SW_ERR_MEMORY;
     SW_TRY(sw_sweeps_init(&comm->sweeps, comm->rank, comm->size));
+    SW_TRY(sw_buffer_resize(&comm->envelope, SW_CONTROL_CHUNK_BYTES));
     sw_status status = apply_config(comm, config);
     if (status == SW_OK) status = sw_service_start(comm);
     SW_TRY(sw_agree(comm, call, status));

@@ -9,6 +9,7 @@
 #include <shardwright/comm.h>
 #include <shardwright/trace.h>
 
+#include "base/fifo.h"
 #include "base/pool.h"
 #include "comm/group.h"
 #include "device/reservation.h"
@@ -22,6 +23,9 @@ sw_status sw_comm_status(sw_comm *comm, const char *call);
 /* Locked. Ends the communicator for a cause that only this rank could know, which the others get
  * as SW_ERR_PEER with this thread's last message. */
 void sw_comm_fail_locally(sw_comm *comm, sw_status status);
+
+/* Locked. sw_fifo_push(), whose failure ends the communicator. */
+void *sw_comm_push(sw_comm *comm, sw_fifo *fifo);
 
 /* Whether SHARDWRIGHT_TEST_DELAYS asks for random delays. */
 bool sw_comm_injects_delays(const sw_comm *comm);
@@ -52,6 +56,8 @@ sw_pool *sw_comm_pool(const sw_comm *comm);
 
 /* The present end of the compute stream. */
 sw_mark sw_comm_mark(const sw_comm *comm);
+/* Locked. If it hasn't, whoever serves goes on polling, since no device rings a doorbell. */
+bool sw_comm_has_passed(sw_comm *comm, sw_mark mark);
 /* Serves the other ranks until the compute stream has caught up, so that a collective which
  * follows vouches for it. */
 sw_status sw_comm_catch_up(sw_comm *comm, const char *call);
@@ -134,27 +140,33 @@ sw_status sw_check_same(sw_comm *comm, sw_call call, const char *what, const cha
 /* An endpoint is an object that exists on every rank and gets messages from its twins. */
 
 typedef struct sw_endpoint sw_endpoint;
+typedef struct sw_vote sw_vote;
 
 typedef struct sw_endpoint_ops {
     /* `message` is aligned for any type. */
     sw_status (*receive)(sw_endpoint *self, int from, const void *message, size_t size_bytes);
     /* Does a little background work and sets `*moved` if there was any. May drop the lock. */
     sw_status (*advance)(sw_endpoint *self, bool *moved);
-    /* Whether it has stopped reading other ranks' memory. */
+    /* Whether none of its transfers is under way, and it owes no part of what a vote agreed on. */
     bool (*is_idle)(sw_endpoint *self);
     void (*destroy)(sw_endpoint *self);
+    /* Optional: takes the note of a put, and gives the counter of its unfinished transfers. */
+    int *(*expect)(sw_endpoint *self, int from, const void *note);
 } sw_endpoint_ops;
 
 struct sw_endpoint {
     const sw_endpoint_ops *ops;
     int id;
-    bool released, release_sent;
+    sw_vote *votes;
+    bool is_started, released, release_sent;
     int peers_released;
     sw_endpoint *next;
 };
 
 /* All ranks open their endpoints in the same order, and meet before the first message. */
 void sw_endpoint_open(sw_comm *comm, sw_endpoint *endpoint, const sw_endpoint_ops *ops);
+/* After that meeting, on all ranks: collectives now take part in its votes. */
+void sw_endpoint_start(sw_comm *comm, sw_endpoint *endpoint);
 /* It is destroyed, on either thread, once all ranks have released it. */
 void sw_endpoint_release(sw_comm *comm, sw_endpoint *endpoint);
 /* Locked. Messages between two ranks arrive in order. A failure ends the communicator. */
@@ -202,6 +214,24 @@ void sw_window_read_after(sw_comm *comm, sw_mark mark, const sw_window *window, 
 /* Locked. The same, after all that is on the compute stream. */
 void sw_window_read(sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes,
                     size_t size_bytes, void *to, int *pending);
+
+typedef struct sw_put_piece {
+    size_t from_bytes, to_bytes, size_bytes; /* offsets in the two windows, and the size */
+} sw_put_piece;
+
+typedef struct sw_put {
+    int rank;
+    const sw_window *from, *to;
+    const sw_put_piece *pieces;
+    size_t piece_count;
+    const sw_endpoint *endpoint;
+    sw_bytes note; /* for the `expect` of its twin */
+} sw_put;
+
+/* Locked. Copies from this rank's buffer into another's, unasked; both must be ready for it.
+ * `*pending` counts until the source is free again. A failure ends the communicator. */
+void sw_window_put(sw_comm *comm, const sw_put *put, int *pending);
+
 /* Locked. Waits for `*pending` to reach 0. */
 sw_status sw_window_await(sw_comm *comm, const char *call, int *pending);
 /* Locked. Frees device memory that a transfer may have been using when the communicator failed. */

@@ -48,25 +48,30 @@ sw_mark sw_comm_mark(const sw_comm *comm)
     return comm->device->mark(comm->device, SW_COMPUTE);
 }
 
+bool sw_comm_has_passed(sw_comm *comm, sw_mark mark)
+{
+    bool has_passed = comm->device->has_passed(comm->device, mark);
+    comm->awaits_device |= !has_passed;
+    return has_passed;
+}
+
 typedef struct awaited {
-    const sw_device *device;
+    sw_comm *comm;
     sw_mark mark;
 } awaited;
 
 static bool has_passed(void *context)
 {
     const awaited *self = context;
-    return self->device->has_passed(self->device, self->mark);
+    return sw_comm_has_passed(self->comm, self->mark);
 }
 
 sw_status sw_comm_catch_up(sw_comm *comm, const char *call)
 {
     if (comm->device->is_host) return SW_OK;
-    awaited end = {comm->device, sw_comm_mark(comm)};
+    awaited end = {comm, sw_comm_mark(comm)};
     sw_comm_lock(comm);
-    comm->awaits_device = true;
     sw_status status = sw_comm_wait(comm, &(sw_wait){call, has_passed, NULL, &end});
-    comm->awaits_device = false;
     if (status == SW_OK) status = sw_comm_status(comm, call);
     sw_comm_unlock(comm);
     return status;

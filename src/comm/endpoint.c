@@ -21,20 +21,34 @@ void sw_endpoint_open(sw_comm *comm, sw_endpoint *endpoint, const sw_endpoint_op
     sw_comm_unlock(comm);
 }
 
+void sw_endpoint_start(sw_comm *comm, sw_endpoint *endpoint)
+{
+    sw_comm_lock(comm);
+    endpoint->is_started = true;
+    sw_comm_unlock(comm);
+}
+
 void sw_endpoint_send(sw_comm *comm, const sw_endpoint *endpoint, int to, sw_bytes head,
                       sw_bytes tail)
 {
     sw_message_send(comm, to, SW_MESSAGE_ENDPOINT, endpoint->id, head, tail);
 }
 
-sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
-                               sw_bytes message)
+sw_endpoint *sw_endpoint_find(const sw_comm *comm, int id)
 {
     sw_endpoint *endpoint = comm->endpoints;
     while (endpoint && endpoint->id != id) endpoint = endpoint->next;
+    return endpoint;
+}
+
+sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
+                               sw_bytes message)
+{
+    sw_endpoint *endpoint = sw_endpoint_find(comm, id);
     if (!endpoint) return SW_OK;
+    if (kind == SW_MESSAGE_VOTE) return sw_votes_receive(endpoint, from, message);
     if (kind == SW_MESSAGE_RELEASE) endpoint->peers_released++;
-    if (kind == SW_MESSAGE_RELEASE || endpoint->released) return SW_OK;
+    if (kind == SW_MESSAGE_RELEASE || endpoint->release_sent) return SW_OK;
     return endpoint->ops->receive(endpoint, from, message.data, message.size);
 }
 
@@ -84,14 +98,16 @@ static void retire_released(sw_comm *comm)
     if (sw_comm_holds_messages(comm) && comm->failure == SW_OK) return;
     for (sw_endpoint **link = &comm->endpoints; *link;) {
         sw_endpoint *endpoint = *link;
-        if (endpoint->released && !endpoint->release_sent && endpoint->ops->is_idle(endpoint)) {
+        if (endpoint->released && !endpoint->release_sent && !sw_votes_are_open(endpoint) &&
+            endpoint->ops->is_idle(endpoint)) {
             endpoint->release_sent = true;
             for (int rank = 0; rank < comm->size; rank++)
                 if (rank != comm->rank)
                     sw_message_send(comm, rank, SW_MESSAGE_RELEASE, endpoint->id, (sw_bytes){0},
                                     (sw_bytes){0});
         }
-        if (endpoint->release_sent && endpoint->peers_released == comm->size - 1) {
+        if (endpoint->release_sent && endpoint->peers_released == comm->size - 1 &&
+            endpoint->ops->is_idle(endpoint)) {
             *link = endpoint->next;
             endpoint->ops->destroy(endpoint);
         } else {
@@ -104,6 +120,7 @@ void sw_endpoint_release(sw_comm *comm, sw_endpoint *endpoint)
 {
     sw_comm_lock(comm);
     endpoint->released = true;
+    sw_votes_abandon(endpoint);
     retire_released(comm);
     sw_comm_unlock(comm);
 }
@@ -112,9 +129,11 @@ sw_status sw_endpoints_advance(sw_comm *comm, bool *moved)
 {
     SW_TRY(send_held(comm, moved));
     /* An endpoint isn't idle while it has dropped the lock, so it stays in the list meanwhile. */
-    for (sw_endpoint *endpoint = comm->endpoints; endpoint; endpoint = endpoint->next)
-        if (!endpoint->released && comm->failure == SW_OK)
+    for (sw_endpoint *endpoint = comm->endpoints; endpoint; endpoint = endpoint->next) {
+        sw_votes_advance(endpoint, moved);
+        if (!endpoint->release_sent && comm->failure == SW_OK)
             SW_TRY(endpoint->ops->advance(endpoint, moved));
+    }
     retire_released(comm);
     return SW_OK;
 }

@@ -17,6 +17,13 @@ static size_t framed_size(size_t size_bytes)
     return sizeof(frame) + (size_t)sw_round_up((int64_t)size_bytes, sizeof(frame));
 }
 
+void *sw_comm_push(sw_comm *comm, sw_fifo *fifo)
+{
+    void *item = sw_fifo_push(fifo);
+    if (!item) sw_comm_fail_locally(comm, SW_ERR_MEMORY);
+    return item;
+}
+
 char *sw_queue_extend(sw_byte_queue *queue, size_t size_bytes)
 {
     size_t used = queue->end - queue->start;
@@ -61,6 +68,8 @@ void sw_message_send(sw_comm *comm, int to, sw_message_kind kind, int id, sw_byt
     if (head.size) memcpy(room + sizeof header, head.data, head.size);
     if (tail.size) memcpy(room + sizeof header + head.size, tail.data, tail.size);
     comm->unsent_bytes += total_bytes;
+    bool heads_data = kind == SW_MESSAGE_REPLY || kind == SW_MESSAGE_PUT;
+    ++*(heads_data ? &comm->stats.transfers_sent : &comm->stats.messages_sent);
 
     bool moved = false;
     sw_status status = flush_to(comm, to, &moved);
@@ -90,9 +99,13 @@ static sw_status dispatch(sw_comm *comm, int from, frame header, sw_bytes messag
     switch (kind) {
     case SW_MESSAGE_SWEEP: return sw_sweeps_receive(&comm->sweeps, from, header.id, message);
     case SW_MESSAGE_ENDPOINT:
+    case SW_MESSAGE_VOTE:
     case SW_MESSAGE_RELEASE: return sw_endpoints_receive(comm, from, kind, header.id, message);
-    case SW_MESSAGE_READ: return sw_window_serve(comm, from, header.id, message);
+    case SW_MESSAGE_READ:
+    case SW_MESSAGE_REPLY:
+    case SW_MESSAGE_PUT: return sw_transfers_receive(comm, from, kind, header.id, message);
     case SW_MESSAGE_CARRIER: return comm->carrier->receive(comm->carrier, from, message);
+    case SW_MESSAGE_PING:
     case SW_MESSAGE_PROBE:
     case SW_MESSAGE_ALIVE: sw_watch_receive(comm, from, kind, message); return SW_OK;
     case SW_MESSAGE_FAILURE:

@@ -49,7 +49,7 @@ void sw_comm_wake_service(sw_comm *comm)
 static bool make_progress(sw_comm *comm)
 {
     if (comm->failure != SW_OK) return false;
-    bool moved = false;
+    bool moved = comm->awaits_device = false;
     sw_status status = sw_messages_receive(comm, &moved);
     if (status == SW_OK) status = sw_messages_flush(comm, &moved);
     if (status == SW_OK) status = sw_transfers_advance(comm, &moved);

@@ -7,14 +7,19 @@
 
 #include "comm/carrier/carrier.h"
 #include "comm/collectives/sweep.h"
+#include "comm/collectives/vote.h"
 
 typedef enum sw_message_kind {
     SW_MESSAGE_SWEEP,
     SW_MESSAGE_ENDPOINT,
     SW_MESSAGE_RELEASE,
+    SW_MESSAGE_VOTE,
     SW_MESSAGE_READ,
-    SW_MESSAGE_PROBE,
+    SW_MESSAGE_REPLY,
+    SW_MESSAGE_PUT,
+    SW_MESSAGE_PING,
     SW_MESSAGE_ALIVE,
+    SW_MESSAGE_PROBE,
     SW_MESSAGE_FAILURE,
     SW_MESSAGE_CARRIER
 } sw_message_kind;
@@ -38,9 +43,11 @@ typedef struct sw_transfer_batch {
 typedef struct sw_peer {
     sw_byte_queue outbox, inbox;
     sw_transfer_queue transfers[2]; /* indexed by is_send */
+    sw_transfer_queue requested;    /* reads that it has yet to answer */
     /* See the note on deadlocks in watch.c. */
-    int64_t answered_probe;
-    bool is_waiting;
+    double pinged_at_s;   /* of the oldest ping that it hasn't answered, or 0 */
+    double followed_at_s; /* when it last said that it waits for this rank, or 0 */
+    bool is_waiting, is_witness;
     int64_t relayed_probe;
     int64_t suspect_wait;
     double suspect_since_s;
@@ -51,8 +58,11 @@ typedef struct sw_waiting {
     const sw_wait *wait; /* NULL if there is none */
     int64_t number;
     double waited_s, checked_at_s;
-    double next_probe_s, next_warning_s; /* on the scale of waited_s */
-    int64_t first_probe;
+    /* These are on the scale of waited_s. */
+    double next_probe_s, probe_interval_s, next_warning_s, roll_call_s;
+    double patient_since_s;
+    int next_blocker;
+    bool is_witness;
 } sw_waiting;
 
 typedef struct sw_trace sw_trace;
@@ -77,7 +87,8 @@ struct sw_comm {
     size_t unsent_bytes;
     sw_byte_queue held_messages;
     sw_transfer_queue held_reads;
-    int transfer_count;
+    sw_buffer envelope; /* scratch */
+    int transfer_count; /* with the reads that have no answer yet */
     sw_transfer *spare_transfers;
     sw_transfer_batch *transfer_batches;
     sw_sweeps sweeps;
@@ -89,7 +100,7 @@ struct sw_comm {
     void *deferred_context;
 
     sw_waiting waiting;
-    bool awaits_device; /* the caller does */
+    bool awaits_device; /* a mark had not passed when it was last asked about */
     int64_t probe_count;
     bool (*is_ending)(void); /* or NULL */
     double liveness_checked_at_s;
@@ -124,6 +135,7 @@ void sw_service_stop(sw_comm *comm);       /* not locked */
 /* endpoint.c */
 sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
                                sw_bytes message);
+sw_endpoint *sw_endpoint_find(const sw_comm *comm, int id);
 sw_status sw_endpoints_advance(sw_comm *comm, bool *moved);
 
 static inline bool sw_comm_holds_messages(const sw_comm *comm)
@@ -131,10 +143,23 @@ static inline bool sw_comm_holds_messages(const sw_comm *comm)
     return comm->held_messages.start < comm->held_messages.end;
 }
 
-/* window.c */
-sw_status sw_window_serve(sw_comm *comm, int from, int id, sw_bytes message);
+/* vote.c */
+sw_status sw_votes_receive(sw_endpoint *endpoint, int from, sw_bytes bytes);
+void sw_votes_advance(sw_endpoint *endpoint, bool *moved);
+void sw_votes_abandon(sw_endpoint *endpoint);
+/* Whether one that may break has a ballot without a verdict. */
+bool sw_votes_are_open(const sw_endpoint *endpoint);
+void sw_votes_pause(sw_comm *comm);
+void sw_votes_lose_patience(sw_comm *comm);
+
+/* window.c: a place in this rank's buffer of that window, or NULL. */
+char *sw_window_find(const sw_comm *comm, int id, size_t offset_bytes, size_t size_bytes);
+
+/* transfer.c */
+sw_status sw_transfers_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
+                               sw_bytes message);
 sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
-/* Not locked. Waits for the reads that this rank has under way. */
+/* Not locked. Waits for the reads and collectives that this rank has under way. */
 sw_status sw_transfers_await(sw_comm *comm, const char *call);
 void sw_transfers_free(sw_comm *comm);
 
@@ -145,6 +170,8 @@ void sw_failure_receive(sw_comm *comm, int from, sw_status status, sw_bytes mess
 /* watch.c */
 void sw_watch_liveness(sw_comm *comm);
 void sw_watch_begin(sw_comm *comm, const sw_wait *wait);
+/* Who waits for whom has changed. */
+void sw_watch_look_again(sw_comm *comm);
 void sw_watch_wait(sw_comm *comm);
 void sw_watch_receive(sw_comm *comm, int from, sw_message_kind kind, sw_bytes message);
 

@@ -1,35 +1,48 @@
 /* Tells a dead rank and a deadlock from a rank that is only slow.
  *
- * Note on deadlocks. A rank that has waited for a while sends every rank a probe. Their service
- * threads answer, which shows who is within reach. A rank that is itself blocked by the sender
- * also passes the probe on to all. Streams keep their order, so when a probe arrives, so has all
- * that its sender did before it got stuck. If the probe comes back to its origin from a rank that
- * blocks it, the ranks on its trail wait for each other, whatever the rest are doing. No clock
- * enters into that, so slowness is never taken for a deadlock. (Edge chasing: Chandy, Misra and
- * Haas, 1983.) A rank that holds messages back for its device has not sent all that it did, so it
- * takes no part for that time. */
+ * Note on deadlocks. A rank that has waited for a while pings a few of the ranks that block it, and
+ * so becomes their follower. It also sends its own followers a probe. One that is indeed blocked by
+ * the sender passes the probe on to its followers. Streams keep their order, so when a probe
+ * arrives, so has all that its sender did before it got stuck. If the probe comes back to its
+ * origin from a rank that blocks it, the ranks on its trail wait for each other, whatever the rest
+ * are doing. No clock enters into that, so slowness is never taken for a deadlock. (Edge chasing:
+ * Chandy, Misra and Haas, 1983.) Only the lowest rank of a cycle needs to find it, so probes from
+ * higher ones go no further. A rank that holds messages back, for its device or for a vote, has not
+ * sent all that it did, and takes no part for that time.
+ *
+ * Service threads answer pings, which shows who is within reach. A rank whose blocker is silent or
+ * not waiting itself is a witness of the delay. Only witnesses call the roll of all ranks before a
+ * warning, and the lowest of them speaks. */
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/numbers.h"
 #include "comm/rank_list.h"
 #include "comm/state.h"
 
 #define LIVENESS_INTERVAL_S 0.1
 #define PROBE_INTERVAL_S 1.0
-#define PROBES_MISSED_BY_THE_DEAD 5
+#define LONGEST_BACKOFF 4
+#define FOLLOWED_AT_A_TIME 4
+#define FOLLOWING_LASTS_S 60.0
+#define SILENCE_OF_THE_DEAD_S 5.0
 #define FIRST_WARNING_S 10.0
 /* A longer gap means that this process was stopped itself, which is no fault of its peers. */
 #define LONGEST_COUNTED_GAP_S 1.0
 
-typedef struct probe {
-    int64_t origin, wait_number, number;
-    char trail[600];
-} probe;
+typedef struct ping {
+    int64_t wait_number; /* -1 in a roll call */
+} ping;
 
 typedef struct answer {
-    int64_t probe_number, is_waiting;
+    bool is_waiting, is_witness;
 } answer;
+
+typedef struct probe {
+    int64_t origin, wait_number, number;
+    char last_call[SW_CALL_CAPACITY];
+    char trail[600];
+} probe;
 
 void sw_watch_liveness(sw_comm *comm)
 {
@@ -48,68 +61,125 @@ void sw_watch_liveness(sw_comm *comm)
     }
 }
 
+static bool holds_back(const sw_comm *comm)
+{
+    for (const sw_endpoint *endpoint = comm->endpoints; endpoint; endpoint = endpoint->next)
+        if (sw_votes_are_open(endpoint)) return true;
+    return sw_comm_holds_messages(comm);
+}
+
 static bool is_blocked_by(const sw_comm *comm, int rank)
 {
     const sw_wait *wait = comm->waiting.wait;
-    return wait && !sw_comm_holds_messages(comm) && rank != comm->rank && wait->is_blocked_by &&
-           !wait->is_over(wait->context) && wait->is_blocked_by(wait->context, rank);
+    return wait && rank != comm->rank && wait->is_blocked_by &&
+           wait->is_blocked_by(wait->context, rank);
 }
 
-static void send_to_all(sw_comm *comm, const probe *message)
+static bool is_stuck_behind(const sw_comm *comm, int rank)
+{
+    const sw_wait *wait = comm->waiting.wait;
+    return is_blocked_by(comm, rank) && !holds_back(comm) && !wait->is_over(wait->context);
+}
+
+static double base_interval_s(const sw_comm *comm)
+{
+    return fmin(PROBE_INTERVAL_S, comm->config.timeout_s / 8);
+}
+
+static void send_ping(sw_comm *comm, int rank, int64_t wait_number)
+{
+    if (comm->peers[rank].pinged_at_s == 0) comm->peers[rank].pinged_at_s = sw_now_s();
+    sw_message_send(comm, rank, SW_MESSAGE_PING, 0, (sw_bytes){&(ping){wait_number}, sizeof(ping)},
+                    (sw_bytes){0});
+}
+
+static void send_probe(sw_comm *comm, int rank, const probe *message)
 {
     sw_bytes bytes = {message, offsetof(probe, trail) + strlen(message->trail) + 1};
-    for (int rank = 0; rank < comm->size; rank++)
-        if (rank != comm->rank)
-            sw_message_send(comm, rank, SW_MESSAGE_PROBE, 0, bytes, (sw_bytes){0});
+    sw_message_send(comm, rank, SW_MESSAGE_PROBE, 0, bytes, (sw_bytes){0});
+}
+
+static bool follows(const sw_peer *peer)
+{
+    return peer->followed_at_s > 0 && sw_now_s() < peer->followed_at_s + FOLLOWING_LASTS_S;
+}
+
+static void tell_followers(sw_comm *comm, const probe *message)
+{
+    for (int rank = (int)message->origin; rank < comm->size; rank++)
+        if (follows(&comm->peers[rank])) send_probe(comm, rank, message);
+}
+
+/* Of a row of ranks in one call, as on a tree, the trail names one. */
+static probe extended(const sw_comm *comm, const probe *message, const char *call)
+{
+    probe longer = *message;
+    if (strcmp(call, message->last_call) == 0) return longer;
+    snprintf(longer.last_call, sizeof longer.last_call, "%s", call);
+    snprintf(longer.trail, sizeof longer.trail, "rank %d in %s, which waits for %s", comm->rank,
+             call, message->trail);
+    return longer;
 }
 
 /* Another library's collective may have just ended without our having been told. It counts only
- * when a second probe of the same wait finds this rank still in it. */
-static bool is_stuck_outside(sw_comm *comm, const probe *message)
+ * when a later ping of the same wait finds this rank still in it. */
+static bool is_stuck_outside(sw_comm *comm, int from, int64_t wait_number)
 {
-    sw_peer *origin = &comm->peers[message->origin];
-    if (comm->waiting.wait || !comm->outside_call[0] || sw_comm_holds_messages(comm)) return false;
-    if (origin->suspect_wait == message->wait_number)
-        return sw_now_s() > origin->suspect_since_s + 1.5 * PROBE_INTERVAL_S;
-    origin->suspect_wait = message->wait_number;
-    origin->suspect_since_s = sw_now_s();
+    sw_peer *follower = &comm->peers[from];
+    if (comm->waiting.wait || !comm->outside_call[0] || holds_back(comm)) return false;
+    if (follower->suspect_wait == wait_number)
+        return sw_now_s() > follower->suspect_since_s + 1.5 * PROBE_INTERVAL_S;
+    follower->suspect_wait = wait_number;
+    follower->suspect_since_s = sw_now_s();
     return false;
+}
+
+static void receive_ping(sw_comm *comm, int from, const ping *message)
+{
+    answer reply = {comm->waiting.wait != NULL, comm->waiting.wait && comm->waiting.is_witness};
+    sw_message_send(comm, from, SW_MESSAGE_ALIVE, 0, (sw_bytes){&reply, sizeof reply},
+                    (sw_bytes){0});
+    if (message->wait_number < 0) return;
+    if (!follows(&comm->peers[from])) sw_watch_look_again(comm);
+    comm->peers[from].followed_at_s = sw_now_s();
+    if (!is_stuck_outside(comm, from, message->wait_number)) return;
+    /* Such a collective waits for every rank, the follower too. */
+    probe theirs = {.origin = from, .wait_number = message->wait_number};
+    snprintf(theirs.trail, sizeof theirs.trail, "rank %d", from);
+    probe back = extended(comm, &theirs, comm->outside_call);
+    send_probe(comm, from, &back);
 }
 
 static void receive_probe(sw_comm *comm, int from, const probe *message)
 {
-    if (from == message->origin) {
-        answer reply = {message->number, comm->waiting.wait != NULL};
-        sw_message_send(comm, from, SW_MESSAGE_ALIVE, 0, (sw_bytes){&reply, sizeof reply},
-                        (sw_bytes){0});
-    }
+    if (!is_stuck_behind(comm, from)) return;
     if (message->origin == comm->rank) {
-        if (message->wait_number == comm->waiting.number && is_blocked_by(comm, from))
+        if (message->wait_number == comm->waiting.number)
             sw_comm_fail(comm, SW_FAIL(SW_ERR_MISMATCH, "deadlock: rank %d in %s waits for %s",
                                        comm->rank, comm->waiting.wait->call, message->trail));
         return;
     }
     sw_peer *origin = &comm->peers[message->origin];
     if (origin->relayed_probe >= message->number) return;
-    if (!is_blocked_by(comm, from) && !is_stuck_outside(comm, message)) return;
     origin->relayed_probe = message->number;
-    probe relayed = {message->origin, message->wait_number, message->number, ""};
-    snprintf(relayed.trail, sizeof relayed.trail, "rank %d in %s, which waits for %s", comm->rank,
-             comm->waiting.wait ? comm->waiting.wait->call : comm->outside_call, message->trail);
-    send_to_all(comm, &relayed);
+    probe relayed = extended(comm, message, comm->waiting.wait->call);
+    tell_followers(comm, &relayed);
 }
 
 void sw_watch_receive(sw_comm *comm, int from, sw_message_kind kind, sw_bytes message)
 {
-    if (kind == SW_MESSAGE_PROBE) {
+    if (kind == SW_MESSAGE_PING) {
+        receive_ping(comm, from, message.data);
+    } else if (kind == SW_MESSAGE_PROBE) {
         probe copy = {0};
         memcpy(&copy, message.data, message.size < sizeof copy ? message.size : sizeof copy);
         receive_probe(comm, from, &copy);
-        return;
+    } else {
+        const answer *reply = message.data;
+        comm->peers[from].pinged_at_s = 0;
+        comm->peers[from].is_waiting = reply->is_waiting;
+        comm->peers[from].is_witness = reply->is_witness;
     }
-    const answer *reply = message.data;
-    comm->peers[from].answered_probe = reply->probe_number;
-    comm->peers[from].is_waiting = reply->is_waiting;
 }
 
 void sw_comm_note_outside_wait(sw_comm *comm, const char *call)
@@ -121,12 +191,14 @@ void sw_comm_note_outside_wait(sw_comm *comm, const char *call)
     sw_comm_unlock(comm);
 }
 
-/* The newest probe may still be on its way, unless it is this wait's only one. */
+static double silence_s(const sw_comm *comm, int rank)
+{
+    return comm->peers[rank].pinged_at_s > 0 ? sw_now_s() - comm->peers[rank].pinged_at_s : 0;
+}
+
 static bool is_silent(void *context, int rank)
 {
-    const sw_comm *comm = context;
-    int64_t due = comm->probe_count - (comm->probe_count > comm->waiting.first_probe);
-    return rank != comm->rank && comm->peers[rank].answered_probe < due;
+    return silence_s(context, rank) > base_interval_s(context) / 2;
 }
 
 static bool is_busy(void *context, int rank)
@@ -152,11 +224,10 @@ static void describe_delay(sw_comm *comm, char *text, size_t capacity)
              named->count ? named->text : "a transfer", named->count ? state : "not finished");
 }
 
-/* Of the ranks that wait, the lowest speaks for all. */
 static void warn(sw_comm *comm)
 {
     for (int rank = 0; rank < comm->rank; rank++)
-        if (!is_silent(comm, rank) && comm->peers[rank].is_waiting) return;
+        if (!is_silent(comm, rank) && comm->peers[rank].is_witness) return;
     char delay[400], message[SW_ERROR_CAPACITY];
     describe_delay(comm, delay, sizeof delay);
     snprintf(message, sizeof message, "%s; it gives up after %g s", delay, comm->config.timeout_s);
@@ -172,9 +243,7 @@ void sw_comm_watch_for_end(sw_comm *comm, bool (*is_ending)(void))
 
 static bool has_long_been_silent(void *context, int rank)
 {
-    const sw_comm *comm = context;
-    int64_t heard = sw_max(comm->peers[rank].answered_probe, comm->waiting.first_probe - 1);
-    return rank != comm->rank && comm->probe_count - heard > PROBES_MISSED_BY_THE_DEAD;
+    return silence_s(context, rank) > SILENCE_OF_THE_DEAD_S;
 }
 
 static void check_for_the_dead(sw_comm *comm)
@@ -197,20 +266,92 @@ static void check_interruption(sw_comm *comm)
             comm, SW_FAIL(SW_ERR_INTERRUPTED, "interrupted in %s", comm->waiting.wait->call));
 }
 
-static double at_most(double seconds, double limit)
-{
-    return seconds < limit ? seconds : limit;
-}
-
 void sw_watch_begin(sw_comm *comm, const sw_wait *wait)
 {
-    double timeout_s = comm->config.timeout_s;
-    comm->waiting = (sw_waiting){.wait = wait,
-                                 .number = comm->waiting.number + 1,
-                                 .checked_at_s = sw_now_s(),
-                                 .next_probe_s = at_most(PROBE_INTERVAL_S, timeout_s / 8),
-                                 .next_warning_s = at_most(FIRST_WARNING_S, timeout_s / 2),
-                                 .first_probe = comm->probe_count + 1};
+    comm->waiting =
+        (sw_waiting){.wait = wait,
+                     .number = comm->waiting.number + 1,
+                     .checked_at_s = sw_now_s(),
+                     .next_probe_s = base_interval_s(comm),
+                     .probe_interval_s = base_interval_s(comm),
+                     .next_warning_s = fmin(FIRST_WARNING_S, comm->config.timeout_s / 2),
+                     .roll_call_s = -1};
+}
+
+void sw_watch_look_again(sw_comm *comm)
+{
+    sw_waiting *waiting = &comm->waiting;
+    waiting->probe_interval_s = base_interval_s(comm);
+    waiting->next_probe_s = fmin(waiting->next_probe_s, waiting->waited_s + base_interval_s(comm));
+}
+
+static void follow_blockers(sw_comm *comm)
+{
+    sw_waiting *waiting = &comm->waiting;
+    int count = 0, first = waiting->next_blocker;
+    waiting->is_witness = false;
+    for (int step = 0; step < comm->size && count < FOLLOWED_AT_A_TIME; step++) {
+        int rank = (first + step) % comm->size;
+        if (!is_blocked_by(comm, rank)) continue;
+        waiting->is_witness |= is_silent(comm, rank) || !comm->peers[rank].is_waiting;
+        waiting->next_blocker = rank + 1;
+        send_ping(comm, rank, waiting->number);
+        count++;
+    }
+    waiting->is_witness |= count == 0 || count == FOLLOWED_AT_A_TIME;
+    if (holds_back(comm)) return;
+    probe message = {
+        .origin = comm->rank, .wait_number = waiting->number, .number = ++comm->probe_count};
+    snprintf(message.trail, sizeof message.trail, "rank %d", comm->rank);
+    tell_followers(comm, &message);
+}
+
+/* Once before each of the times at which this rank may have to name others. */
+static void call_the_roll_before(sw_comm *comm, double due_s)
+{
+    sw_waiting *waiting = &comm->waiting;
+    double call_at_s = due_s - base_interval_s(comm);
+    if (waiting->waited_s < call_at_s || waiting->roll_call_s >= call_at_s) return;
+    waiting->roll_call_s = waiting->waited_s;
+    for (int rank = 0; rank < comm->size; rank++)
+        if (rank != comm->rank) send_ping(comm, rank, -1);
+}
+
+/* Going alone costs a message for each rank, so more ranks wait longer. */
+static double patience_s(const sw_comm *comm)
+{
+    if (sw_comm_injects_delays(comm)) return LIVENESS_INTERVAL_S;
+    return fmin(0.5 * log2(comm->size), 4 * base_interval_s(comm));
+}
+
+static void check_patience(sw_comm *comm)
+{
+    sw_waiting *waiting = &comm->waiting;
+    bool is_spent = waiting->waited_s >= waiting->patient_since_s + patience_s(comm);
+    if (is_spent && comm->transfer_count == 0) sw_votes_lose_patience(comm);
+    if (is_spent || comm->transfer_count > 0) waiting->patient_since_s = waiting->waited_s;
+}
+
+static void check_delay(sw_comm *comm)
+{
+    sw_waiting *waiting = &comm->waiting;
+    bool is_ending = comm->is_ending && comm->is_ending();
+    if (waiting->waited_s >= waiting->next_probe_s) {
+        follow_blockers(comm);
+        waiting->next_probe_s = waiting->waited_s + waiting->probe_interval_s;
+        waiting->probe_interval_s =
+            fmin(1.5 * waiting->probe_interval_s, LONGEST_BACKOFF * base_interval_s(comm));
+        if (is_ending && waiting->is_witness) call_the_roll_before(comm, waiting->waited_s);
+    }
+    if (is_ending) check_for_the_dead(comm);
+    call_the_roll_before(comm, comm->config.timeout_s);
+    if (!waiting->is_witness || !comm->config.warn) return;
+    call_the_roll_before(comm, waiting->next_warning_s);
+    if (waiting->waited_s < waiting->next_warning_s ||
+        waiting->waited_s < waiting->roll_call_s + base_interval_s(comm))
+        return;
+    while (waiting->next_warning_s <= waiting->waited_s) waiting->next_warning_s *= 3;
+    warn(comm);
 }
 
 void sw_watch_wait(sw_comm *comm)
@@ -219,7 +360,7 @@ void sw_watch_wait(sw_comm *comm)
     double gap_s = sw_now_s() - waiting->checked_at_s;
     if (gap_s < LIVENESS_INTERVAL_S / 2 || comm->failure != SW_OK) return;
     waiting->checked_at_s += gap_s;
-    waiting->waited_s += at_most(gap_s, LONGEST_COUNTED_GAP_S);
+    waiting->waited_s += fmin(gap_s, LONGEST_COUNTED_GAP_S);
 
     if (waiting->waited_s >= comm->config.timeout_s) {
         char delay[400];
@@ -227,18 +368,8 @@ void sw_watch_wait(sw_comm *comm)
         sw_comm_fail(comm, SW_FAIL(SW_ERR_TIMEOUT, "timeout: %s", delay));
         return;
     }
-    if (waiting->waited_s >= waiting->next_warning_s) {
-        waiting->next_warning_s *= 3;
-        if (comm->config.warn) warn(comm);
-    }
-    if (waiting->waited_s >= waiting->next_probe_s) {
-        waiting->next_probe_s += at_most(PROBE_INTERVAL_S, comm->config.timeout_s / 8);
-        int64_t wait_number = sw_comm_holds_messages(comm) ? -1 : waiting->number;
-        probe message = {comm->rank, wait_number, ++comm->probe_count, ""};
-        snprintf(message.trail, sizeof message.trail, "rank %d", comm->rank);
-        send_to_all(comm, &message);
-    }
-    if (comm->is_ending && comm->is_ending()) check_for_the_dead(comm);
+    check_patience(comm);
+    check_delay(comm);
     if (comm->config.interrupted) check_interruption(comm);
 }
 

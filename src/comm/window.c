@@ -1,18 +1,10 @@
-/* Reading another rank's memory. The reader starts a receive and asks; the owner's service thread
- * answers at once with a send, so both ends start their transfers in the same order. */
+/* Memory that other ranks reach: in place if they map it, and otherwise by transfers. */
 #include <sys/mman.h>
 
-#include "base/memory.h"
 #include "base/numbers.h"
 #include "comm/state.h"
 
 #define PAGE_BYTES 4096
-/* More than a step has under way, whatever its timing, so that a steady one allocates nothing. */
-#define TRANSFERS_A_PEER 64
-
-typedef struct read_request {
-    uint64_t offset_bytes, size_bytes;
-} read_request;
 
 static sw_status allocate(sw_comm *comm, sw_window *window, size_t start_bytes)
 {
@@ -112,181 +104,11 @@ char *sw_window_at(const sw_comm *comm, const sw_window *window, int rank, size_
     return rank == comm->rank ? sw_reservation_at(&window->reservation, offset_bytes, 1) : NULL;
 }
 
-static sw_status add_spare_transfers(sw_comm *comm)
+char *sw_window_find(const sw_comm *comm, int id, size_t offset_bytes, size_t size_bytes)
 {
-    size_t count = TRANSFERS_A_PEER * (size_t)comm->size;
-    sw_transfer_batch *batch = sw_calloc(1, sizeof *batch + count * sizeof(sw_transfer));
-    if (!batch) return SW_ERR_MEMORY;
-    batch->next = comm->transfer_batches;
-    comm->transfer_batches = batch;
-    for (size_t i = 0; i + 1 < count; i++) batch->transfers[i].next = &batch->transfers[i + 1];
-    comm->spare_transfers = batch->transfers;
-    return SW_OK;
-}
-
-static sw_status enqueue(sw_comm *comm, sw_transfer_queue *queue, sw_transfer wanted)
-{
-    if (!comm->spare_transfers) SW_TRY(add_spare_transfers(comm));
-    sw_transfer *transfer = comm->spare_transfers;
-    comm->spare_transfers = transfer->next;
-    *transfer = wanted;
-    transfer->next = NULL;
-    *(queue->first ? &queue->last->next : &queue->first) = transfer;
-    queue->last = transfer;
-    return SW_OK;
-}
-
-static sw_transfer dequeue(sw_comm *comm, sw_transfer_queue *queue)
-{
-    sw_transfer *transfer = queue->first;
-    queue->first = transfer->next;
-    transfer->next = comm->spare_transfers;
-    comm->spare_transfers = transfer;
-    return *transfer;
-}
-
-static sw_status start_transfer(sw_comm *comm, sw_transfer wanted)
-{
-    sw_transfer_queue *queue = &comm->peers[wanted.peer].transfers[wanted.is_send];
-    if (!queue->first) queue->first_since_s = sw_now_s();
-    SW_TRY(enqueue(comm, queue, wanted));
-    comm->transfer_count++;
-    *(wanted.is_send ? &comm->stats.bytes_sent : &comm->stats.bytes_received) +=
-        (int64_t)wanted.size_bytes;
-    return comm->carrier->start(comm->carrier, queue->last);
-}
-
-static sw_status start_or_hold(sw_comm *comm, sw_transfer read, bool *moved)
-{
-    if (!comm->device->has_passed(comm->device, read.mark))
-        return enqueue(comm, &comm->held_reads, read);
-    read_request request = {read.offset_bytes, read.size_bytes};
-    SW_TRY(start_transfer(comm, read));
-    sw_message_send(comm, read.peer, SW_MESSAGE_READ, read.window,
-                    (sw_bytes){&request, sizeof request}, (sw_bytes){0});
-    *moved = true;
-    return SW_OK;
-}
-
-static sw_status start_held_reads(sw_comm *comm, bool *moved)
-{
-    sw_transfer_queue held = comm->held_reads;
-    comm->held_reads.first = NULL;
-    while (held.first && comm->failure == SW_OK)
-        SW_TRY(start_or_hold(comm, dequeue(comm, &held), moved));
-    return SW_OK;
-}
-
-void sw_window_read_after(sw_comm *comm, sw_mark mark, const sw_window *window, int rank,
-                          size_t offset_bytes, size_t size_bytes, void *to, int *pending)
-{
-    const char *in_place = sw_window_at(comm, window, rank, offset_bytes);
-    if (in_place) {
-        comm->device->copy(comm->device, SW_COMPUTE, to, in_place, size_bytes);
-        return;
-    }
-    for (size_t done = 0; done < size_bytes; done += SW_MAX_TRANSFER_BYTES) {
-        size_t rest = size_bytes - done;
-        sw_transfer read = {.peer = rank,
-                            .data = (char *)to + done,
-                            .size_bytes =
-                                rest < SW_MAX_TRANSFER_BYTES ? rest : SW_MAX_TRANSFER_BYTES,
-                            .pending = pending,
-                            .mark = mark,
-                            .window = window->id,
-                            .offset_bytes = offset_bytes + done};
-        ++*pending; /* stays up after a failure, so that no wait ends as if the bytes had come */
-        if (comm->failure != SW_OK) return;
-        bool moved;
-        sw_status status = start_or_hold(comm, read, &moved);
-        if (status != SW_OK) sw_comm_fail_locally(comm, status);
-    }
-    if (comm->transport->needs_polling || !comm->device->is_host) sw_comm_wake_service(comm);
-}
-
-void sw_window_read(sw_comm *comm, const sw_window *window, int rank, size_t offset_bytes,
-                    size_t size_bytes, void *to, int *pending)
-{
-    sw_window_read_after(comm, sw_comm_mark(comm), window, rank, offset_bytes, size_bytes, to,
-                         pending);
-}
-
-sw_status sw_window_serve(sw_comm *comm, int from, int id, sw_bytes message)
-{
-    const read_request *request = message.data;
     const sw_window *window = comm->windows;
     while (window && window->id != id) window = window->next;
-    char *data = !window           ? NULL
-                 : window->mapping ? window->memory + request->offset_bytes
-                                   : sw_reservation_at(&window->reservation, request->offset_bytes,
-                                                       request->size_bytes);
-    if (!data) return SW_FAIL(SW_ERR_MISMATCH, "rank %d asked for memory that isn't there", from);
-    return start_transfer(
-        comm, (sw_transfer){
-                  .peer = from, .is_send = true, .data = data, .size_bytes = request->size_bytes});
-}
-
-static sw_status advance_queue(sw_comm *comm, sw_transfer_queue *queue, bool *moved)
-{
-    while (queue->first) {
-        sw_transfer *transfer = queue->first;
-        bool stepped, done;
-        SW_TRY(comm->carrier->advance(comm->carrier, transfer, &stepped, &done));
-        *moved |= stepped;
-        if (!done) break;
-        if (transfer->pending) --*transfer->pending;
-        comm->transfer_count--;
-        sw_comm_trace(comm, (sw_traced){transfer->is_send ? SW_TRACK_SEND : SW_TRACK_RECEIVE,
-                                        "transfer", NULL, queue->first_since_s, transfer->peer,
-                                        (int64_t)transfer->size_bytes});
-        queue->first_since_s = sw_now_s();
-        dequeue(comm, queue);
-    }
-    return SW_OK;
-}
-
-sw_status sw_transfers_advance(sw_comm *comm, bool *moved)
-{
-    SW_TRY(start_held_reads(comm, moved));
-    if (comm->carrier->poll && comm->failure == SW_OK)
-        SW_TRY(comm->carrier->poll(comm->carrier, moved));
-    for (int rank = 0; rank < comm->size && comm->transfer_count > 0; rank++)
-        for (int is_send = 0; is_send < 2 && comm->failure == SW_OK; is_send++)
-            SW_TRY(advance_queue(comm, &comm->peers[rank].transfers[is_send], moved));
-    return SW_OK;
-}
-
-static bool reads_nothing(void *context)
-{
-    const sw_comm *comm = context;
-    for (int rank = 0; rank < comm->size; rank++)
-        if (comm->peers[rank].transfers[false].first) return false;
-    return !comm->held_reads.first;
-}
-
-sw_status sw_transfers_await(sw_comm *comm, const char *call)
-{
-    sw_comm_lock(comm);
-    sw_status status = sw_comm_wait(comm, &(sw_wait){call, reads_nothing, NULL, comm});
-    sw_comm_unlock(comm);
-    return status;
-}
-
-void sw_transfers_free(sw_comm *comm)
-{
-    while (comm->transfer_batches) {
-        sw_transfer_batch *batch = comm->transfer_batches;
-        comm->transfer_batches = batch->next;
-        sw_free(batch);
-    }
-}
-
-static bool has_arrived(void *pending)
-{
-    return *(int *)pending == 0;
-}
-
-sw_status sw_window_await(sw_comm *comm, const char *call, int *pending)
-{
-    return sw_comm_wait(comm, &(sw_wait){call, has_arrived, NULL, pending});
+    if (!window) return NULL;
+    if (window->mapping) return window->memory + offset_bytes;
+    return sw_reservation_at(&window->reservation, offset_bytes, size_bytes);
 }

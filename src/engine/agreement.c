@@ -29,10 +29,12 @@ static description describe_param(const sw_layout *layout, int param, bool with_
 static description describe_mesh(const sw_model *model)
 {
     description result;
-    const sw_mesh *mesh = &model->mesh;
-    snprintf(result.text, sizeof result.text, "%s %dx%d, %s reduction, %s",
+    const sw_mesh *mesh = &model->site.topology.mesh;
+    snprintf(result.text, sizeof result.text,
+             "%s %dx%d, %s reduction, %s, sum group %d in teams of %d",
              sw_strategy_name(mesh->strategy), mesh->replicate_count, mesh->shard_count,
-             mesh->reduce == SW_REDUCE_EXACT ? "exact" : "fast", sw_dtype_name(model->dtype));
+             mesh->reduce == SW_REDUCE_EXACT ? "exact" : "fast", sw_dtype_name(model->site.dtype),
+             model->site.topology.sum_group, model->site.team.count);
     return result;
 }
 
@@ -41,19 +43,19 @@ static sw_status compare_params(const sw_model *model, sw_call call, int count, 
 {
     uint64_t digest = 0;
     for (int param = 0; param < count; param++) {
-        description text = describe_param(model->layout, param, true);
+        description text = describe_param(model->site.layout, param, true);
         digest = XXH3_64bits_withSeed(text.text, strlen(text.text), digest);
     }
-    return sw_compare(model->comm, call, digest, same);
+    return sw_compare(model->site.comm, call, digest, same);
 }
 
 static sw_status check_params(const sw_model *model, sw_call call)
 {
     int agreeing = 0, differing = 0;
-    SW_TRY(sw_exchange(model->comm, call, (sw_bytes){&model->layout->param_count, sizeof(int)},
-                       false));
-    for (int rank = 0; rank < sw_comm_size(model->comm); rank++)
-        differing = (int)sw_max(differing, *(const int *)sw_exchanged(model->comm, rank).data);
+    SW_TRY(sw_exchange(model->site.comm, call,
+                       (sw_bytes){&model->site.layout->param_count, sizeof(int)}, false));
+    for (int rank = 0; rank < sw_comm_size(model->site.comm); rank++)
+        differing = (int)sw_max(differing, *(const int *)sw_exchanged(model->site.comm, rank).data);
     bool same;
     SW_TRY(compare_params(model, call, differing, &same));
     if (same) return SW_OK;
@@ -64,40 +66,41 @@ static sw_status check_params(const sw_model *model, sw_call call)
     }
     char what[32];
     snprintf(what, sizeof what, "parameter %d", agreeing);
-    return sw_check_same(model->comm, call, what,
-                         describe_param(model->layout, agreeing, true).text);
+    return sw_check_same(model->site.comm, call, what,
+                         describe_param(model->site.layout, agreeing, true).text);
 }
 
 sw_status sw_model_check_same(const sw_model *model, sw_call call)
 {
     char units[48];
-    snprintf(units, sizeof units, "%d", model->layout->unit_count);
-    SW_TRY(sw_check_same(model->comm, call, "the set-up", describe_mesh(model).text));
+    snprintf(units, sizeof units, "%d", model->site.layout->unit_count);
+    SW_TRY(sw_check_same(model->site.comm, call, "the set-up", describe_mesh(model).text));
     SW_TRY(check_params(model, call));
-    SW_TRY(sw_check_same(model->comm, call, "the number of units", units));
-    return sw_check_same(model->comm, call, "SHARDWRIGHT_TEST_DELAYS",
-                         sw_comm_injects_delays(model->comm) ? "set" : "not set");
+    SW_TRY(sw_check_same(model->site.comm, call, "the number of units", units));
+    return sw_check_same(model->site.comm, call, "SHARDWRIGHT_TEST_DELAYS",
+                         sw_comm_injects_delays(model->site.comm) ? "set" : "not set");
 }
 
 sw_status sw_model_check_alike(const sw_model *a, const sw_model *b, const char *call)
 {
     if (a == b) return SW_FAIL(SW_ERR_ARGUMENT, "%s: the two models are the same one", call);
-    if (a->comm != b->comm)
+    if (a->site.comm != b->site.comm)
         return SW_FAIL(SW_ERR_MISMATCH, "%s: the two models have different communicators", call);
-    if (a->mesh.shard_count != b->mesh.shard_count)
+    if (a->site.topology.mesh.shard_count != b->site.topology.mesh.shard_count)
         return SW_FAIL(SW_ERR_MISMATCH, "%s: the meshes differ: one model is %s, the other %s",
                        call, describe_mesh(a).text, describe_mesh(b).text);
-    for (int param = 0; param < sw_max(a->layout->param_count, b->layout->param_count); param++) {
-        const sw_param_info *x = sw_layout_param(a->layout, param);
-        const sw_param_info *y = sw_layout_param(b->layout, param);
+    for (int param = 0; param < sw_max(a->site.layout->param_count, b->site.layout->param_count);
+         param++) {
+        const sw_param_info *x = sw_layout_param(a->site.layout, param);
+        const sw_param_info *y = sw_layout_param(b->site.layout, param);
         if (x && y && x->unit == y->unit && x->ndim == y->ndim && strcmp(x->name, y->name) == 0 &&
             memcmp(x->shape, y->shape, sizeof x->shape) == 0)
             continue;
         return SW_FAIL(
             SW_ERR_MISMATCH,
             "%s: the layouts differ: parameter %d is %s in one model but %s in the other", call,
-            param, describe_param(a->layout, param, false).text,
-            describe_param(b->layout, param, false).text);
+            param, describe_param(a->site.layout, param, false).text,
+            describe_param(b->site.layout, param, false).text);
     }
     return SW_OK;
 }

@@ -12,10 +12,12 @@ static void share_out_lists(sw_placement *self)
         self->units[layout->params[param].unit].param_count++;
     for (int tie = 0; tie < layout->tie_count; tie++)
         self->units[layout->ties[tie].unit].home_count++;
-    int *next = self->lists;
+    int *next = self->lists, flag_count = 0;
     for (int unit = 0; unit < layout->unit_count; unit++) {
         sw_unit_place *place = &self->units[unit];
         self->most_unit_params = (int)sw_max(self->most_unit_params, place->param_count);
+        place->first_flag = flag_count;
+        flag_count += place->param_count;
         place->params = next;
         place->homes = next + place->param_count;
         next = place->homes + place->home_count;
@@ -30,12 +32,15 @@ static void add_home(sw_unit_place *place, int home)
     place->homes[place->home_count++] = home;
 }
 
-sw_status sw_placement_init(sw_placement *self, const sw_layout *layout, const sw_mesh *mesh)
+sw_status sw_placement_init(sw_placement *self, const sw_layout *layout,
+                            const sw_topology *topology)
 {
+    const sw_mesh *mesh = &topology->mesh;
     *self = (sw_placement){
         .layout = layout,
         .shard_count = mesh->shard_count,
         .replicate_count = mesh->replicate_count,
+        .team_size = topology->team_size,
         .units = sw_calloc((size_t)layout->unit_count, sizeof *self->units),
         .param_positions = sw_calloc((size_t)layout->param_count, sizeof(int64_t)),
         .lists = sw_calloc((size_t)layout->param_count + (size_t)layout->tie_count, sizeof(int)),
@@ -61,6 +66,10 @@ sw_status sw_placement_init(sw_placement *self, const sw_layout *layout, const s
             sw_ceil_div(place->elem_count / SW_BLOCK_ELEMS, self->shard_count) * SW_BLOCK_ELEMS;
         place->local_offset = self->local_elems;
         self->local_elems += place->shard_elems;
+        place->slice_offset = self->slice_elems;
+        self->slice_elems +=
+            sw_ceil_div(place->shard_elems / SW_BLOCK_ELEMS, self->replicate_count) *
+            SW_BLOCK_ELEMS;
     }
     return SW_OK;
 }
@@ -84,13 +93,59 @@ sw_range sw_shard_range(const sw_placement *self, int unit, int shard)
     return (sw_range){size * shard, size * (shard + 1)};
 }
 
-sw_range sw_slice_range(const sw_placement *self, int unit, int rank)
+/* `count` slices of a rank's shard, from number `first` on. */
+static sw_range slices(const sw_placement *self, int unit, int rank, int64_t first, int64_t count)
 {
     sw_range shard = sw_shard_range(self, unit, rank % self->shard_count);
-    int64_t blocks = sw_range_size(shard) / SW_BLOCK_ELEMS, replica = rank / self->shard_count;
-    return (sw_range){shard.start + blocks * replica / self->replicate_count * SW_BLOCK_ELEMS,
+    int64_t blocks = sw_range_size(shard) / SW_BLOCK_ELEMS;
+    return (sw_range){shard.start + blocks * first / self->replicate_count * SW_BLOCK_ELEMS,
                       shard.start +
-                          blocks * (replica + 1) / self->replicate_count * SW_BLOCK_ELEMS};
+                          blocks * (first + count) / self->replicate_count * SW_BLOCK_ELEMS};
+}
+
+sw_range sw_slice_range(const sw_placement *self, int unit, int rank)
+{
+    return slices(self, unit, rank, rank / self->shard_count, 1);
+}
+
+static int64_t team_count(const sw_placement *self)
+{
+    return self->shard_count * self->replicate_count / self->team_size;
+}
+
+static int64_t first_slice_of_part(const sw_placement *self, int rank)
+{
+    return rank % self->team_size / self->shard_count * team_count(self);
+}
+
+sw_range sw_team_part_range(const sw_placement *self, int unit, int rank)
+{
+    if (self->team_size < self->shard_count) return (sw_range){0, self->units[unit].elem_count};
+    return slices(self, unit, rank, first_slice_of_part(self, rank), team_count(self));
+}
+
+sw_range sw_summed_range(const sw_placement *self, int unit, int rank)
+{
+    if (self->team_size < self->shard_count) return sw_slice_range(self, unit, rank);
+    return slices(self, unit, rank, first_slice_of_part(self, rank) + rank / self->team_size, 1);
+}
+
+sw_range sw_next_used_range(const sw_placement *self, int unit, const bool *is_used,
+                            sw_range within, int *cursor)
+{
+    const sw_unit_place *place = &self->units[unit];
+    sw_range found = {0, 0};
+    for (; *cursor < place->param_count; ++*cursor) {
+        sw_range tensor = sw_param_range(self, place->params[*cursor]);
+        tensor.end = sw_round_up(tensor.end, SW_BLOCK_ELEMS);
+        sw_range part = sw_range_meet(tensor, within);
+        if (sw_range_size(part) == 0) continue;
+        if (is_used[*cursor])
+            found = (sw_range){sw_range_size(found) > 0 ? found.start : part.start, part.end};
+        else if (sw_range_size(found) > 0)
+            break;
+    }
+    return found;
 }
 
 sw_range sw_param_in_shard(const sw_placement *self, int param, int shard)

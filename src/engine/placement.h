@@ -1,13 +1,13 @@
 /* Who owns which elements. A position counts elements from the start of a unit.
  *
  * Tensors start on blocks, and a unit is padded to equal shards of whole blocks. A shard is cut
- * again into one slice for each replica, so that every rank has a slice of its own to add up. */
+ * again into one slice for each replica, so that every rank has a slice of its own. */
 #ifndef SW_ENGINE_PLACEMENT_H
 #define SW_ENGINE_PLACEMENT_H
 
 #include "base/numbers.h"
 #include "engine/layout.h"
-#include "engine/mesh.h"
+#include "engine/topology.h"
 
 typedef struct sw_range {
     int64_t start, end;
@@ -29,6 +29,8 @@ typedef struct sw_unit_place {
     int64_t elem_count; /* up to the end of its last block */
     int64_t shard_elems;
     int64_t local_offset; /* in a buffer of one shard of each unit */
+    int64_t slice_offset; /* in a buffer of one slice of each unit */
+    int first_flag;       /* in a list of all tensors, unit by unit */
     int *params;
     int param_count;
     int *homes; /* the other units that store tensors tied into this one */
@@ -38,21 +40,30 @@ typedef struct sw_unit_place {
 
 typedef struct sw_placement {
     const sw_layout *layout;
-    int shard_count, replicate_count;
+    int shard_count, replicate_count, team_size;
     sw_unit_place *units;
     int64_t *param_positions;
     int *lists; /* the memory behind `params` and `homes` */
-    int64_t local_elems;
+    int64_t local_elems, slice_elems;
     int most_unit_params;
 } sw_placement;
 
 /* Borrows `layout`. Free it after a failure too. */
-sw_status sw_placement_init(sw_placement *self, const sw_layout *layout, const sw_mesh *mesh);
+sw_status sw_placement_init(sw_placement *self, const sw_layout *layout,
+                            const sw_topology *topology);
 void sw_placement_free(sw_placement *self);
 
 sw_range sw_param_range(const sw_placement *self, int param);
 sw_range sw_shard_range(const sw_placement *self, int unit, int shard);
 sw_range sw_slice_range(const sw_placement *self, int unit, int rank);
+/* What a rank adds up of its team's contributions, and the slice of that in which it adds up the
+ * teams' sums. With one team, both are its slice. */
+sw_range sw_team_part_range(const sw_placement *self, int unit, int rank);
+sw_range sw_summed_range(const sw_placement *self, int unit, int rank);
+/* The next stretch of `within` that tensors cover for which `is_used` holds, by their place in the
+ * unit. It is empty at the end. Start with `*cursor` at 0. */
+sw_range sw_next_used_range(const sw_placement *self, int unit, const bool *is_used,
+                            sw_range within, int *cursor);
 /* The part of a tensor that lies in a shard. */
 sw_range sw_param_in_shard(const sw_placement *self, int param, int shard);
 

@@ -73,7 +73,7 @@ static sw_status visit_all(visitor *self, const sw_optimizer *optimizer)
     SW_TRY(visit(self, "the optimizer", settings, SW_COUNT_OF(settings)));
     for (int group = 0; group < optimizer->group_count; group++)
         SW_TRY(visit_group(self, group, &optimizer->groups[group]));
-    const sw_layout *layout = optimizer->model->layout;
+    const sw_layout *layout = optimizer->model->site.layout;
     for (int param = 0; param < layout->param_count; param++) {
         const sw_tensor_state *tensor = &optimizer->tensors[param];
         const setting own[] = {{"the group", tensor->group},
@@ -83,14 +83,16 @@ static sw_status visit_all(visitor *self, const sw_optimizer *optimizer)
     return SW_OK;
 }
 
-sw_status sw_optimizer_check_same(const sw_optimizer *optimizer, sw_call call)
+uint64_t sw_optimizer_digest(const sw_optimizer *optimizer)
 {
-    sw_comm *comm = optimizer->model->comm;
     visitor hasher = {0};
-    SW_TRY(visit_all(&hasher, optimizer));
-    bool is_same;
-    SW_TRY(sw_compare(comm, call, hasher.digest, &is_same));
-    if (is_same) return SW_OK;
+    (void)visit_all(&hasher, optimizer); /* only comparing can fail */
+    return hasher.digest;
+}
+
+sw_status sw_optimizer_name_difference(const sw_optimizer *optimizer, sw_call call)
+{
+    sw_comm *comm = optimizer->model->site.comm;
     SW_TRY(visit_all(&(visitor){comm, call, 0}, optimizer));
     return SW_FAIL(SW_ERR_MISMATCH, "%s: a setting differs among ranks in its last digits",
                    call.name);

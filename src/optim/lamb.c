@@ -30,11 +30,11 @@ sw_status sw_lamb_create(const sw_model *model, sw_lamb **out)
 {
     sw_lamb *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
-    size_t param_count = (size_t)model->layout->param_count;
-    self->device = model->device;
-    self->spans_bytes = (size_t)model->span_count * sizeof *self->spans;
+    size_t param_count = (size_t)model->site.layout->param_count;
+    self->device = model->site.device;
+    self->spans_bytes = (size_t)model->store.span_count * sizeof *self->spans;
     self->on_device = self->device->alloc(self->device, self->spans_bytes);
-    self->spans = sw_calloc((size_t)model->span_count, sizeof *self->spans);
+    self->spans = sw_calloc((size_t)model->store.span_count, sizeof *self->spans);
     self->tensors = sw_calloc(param_count, sizeof *self->tensors);
     self->shared = sw_calloc(param_count, sizeof *self->shared);
     self->shared_sums = sw_calloc(param_count, sizeof *self->shared_sums);
@@ -42,9 +42,10 @@ sw_status sw_lamb_create(const sw_model *model, sw_lamb **out)
         sw_lamb_destroy(self);
         return SW_ERR_MEMORY;
     }
-    for (int param = 0; param < model->layout->param_count; param++) {
-        sw_range range = sw_param_range(&model->place, param);
-        int64_t shard_elems = model->place.units[model->layout->params[param].unit].shard_elems;
+    for (int param = 0; param < model->site.layout->param_count; param++) {
+        sw_range range = sw_param_range(&model->site.place, param);
+        int64_t shard_elems =
+            model->site.place.units[model->site.layout->params[param].unit].shard_elems;
         if (sw_range_size(range) > 0 && range.start / shard_elems != (range.end - 1) / shard_elems)
             self->shared[self->shared_count++] = param;
     }
@@ -73,7 +74,7 @@ static void move_moments(void *context, int64_t task, int worker)
 {
     (void)worker;
     const sw_optimizer *optimizer = context;
-    const sw_span *span = &optimizer->model->spans[task];
+    const sw_span *span = &optimizer->model->store.spans[task];
     const sw_lamb *self = optimizer->lamb;
     if (!takes_part(optimizer, span->param)) return;
     sw_update_buffers buffers = sw_span_buffers(optimizer, span);
@@ -110,16 +111,16 @@ sw_status sw_lamb_prepare(sw_optimizer *optimizer, sw_call call)
 {
     sw_model *model = optimizer->model;
     sw_lamb *self = optimizer->lamb;
-    memset(self->tensors, 0, (size_t)model->layout->param_count * sizeof *self->tensors);
+    memset(self->tensors, 0, (size_t)model->site.layout->param_count * sizeof *self->tensors);
     self->device->zero(self->device, self->on_device, self->spans_bytes);
-    sw_spans_run(model, move_moments, optimizer);
+    sw_store_run_spans(&model->store, move_moments, optimizer);
     sw_status status =
         self->device->download(self->device, self->spans, self->on_device, self->spans_bytes);
-    if (status != SW_OK) return sw_comm_abort(model->comm, status);
-    for (int64_t span = 0; span < model->span_count; span++)
-        merge(self->tensors[model->spans[span].param].sums, self->spans[span].sums);
+    if (status != SW_OK) return sw_comm_abort(model->site.comm, status);
+    for (int64_t span = 0; span < model->store.span_count; span++)
+        merge(self->tensors[model->store.spans[span].param].sums, self->spans[span].sums);
     if (self->shared_count > 0) SW_TRY(add_up_shared(self, model, call));
-    for (int param = 0; param < model->layout->param_count; param++) {
+    for (int param = 0; param < model->site.layout->param_count; param++) {
         if (!takes_part(optimizer, param)) continue;
         sw_tensor_state *tensor = &optimizer->tensors[param];
         const sw_group_config *group = &optimizer->groups[tensor->group];

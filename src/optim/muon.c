@@ -36,8 +36,8 @@ sw_status sw_muon_create(const sw_model *model, sw_muon **out)
 {
     sw_muon *self = sw_calloc(1, sizeof *self);
     if (!self) return SW_ERR_MEMORY;
-    int count = model->layout->param_count;
-    self->device = model->device;
+    int count = model->site.layout->param_count;
+    self->device = model->site.device;
     self->by_size = sw_calloc((size_t)count, sizeof *self->by_size);
     self->params = sw_calloc((size_t)count, sizeof *self->params);
     if (!self->by_size || !self->params) {
@@ -45,7 +45,7 @@ sw_status sw_muon_create(const sw_model *model, sw_muon **out)
         return SW_ERR_MEMORY;
     }
     for (int param = 0; param < count; param++)
-        self->by_size[param] = (sized_param){model->layout->params[param].elem_count, param};
+        self->by_size[param] = (sized_param){model->site.layout->params[param].elem_count, param};
     qsort(self->by_size, (size_t)count, sizeof *self->by_size, larger_first);
     *out = self;
     return SW_OK;
@@ -64,7 +64,7 @@ static sw_status multiply(const sw_optimizer *optimizer, sw_product product)
 {
     const sw_optimizer_config *config = &optimizer->config;
     if (config->multiply) return config->multiply(config->multiply_user, &product);
-    optimizer->model->device->multiply(optimizer->model->device, &product);
+    optimizer->model->site.device->multiply(optimizer->model->site.device, &product);
     return SW_OK;
 }
 
@@ -78,7 +78,7 @@ static int64_t gram_offset(int64_t elem_count)
 static sw_status iterate(const sw_optimizer *optimizer, uint16_t *x, int64_t rows, int64_t columns,
                          float *product)
 {
-    const sw_device *device = optimizer->model->device;
+    const sw_device *device = optimizer->model->site.device;
     uint16_t *gram = x + gram_offset(rows * columns);
     for (int round = 0; round < ROUNDS; round++) {
         SW_TRY(multiply(optimizer, (sw_product){product, x, x, rows, rows, columns, true}));
@@ -105,8 +105,8 @@ static sw_status provide_halves(sw_muon *self, int64_t count)
 /* Rounds the matrix to bf16 on the way. */
 static sw_status measure(const sw_optimizer *optimizer, float *matrix, int64_t count, float *norm)
 {
-    const sw_device *device = optimizer->model->device;
-    sw_exact_sum squares, *on_device = &optimizer->model->worker_sums->sum;
+    const sw_device *device = optimizer->model->site.device;
+    sw_exact_sum squares, *on_device = &optimizer->model->store.worker_sums->sum;
     device->cast(device, optimizer->muon->halves, SW_BF16, matrix, count);
     device->muon_unpack(device, matrix, optimizer->muon->halves, 1, count);
     device->zero(device, on_device, sizeof squares);
@@ -120,7 +120,7 @@ static sw_status orthogonalise(void *context, int param, float *matrix)
 {
     sw_optimizer *optimizer = context;
     sw_muon *self = optimizer->muon;
-    const sw_param_info *info = &optimizer->model->layout->params[param];
+    const sw_param_info *info = &optimizer->model->site.layout->params[param];
     int64_t rows = info->shape[0], columns = info->shape[1], short_side = sw_min(rows, columns);
     float norm;
     SW_TRY(provide_halves(self, gram_offset(info->elem_count) + short_side * short_side));
@@ -145,12 +145,12 @@ static void move_momentum(void *context, int64_t task, int worker)
     (void)worker;
     const sw_optimizer *optimizer = context;
     const sw_model *model = optimizer->model;
-    const sw_span *span = &model->spans[task];
+    const sw_span *span = &model->store.spans[task];
     if (!takes_part(optimizer, span->param)) return;
-    model->device->muon_momentum(model->device, &optimizer->tensors[span->param].rule,
-                                 sw_model_gradient_at(model, span->unit, span->range.start),
-                                 sw_span_buffers(optimizer, span).first,
-                                 sw_range_size(span->range));
+    model->site.device->muon_momentum(
+        model->site.device, &optimizer->tensors[span->param].rule,
+        sw_sum_at(&model->reduction.sum, span->unit, span->range.start),
+        sw_span_buffers(optimizer, span).first, sw_range_size(span->range));
 }
 
 /* What is left is a plain descent along the direction, with the decay folded in. */
@@ -158,7 +158,7 @@ static sw_update_rule descent_rule(const sw_optimizer *optimizer, int param)
 {
     const sw_tensor_state *tensor = &optimizer->tensors[param];
     const sw_group_config *group = &optimizer->groups[tensor->group];
-    const int64_t *shape = optimizer->model->layout->params[param].shape;
+    const int64_t *shape = optimizer->model->site.layout->params[param].shape;
     double rows = (double)shape[0], columns = (double)shape[1];
     double scale =
         group->matches_adamw_rms ? 0.2 * sqrt(fmax(rows, columns)) : sqrt(fmax(1, rows / columns));
@@ -173,10 +173,10 @@ sw_status sw_muon_prepare(sw_optimizer *optimizer, sw_call call)
     sw_model *model = optimizer->model;
     sw_muon *self = optimizer->muon;
     int count = 0;
-    for (int i = 0; i < model->layout->param_count; i++)
+    for (int i = 0; i < model->site.layout->param_count; i++)
         if (takes_part(optimizer, self->by_size[i].param) && self->by_size[i].elem_count > 0)
             self->params[count++] = self->by_size[i].param;
-    sw_spans_run(model, move_momentum, optimizer);
+    sw_store_run_spans(&model->store, move_momentum, optimizer);
     SW_TRY(sw_model_transform_gradients(model, call.name, self->params, count, orthogonalise,
                                         optimizer));
     for (int i = 0; i < count; i++)

@@ -8,12 +8,12 @@
 
 static size_t slot_bytes(const sw_model *model)
 {
-    return ((size_t)model->place.local_elems + 1) * sizeof(float);
+    return ((size_t)model->site.place.local_elems + 1) * sizeof(float);
 }
 
 static sw_status provide_slots(sw_optimizer *self, const sw_group_config *group)
 {
-    const sw_device *device = self->model->device;
+    const sw_device *device = self->model->site.device;
     for (int slot = 0; slot < sw_group_slot_count(group); slot++) {
         if (self->slots[slot]) continue;
         self->slots[slot] = (self->config.offloads_state ? device->alloc_pinned : device->alloc)(
@@ -26,7 +26,7 @@ static sw_status provide_slots(sw_optimizer *self, const sw_group_config *group)
 static sw_status allocate(sw_optimizer *self)
 {
     const sw_model *model = self->model;
-    size_t param_count = (size_t)model->layout->param_count;
+    size_t param_count = (size_t)model->site.layout->param_count;
     self->tensors = sw_calloc(param_count, sizeof *self->tensors);
     self->has_group = sw_calloc(param_count, sizeof *self->has_group);
     if (!self->tensors || !self->has_group) return SW_ERR_MEMORY;
@@ -58,7 +58,7 @@ void sw_optimizer_destroy(sw_optimizer *optimizer)
 {
     if (!optimizer) return;
     const sw_model *model = optimizer->model;
-    const sw_device *device = model->device;
+    const sw_device *device = model->site.device;
     for (int slot = 0; slot < 2 && optimizer->slots[slot]; slot++)
         (optimizer->config.offloads_state ? device->free_pinned : device->free)(
             device, optimizer->slots[slot], slot_bytes(model));
@@ -86,7 +86,7 @@ static sw_status read_group(const sw_optimizer *self, const sw_group_config *the
 static sw_status enrol(sw_optimizer *self, const sw_group_config *config, int param)
 {
     SW_TRY(sw_model_check_param(self->model, param, "sw_optimizer_add_group"));
-    const sw_param_info *info = &self->model->layout->params[param];
+    const sw_param_info *info = &self->model->site.layout->params[param];
     if (info->frozen) return SW_OK;
     if (self->has_group[param])
         return SW_FAIL(SW_ERR_ARGUMENT, "%s is in group %d already", info->name,
@@ -102,7 +102,7 @@ static sw_status enrol_all(sw_optimizer *self, const sw_group_config *config, co
                            int param_count)
 {
     for (int i = 0; params && i < param_count; i++) SW_TRY(enrol(self, config, params[i]));
-    for (int param = 0; !params && param < self->model->layout->param_count; param++)
+    for (int param = 0; !params && param < self->model->site.layout->param_count; param++)
         if (!self->has_group[param]) SW_TRY(enrol(self, config, param));
     SW_TRY(provide_slots(self, config));
     if (config->algorithm == SW_LAMB && !self->lamb)
@@ -119,7 +119,7 @@ sw_status sw_optimizer_add_group(sw_optimizer *optimizer, const sw_group_config 
     sw_group_config ours;
     SW_TRY(read_group(optimizer, config, __func__, &ours));
     sw_status status = enrol_all(optimizer, &ours, params, param_count);
-    for (int param = 0; param < optimizer->model->layout->param_count; param++) {
+    for (int param = 0; param < optimizer->model->site.layout->param_count; param++) {
         sw_tensor_state *tensor = &optimizer->tensors[param];
         if (status != SW_OK && tensor->group == optimizer->group_count) tensor->group = -1;
         optimizer->has_group[param] = tensor->group >= 0;
@@ -187,7 +187,7 @@ sw_status sw_optimizer_get_state(const sw_optimizer *optimizer, int param, sw_pa
     if (ours.group >= 0) ours.slot_count = sw_group_slot_count(&optimizer->groups[ours.group]);
     for (int slot = 0; slot < ours.slot_count; slot++)
         ours.slots[slot] =
-            sw_model_shard_in(optimizer->model, param, optimizer->slots[slot], false);
+            sw_shard_in(&optimizer->model->site, param, optimizer->slots[slot], false);
     sw_config_write(state, &ours);
     return SW_OK;
 }

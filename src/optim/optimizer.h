@@ -44,8 +44,9 @@ sw_update_rule sw_group_rule(const sw_group_config *config, double lr, int64_t s
 /* step.c */
 sw_update_buffers sw_span_buffers(const sw_optimizer *optimizer, const sw_span *span);
 
-/* agreement.c: collective. Names a setting in which the ranks differ. */
-sw_status sw_optimizer_check_same(const sw_optimizer *optimizer, sw_call call);
+/* agreement.c. Where the ranks' digests differ, all call the second, which always fails. */
+uint64_t sw_optimizer_digest(const sw_optimizer *optimizer);
+sw_status sw_optimizer_name_difference(const sw_optimizer *optimizer, sw_call call);
 
 /* lamb.c and muon.c. Preparing is collective: it does the work that needs whole tensors, and leaves
  * rules for the fused pass that all algorithms end with. */

@@ -12,13 +12,13 @@ sw_update_buffers sw_span_buffers(const sw_optimizer *optimizer, const sw_span *
     const sw_model *model = optimizer->model;
     const sw_tensor_state *tensor = &optimizer->tensors[span->param];
     int64_t start = span->range.start;
-    sw_update_buffers buffers = {.weights = sw_model_weights_at(model, span->unit, start)};
+    sw_update_buffers buffers = {.weights = sw_store_at(&model->store, span->unit, start)};
     if (optimizer->average)
-        buffers.average = sw_model_weights_at(optimizer->average, span->unit, start);
+        buffers.average = sw_store_at(&optimizer->average->store, span->unit, start);
     if (!tensor->is_updated) return buffers;
     int slot_count = sw_group_slot_count(&optimizer->groups[tensor->group]);
-    int64_t offset = sw_buffer_offset(&model->place, span->unit, start, false);
-    buffers.gradient = sw_model_gradient_at(model, span->unit, start);
+    int64_t offset = sw_buffer_offset(&model->site.place, span->unit, start, false);
+    buffers.gradient = sw_sum_at(&model->reduction.sum, span->unit, start);
     buffers.first = slot_count > 0 ? optimizer->slots[0] + offset : NULL;
     buffers.second = slot_count > 1 ? optimizer->slots[1] + offset : NULL;
     return buffers;
@@ -28,14 +28,14 @@ static void update_span(void *context, int64_t task, int worker)
 {
     (void)worker;
     const sw_optimizer *self = context;
-    const sw_span *span = &self->model->spans[task];
+    const sw_span *span = &self->model->store.spans[task];
     const sw_tensor_state *tensor = &self->tensors[span->param];
     sw_update_buffers buffers = sw_span_buffers(self, span);
     if (tensor->is_updated && self->groups[tensor->group].algorithm == SW_MUON)
         buffers.first = NULL;
     if (tensor->is_updated || self->average)
-        self->model->device->update(self->model->device, &tensor->rule, &buffers,
-                                    sw_range_size(span->range));
+        self->model->site.device->update(self->model->site.device, &tensor->rule, &buffers,
+                                         sw_range_size(span->range));
 }
 
 static double scheduled_lr(const sw_optimizer *self, int group)
@@ -45,9 +45,9 @@ static double scheduled_lr(const sw_optimizer *self, int group)
 
 static void make_rules(sw_optimizer *self, double gradient_factor)
 {
-    for (int param = 0; param < self->model->layout->param_count; param++) {
+    for (int param = 0; param < self->model->site.layout->param_count; param++) {
         sw_tensor_state *tensor = &self->tensors[param];
-        tensor->is_updated = tensor->group >= 0 && self->model->reduction.is_carried[param];
+        tensor->is_updated = tensor->group >= 0 && sw_model_has_gradient(self->model, param);
         if (tensor->group < 0) continue;
         const sw_group_config *group = &self->groups[tensor->group];
         tensor->step_count += tensor->is_updated || group->shared_step_count;
@@ -60,18 +60,18 @@ static void make_rules(sw_optimizer *self, double gradient_factor)
 static sw_status write_weights(sw_optimizer *self, const char *call)
 {
     sw_model *model = self->model;
-    SW_TRY(sw_write_begin(model, call));
-    sw_status status = self->average ? sw_write_begin(self->average, call) : SW_OK;
-    for (int param = 0; status == SW_OK && param < model->layout->param_count; param++) {
+    SW_TRY(sw_write_begin(&model->writes, call));
+    sw_status status = self->average ? sw_write_begin(&self->average->writes, call) : SW_OK;
+    for (int param = 0; status == SW_OK && param < model->site.layout->param_count; param++) {
         sw_tensor_state *tensor = &self->tensors[param];
         tensor->rule.average_keep = (float)self->average_decay;
         tensor->rule.average_gain = (float)(1 - self->average_decay);
-        if (tensor->is_updated) sw_write_mark(model, param, true);
-        if (self->average) sw_write_mark(self->average, param, true);
+        if (tensor->is_updated) sw_write_mark(&model->writes, param, true);
+        if (self->average) sw_write_mark(&self->average->writes, param, true);
     }
-    if (status == SW_OK) sw_spans_run(model, update_span, self);
-    if (status == SW_OK && self->average) sw_write_end(self->average);
-    sw_write_end(model);
+    if (status == SW_OK) sw_store_run_spans(&model->store, update_span, self);
+    if (status == SW_OK && self->average) sw_write_end(&self->average->writes);
+    sw_write_end(&model->writes);
     return status;
 }
 
@@ -118,8 +118,9 @@ sw_status sw_optimizer_step(sw_optimizer *optimizer, sw_step_result *result)
     sw_call call = sw_model_call(model, __func__);
     double norm;
     SW_TRY(sw_model_finish(model, __func__));
-    SW_TRY(sw_optimizer_check_same(optimizer, call));
-    SW_TRY(sw_model_gradient_norm(model, __func__, optimizer->has_group, &norm));
+    sw_consensus settings = {sw_optimizer_digest(optimizer), 0};
+    SW_TRY(sw_model_gradient_norm(model, __func__, optimizer->has_group, &settings, &norm));
+    if (settings.differences) return sw_optimizer_name_difference(optimizer, call);
 
     const sw_gradient_totals *totals = sw_gradients_totals(model);
     sw_averaging averaging = optimizer->config.averaging;

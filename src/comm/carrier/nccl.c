@@ -9,7 +9,7 @@
 #define GREETING_BYTES 256
 
 typedef enum word {
-    READY,    /* to the dealer: the send of the one move that follows has started */
+    READY,    /* to the dealer: the receive of the one move that follows has started */
     FINISHED, /* to the dealer */
     TURN      /* from it, followed by the moves */
 } word;
@@ -41,7 +41,7 @@ static sw_status take_turn(nccl_carrier *self, const sw_move *moves, int count)
 
 static sw_status hear(nccl_carrier *self, int from, word what, const sw_move *moves, int count)
 {
-    if (what == READY) return sw_turns_add(self->turns, from, moves->peer);
+    if (what == READY) return sw_turns_add(self->turns, moves->peer, from);
     if (what == TURN) return take_turn(self, moves, count);
     sw_turns_finish(self->turns, from);
     return SW_OK;
@@ -68,11 +68,11 @@ static sw_status tell_moves(void *self, int rank, const sw_move *moves, int coun
     return say(self, rank, TURN, moves, count);
 }
 
-/* A reader starts its receive before it asks for the send. */
+/* A send starts before its receive. */
 static sw_status nccl_start(sw_carrier *base, sw_transfer *transfer)
 {
-    if (!transfer->is_send) return SW_OK;
-    return say((nccl_carrier *)base, DEALER, READY, &(sw_move){transfer->peer, true}, 1);
+    if (transfer->is_send) return SW_OK;
+    return say((nccl_carrier *)base, DEALER, READY, &(sw_move){transfer->peer, false}, 1);
 }
 
 static sw_status nccl_poll(sw_carrier *base, bool *moved)

@@ -124,6 +124,7 @@ static sw_status run_locked(sw_comm *comm, const sw_sweep *sweep)
     meeting here = {self, "", sweep->call.subject};
     snprintf(here.name, sizeof here.name, "%s", sweep->call.name);
     SW_TRY(sw_comm_status(comm, here.name));
+    sw_votes_pause(comm);
     SW_TRY(await_children(comm, &here));
     sw_status status = fold_parts(self, sweep);
     if (status != SW_OK) {

@@ -217,7 +217,8 @@ static void note_destroyed(sw_endpoint *endpoint)
     ((counter *)endpoint)->is_destroyed = true;
 }
 
-static const sw_endpoint_ops counter_ops = {count_message, do_nothing, is_idle, note_destroyed};
+static const sw_endpoint_ops counter_ops = {count_message, do_nothing, is_idle, note_destroyed,
+                                            NULL};
 
 /* The callers make no call while they wait, so the service threads must do it all. */
 static void messages_arrive_in_order_while_callers_are_elsewhere(sw_comm *comm)

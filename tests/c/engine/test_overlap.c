@@ -10,9 +10,9 @@
 static void compute_until(sw_model *model, bool (*is_done)(const sw_model *model))
 {
     for (bool done = false; !done; sw_sleep_s(1e-3)) {
-        sw_comm_lock(model->comm);
+        sw_comm_lock(model->site.comm);
         done = is_done(model);
-        sw_comm_unlock(model->comm);
+        sw_comm_unlock(model->site.comm);
     }
 }
 
@@ -31,6 +31,11 @@ static void mark_all_written(sw_model *model)
     assert_ok(sw_edit_end(model));
 }
 
+static bool has_fetched_all(const sw_model *model)
+{
+    return sw_cache_is_idle(&model->cache);
+}
+
 static void the_next_unit_arrives_during_this_one(sw_comm *comm)
 {
     toy_spec toy = toy_chain(UNITS, ELEMS);
@@ -42,7 +47,7 @@ static void the_next_unit_arrives_during_this_one(sw_comm *comm)
         assert_ok(sw_unit_begin(model, unit, SW_FORWARD));
         if (unit > 1) assert_true(stats_of(comm).wait_s == waited_s);
         toy_expect_weights(&toy, model, unit - 1);
-        compute_until(model, sw_cache_is_idle);
+        compute_until(model, has_fetched_all);
         assert_ok(sw_unit_end(model, unit, SW_FORWARD));
     }
     sw_model_destroy(model);
@@ -51,7 +56,8 @@ static void the_next_unit_arrives_during_this_one(sw_comm *comm)
 
 static bool is_added_everywhere(const sw_model *model)
 {
-    return model->staging.parcel_count == 0;
+    const sw_staging *staging = &model->reduction.staging;
+    return staging->parcels[staging->parcel_count - 1].missing_receipts == 0;
 }
 
 static void a_gradient_is_added_during_the_next_unit(sw_comm *comm)

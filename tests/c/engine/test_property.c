@@ -9,10 +9,24 @@
 
 #define MAX_VISITS (2 * TOY_MAX_UNITS)
 #define MAX_MICROBATCHES 3
+#define MAX_INDEX (16 * MAX_MICROBATCHES)
+
+/* How often a rank leaves the order that all share, or has another number of micro-batches. */
+typedef enum temper {
+    REGULAR,
+    NOW_AND_THEN,
+    ALWAYS
+} temper;
+
+static bool departs(uint64_t round_key, uint64_t key)
+{
+    temper round = (temper)roll(&(draws){toy_key(round_key, 0, 7)}, ALWAYS + 1);
+    return round == ALWAYS || (round == NOW_AND_THEN && roll(&(draws){toy_key(key, 0, 7)}, 6) == 0);
+}
 
 /* What one micro-batch does: any units in any order, some of them twice. */
 typedef struct routine {
-    uint64_t key;
+    uint64_t key, shape_key; /* of its values, and of what it does */
     int visit_count;
     int units[MAX_VISITS];
     enum {
@@ -27,6 +41,7 @@ typedef struct routine {
 
 typedef struct sums {
     float *values[TOY_MAX_PARAMS];
+    float *group[TOY_MAX_PARAMS]; /* the sum of the open sum group */
     float *sizes[TOY_MAX_PARAMS]; /* the sum of the terms' magnitudes, which bounds the rounding */
     bool is_present[TOY_MAX_PARAMS];
     sw_gradient_totals totals;
@@ -34,13 +49,16 @@ typedef struct sums {
 
 static int microbatch_count(uint64_t round_key, int rank)
 {
-    return roll(&(draws){toy_key(round_key, (uint64_t)rank, 0)}, MAX_MICROBATCHES + 1);
+    uint64_t own = toy_key(round_key, (uint64_t)rank + 1, 0);
+    return roll(&(draws){departs(round_key, own) ? own : round_key}, MAX_MICROBATCHES + 1);
 }
 
 static routine draw_script(const toy_spec *toy, uint64_t round_key, int rank, int number)
 {
-    routine self = {.key = toy_key(round_key, (uint64_t)rank, (uint64_t)number + 1)};
-    draws dice = {self.key};
+    routine self = {.key = toy_key(round_key, (uint64_t)rank + 1, (uint64_t)number + 1)};
+    self.shape_key =
+        departs(round_key, self.key) ? self.key : toy_key(round_key, 0, (uint64_t)number + 1);
+    draws dice = {self.shape_key};
     bool is_orderly = roll(&dice, 3) == 0;
     self.visit_count = is_orderly ? toy->unit_count : roll(&dice, 2 * toy->unit_count + 1);
     for (int visit = 0; visit < self.visit_count; visit++)
@@ -54,8 +72,9 @@ static routine draw_script(const toy_spec *toy, uint64_t round_key, int rank, in
 static uint64_t term_key(const toy_spec *toy, const routine *script, int visit, int param)
 {
     uint64_t key = toy_key(script->key, (uint64_t)visit, (uint64_t)param);
+    bool is_used = toy_key(script->shape_key, (uint64_t)visit, (uint64_t)param) % 6 != 0;
     bool is_frozen = sw_layout_param(toy->layout, param)->frozen;
-    return toy->uses[script->units[visit]][param] && !is_frozen && key % 6 != 0 ? key : 0;
+    return toy->uses[script->units[visit]][param] && !is_frozen && is_used ? key : 0;
 }
 
 static void expect_unit(const toy_spec *toy, const sw_model *model, int unit)
@@ -77,10 +96,11 @@ static void contribute(const toy_spec *toy, sw_model *model, const routine *scri
     }
 }
 
-static void play(const toy_spec *toy, sw_model *model, const routine *script)
+static void play(const toy_spec *toy, sw_model *model, const routine *script, bool is_last)
 {
     bool brackets_backward = script->style == BRACKETED || script->style == INSIDE_ROOT;
     assert_ok(sw_microbatch_begin(model));
+    if (is_last) assert_ok(sw_microbatch_mark_last(model));
     if (script->style == INSIDE_ROOT) assert_ok(sw_unit_begin(model, SW_ROOT_UNIT, SW_FORWARD));
     for (int visit = 0; visit < script->visit_count; visit++) {
         assert_ok(sw_unit_begin(model, script->units[visit], SW_FORWARD));
@@ -115,7 +135,7 @@ static void add_plainly(const toy_spec *toy, const routine *script, sums *to)
             to->is_present[param] |= key != 0;
         }
         for (int64_t i = 0; i < count; i++) {
-            to->values[param][i] += own[i];
+            to->group[param][i] += own[i];
             to->sizes[param][i] += fabsf(own[i]);
         }
         free(own);
@@ -125,20 +145,41 @@ static void add_plainly(const toy_spec *toy, const routine *script, sums *to)
     to->totals.microbatch_count++;
 }
 
+static void close_group(const toy_spec *toy, sums *to)
+{
+    for (int param = 0; param < toy->param_count; param++) {
+        for (int64_t i = 0; i < toy_elems(toy, param); i++) {
+            to->values[param][i] += to->group[param][i];
+            to->group[param][i] = 0;
+        }
+    }
+}
+
 static void run_round(const toy_spec *toy, sw_model *model, uint64_t key, sums *wanted)
 {
     sw_comm *comm = sw_model_comm(model);
-    for (int number = 0; number < MAX_MICROBATCHES; number++) {
-        for (int rank = 0; rank < sw_comm_size(comm); rank++) {
-            if (number >= microbatch_count(key, rank)) continue;
-            routine script = draw_script(toy, key, rank, number);
-            add_plainly(toy, &script, wanted);
-            if (rank != sw_comm_rank(comm)) continue;
-            play(toy, model, &script);
-            if (script.key % 5 == 0) toy_expect_forward(toy, model);
-        }
+    int own_rank = sw_comm_rank(comm), own_count = microbatch_count(key, own_rank);
+    for (int number = 0; number < own_count; number++) {
+        routine script = draw_script(toy, key, own_rank, number);
+        play(toy, model, &script, number + 1 == own_count && script.shape_key % 4 != 0);
+        if (script.shape_key % 5 == 0) toy_expect_forward(toy, model);
     }
     assert_ok(sw_gradients_finish(model));
+
+    int64_t own[MAX_MICROBATCHES], all[MAX_INDEX];
+    for (int number = 0; number < MAX_MICROBATCHES; number++)
+        own[number] = number < own_count ? sw_microbatch_index(model, number) : -1;
+    assert_ok(sw_comm_allgather(comm, own, sizeof own, all));
+    int count = sw_comm_size(comm) * MAX_MICROBATCHES;
+    for (int index = 0; index < count; index++) {
+        if (index % sw_max(sw_model_sum_group(model), 1) == 0) close_group(toy, wanted);
+        for (int at = 0; at < count; at++) {
+            if (all[at] != index) continue;
+            routine script = draw_script(toy, key, at / MAX_MICROBATCHES, at % MAX_MICROBATCHES);
+            add_plainly(toy, &script, wanted);
+        }
+    }
+    close_group(toy, wanted);
 }
 
 static void expect_gradient(const toy_spec *toy, sw_model *model, const sums *wanted)
@@ -191,6 +232,7 @@ static void run_step(toy_spec *toy, sw_model *model, uint64_t key)
     sums wanted = {0};
     for (int param = 0; param < toy->param_count; param++) {
         wanted.values[param] = calloc((size_t)toy_elems(toy, param) + 1, sizeof(float));
+        wanted.group[param] = calloc((size_t)toy_elems(toy, param) + 1, sizeof(float));
         wanted.sizes[param] = calloc((size_t)toy_elems(toy, param) + 1, sizeof(float));
     }
     /* A second round adds to a finished gradient. */
@@ -201,6 +243,7 @@ static void run_step(toy_spec *toy, sw_model *model, uint64_t key)
     descend(toy, model, &wanted);
     for (int param = 0; param < toy->param_count; param++) {
         free(wanted.values[param]);
+        free(wanted.group[param]);
         free(wanted.sizes[param]);
     }
 }
@@ -217,27 +260,48 @@ static void train(toy_spec *toy, sw_comm *comm, sw_model_config config, uint64_t
     toy_free(toy);
 }
 
-static void train_drawn_cases(sw_comm *comm, sw_reduce reduce)
+/* Groups that fit a rank, a replica or a host, that straddle them, and that never fill. */
+static void draw_sum_group(draws *dice, int rank_count, sw_model_config *config)
+{
+    int shard_count = config->replicate_count ? rank_count / config->replicate_count : 1;
+    int choices[] = {SW_SUM_GROUP_AUTO,
+                     2,
+                     MAX_MICROBATCHES,
+                     2 * MAX_MICROBATCHES,
+                     shard_count * MAX_MICROBATCHES,
+                     2 + roll(dice, rank_count * MAX_MICROBATCHES)};
+    config->sum_group = choices[roll(dice, SW_COUNT_OF(choices))];
+    config->microbatches_per_step = rank_count * MAX_MICROBATCHES;
+    config->deals_microbatches = config->sum_group == SW_SUM_GROUP_AUTO || roll(dice, 4) > 0;
+}
+
+static void train_drawn_cases(sw_comm *comm, sw_reduce reduce, bool has_sum_group)
 {
     int size = sw_comm_size(comm);
     for (int number = 0; number < rank_case_count(24 / size + 2); number++) {
-        draws dice = {toy_key(toy_key((uint64_t)number, (uint64_t)size, reduce),
+        draws dice = {toy_key(toy_key((uint64_t)number, (uint64_t)size, reduce + 2 * has_sum_group),
                               sw_comm_maps_memory(comm), (uint64_t)sw_comm_transport(comm)[0])};
         toy_spec toy = toy_draw(&dice);
         sw_model_config config = toy_draw_config(&dice, size);
         config.reduce = reduce;
+        if (has_sum_group) draw_sum_group(&dice, size, &config);
         train(&toy, comm, config, dice.state, 3);
     }
 }
 
 static void exact_gives_the_bits_of_one_process(sw_comm *comm)
 {
-    train_drawn_cases(comm, SW_REDUCE_EXACT);
+    train_drawn_cases(comm, SW_REDUCE_EXACT, false);
+}
+
+static void so_does_any_sum_group(sw_comm *comm)
+{
+    train_drawn_cases(comm, SW_REDUCE_EXACT, true);
 }
 
 static void fast_differs_only_by_rounding(sw_comm *comm)
 {
-    train_drawn_cases(comm, SW_REDUCE_FAST);
+    train_drawn_cases(comm, SW_REDUCE_FAST, false);
 }
 
 static void tensors_may_be_longer_than_any_buffer_on_their_way(sw_comm *comm)
@@ -250,6 +314,7 @@ static void tensors_may_be_longer_than_any_buffer_on_their_way(sw_comm *comm)
 int main(int argc, char **argv)
 {
     const rank_test tests[] = {RANK_TEST(exact_gives_the_bits_of_one_process),
+                               RANK_TEST(so_does_any_sum_group),
                                RANK_TEST(fast_differs_only_by_rounding),
                                RANK_TEST(tensors_may_be_longer_than_any_buffer_on_their_way)};
     const rank_setting settings[] = {

@@ -29,23 +29,23 @@ static int64_t window_bytes(const sw_window *window)
 
 static int64_t shard_bytes(const sw_model *model)
 {
-    return window_bytes(&model->master) + window_bytes(&model->compute_copy);
+    return window_bytes(&model->store.master) + window_bytes(&model->store.compute_copy);
 }
 
 static sw_plan measure(const sw_optimizer *optimizer)
 {
     const sw_model *model = optimizer->model;
     sw_plan used = {.weight_bytes = shard_bytes(model),
-                    .gradient_bytes = window_bytes(&model->reduction.window),
+                    .gradient_bytes = window_bytes(&model->reduction.sum.window),
                     .ema_bytes = shard_bytes(optimizer->average)};
     for (int slot = 0; slot < 2; slot++)
         used.optimizer_bytes +=
-            resident_bytes(optimizer->slots[slot], (size_t)model->place.local_elems * 4);
+            resident_bytes(optimizer->slots[slot], (size_t)model->site.place.local_elems * 4);
     /* What a strategy holds on to is state, and what it reuses is a buffer. */
     *(model->cache.arena.size ? &used.buffer_bytes : &used.weight_bytes) +=
-        resident_bytes(model->cache.memory.start.memory, model->cache.memory.start.size_bytes);
-    *(model->staging.arena.size ? &used.buffer_bytes : &used.gradient_bytes) +=
-        window_bytes(&model->staging.window);
+        window_bytes(&model->cache.window);
+    *(model->reduction.staging.arena.size ? &used.buffer_bytes : &used.gradient_bytes) +=
+        window_bytes(&model->reduction.staging.window);
     return used;
 }
 
@@ -95,7 +95,7 @@ static void check_plan(sw_comm *comm, const toy_spec *toy, sw_model_config confi
     assert_in_range(used.buffer_bytes, 0, plan.buffer_bytes);
     /* Units that are still in the cache when a pass turns round aren't fetched again. */
     int64_t most = sw_comm_maps_memory(comm) ? 0 : plan.traffic_bytes;
-    assert_in_range(traffic, sw_mesh_drops_weights(&model->mesh) ? most / 2 : most, most);
+    assert_in_range(traffic, sw_drops_weights(&model->site.topology) ? most / 2 : most, most);
     sw_optimizer_destroy(optimizer);
     sw_model_destroy(average);
     sw_model_destroy(model);

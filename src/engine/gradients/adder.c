@@ -1,0 +1,158 @@
+#include "engine/gradients/adder.h"
+
+#include <string.h>
+
+#include <shardwright/layout.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+
+static size_t slots_bytes(const sw_adder *adder)
+{
+    return SW_ADDER_SLOTS * (size_t)adder->chunk_elems * sizeof(float);
+}
+
+int64_t sw_adder_gpu_chunk_elems(int64_t longest_elems)
+{
+    return sw_min(SW_ADDER_GPU_CHUNK_ELEMS, sw_max(longest_elems, SW_BLOCK_ELEMS));
+}
+
+sw_status sw_adder_init(sw_adder *adder, sw_comm *comm, size_t expected_count,
+                        int64_t longest_elems)
+{
+    adder->comm = comm;
+    const sw_device *device = sw_comm_device(adder->comm);
+    adder->chunk_elems =
+        device->is_host ? SW_ADDER_CHUNK_ELEMS : sw_adder_gpu_chunk_elems(longest_elems);
+    SW_TRY(sw_reserve(&adder->queue, &adder->capacity, expected_count, sizeof *adder->queue));
+    if (sw_comm_maps_memory(adder->comm) || sw_comm_size(adder->comm) == 1) return SW_OK;
+    adder->slots = device->alloc(device, slots_bytes(adder));
+    return adder->slots ? SW_OK : SW_ERR_MEMORY;
+}
+
+void sw_adder_free(sw_adder *adder)
+{
+    if (adder->slots) sw_comm_free_buffer(adder->comm, adder->slots, slots_bytes(adder));
+    sw_free(adder->queue);
+}
+
+static void append(sw_adder *adder, sw_addition addition)
+{
+    if (adder->first > 0 && (adder->first == adder->count || adder->count == adder->capacity)) {
+        adder->count -= adder->first;
+        adder->requested -= adder->first;
+        memmove(adder->queue, adder->queue + adder->first, adder->count * sizeof addition);
+        adder->first = 0;
+    }
+    if (sw_reserve(&adder->queue, &adder->capacity, adder->count + 1, sizeof addition) == SW_OK)
+        adder->queue[adder->count++] = addition;
+    else
+        sw_comm_fail_locally(adder->comm, SW_ERR_MEMORY);
+}
+
+/* Small tensors that lie side by side travel as one. */
+static bool extend_last(sw_adder *adder, const sw_addition *next)
+{
+    if (adder->count == adder->requested) return false;
+    sw_addition *last = &adder->queue[adder->count - 1];
+    if (last->window != next->window || last->rank != next->rank ||
+        last->is_first != next->is_first)
+        return false;
+    int64_t padded = sw_round_up(last->count, SW_BLOCK_ELEMS);
+    if (last->offset + padded != next->offset || last->sum + padded != next->sum ||
+        padded + next->count > adder->chunk_elems)
+        return false;
+    last->count = padded + next->count;
+    return true;
+}
+
+void sw_adder_push(sw_adder *adder, sw_addition addition)
+{
+    for (int64_t done = 0; done < addition.count; done += adder->chunk_elems) {
+        sw_addition chunk = addition;
+        chunk.offset += done;
+        chunk.sum += done;
+        chunk.count = sw_min(adder->chunk_elems, addition.count - done);
+        if (!extend_last(adder, &chunk)) append(adder, chunk);
+    }
+}
+
+void sw_adder_push_milestone(sw_adder *adder, sw_milestone milestone)
+{
+    append(adder, (sw_addition){.milestone = milestone});
+}
+
+/* NULL if the term has to travel. */
+static const float *in_place(const sw_adder *adder, const sw_addition *addition)
+{
+    return (const float *)sw_window_at(adder->comm, addition->window, addition->rank,
+                                       (size_t)addition->offset * sizeof(float));
+}
+
+static float *slot_of(const sw_adder *adder, const sw_addition *addition)
+{
+    return adder->slots + addition->slot * adder->chunk_elems;
+}
+
+static void request_terms(sw_adder *adder)
+{
+    while (adder->requested < adder->count && adder->requested - adder->first < SW_ADDER_SLOTS) {
+        sw_addition *addition = &adder->queue[adder->requested++];
+        int slot = addition->slot = adder->next_slot;
+        adder->next_slot = (adder->next_slot + 1) % SW_ADDER_SLOTS;
+        if (!addition->window || in_place(adder, addition)) continue;
+        sw_window_read_after(adder->comm, adder->vacated[slot], addition->window, addition->rank,
+                             (size_t)addition->offset * sizeof(float),
+                             (size_t)addition->count * sizeof(float), slot_of(adder, addition),
+                             &adder->pending[slot]);
+    }
+}
+
+static void add(sw_adder *adder, sw_addition addition)
+{
+    const sw_device *device = sw_comm_device(adder->comm);
+    const float *own = in_place(adder, &addition), *term = own ? own : slot_of(adder, &addition);
+    double start_s = sw_now_s();
+    adder->is_adding = true;
+    sw_comm_unlock(adder->comm);
+    if (addition.is_first)
+        device->copy(device, SW_REDUCE, addition.sum, term, (size_t)addition.count * sizeof *term);
+    else
+        device->add(device, SW_REDUCE, addition.sum, term, addition.count);
+    sw_comm_lock(adder->comm);
+    if (!own) adder->vacated[addition.slot] = device->mark(device, SW_REDUCE);
+    adder->is_adding = false;
+    sw_comm_trace(adder->comm, (sw_traced){.track = SW_TRACK_REDUCTION,
+                                           .name = "add",
+                                           .start_s = start_s,
+                                           .size_bytes = addition.count * (int64_t)sizeof *term});
+}
+
+void sw_adder_advance(sw_adder *adder, bool *moved)
+{
+    /* About a chunk at a time, so that other ranks are served in between. */
+    for (int64_t done = 0; done < adder->chunk_elems;) {
+        request_terms(adder);
+        if (adder->is_adding || sw_adder_is_empty(adder)) return;
+        sw_addition addition = adder->queue[adder->first];
+        if (adder->pending[addition.slot] > 0) return;
+        if (addition.window) add(adder, addition);
+        adder->first++;
+        if (!addition.window) addition.milestone.reached(&addition.milestone);
+        done += sw_max(addition.count, SW_BLOCK_ELEMS);
+        *moved = true;
+    }
+}
+
+bool sw_adder_is_empty(const sw_adder *adder)
+{
+    return adder->first == adder->count;
+}
+
+bool sw_adder_is_reading(const sw_adder *adder)
+{
+    for (int slot = 0; slot < SW_ADDER_SLOTS; slot++)
+        if (adder->pending[slot] > 0) return true;
+    return adder->is_adding;
+}
