@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/memory.h"
 
 #define PARSE_FLAGS (JSON_REJECT_DUPLICATES | JSON_DECODE_ANY)
 #define MAX_INTEGER_DIGITS 18
@@ -37,13 +38,38 @@ static sw_status make_long_integers_real(const char *text, size_t size, sw_buffe
     return sw_buffer_append(out, text + copied, size - copied);
 }
 
+typedef struct feeder {
+    const char *text;
+    size_t size, at;
+    bool is_out_of_memory;
+} feeder;
+
+/* Jansson reads on when a long string's buffer can't grow, and fails again at each character, for
+ * minutes. errno alone is no proof of that, since malloc() may set it and still succeed. */
+static size_t feed(void *piece, size_t capacity, void *context)
+{
+    feeder *in = context;
+    if (errno == ENOMEM && in->at < in->size) {
+        void *room = sw_realloc(NULL, in->at, 2);
+        in->is_out_of_memory = !room;
+        sw_free(room);
+        if (in->is_out_of_memory) return (size_t)-1;
+        errno = 0;
+    }
+    size_t size = in->size - in->at < capacity ? in->size - in->at : capacity;
+    memcpy(piece, in->text + in->at, size);
+    in->at += size;
+    return size;
+}
+
 /* Where an allocation fails, Jansson gives no reason, or blames the token that it was reading. */
 static sw_status load(const char *text, size_t size, const char *source, json_error_t *error,
                       json_t **out)
 {
+    feeder in = {.text = text, .size = size};
     errno = 0;
-    *out = json_loadb(text, size, PARSE_FLAGS, error);
-    if (*out || (errno != ENOMEM && error->text[0])) return SW_OK;
+    *out = json_load_callback(feed, &in, PARSE_FLAGS, error);
+    if (*out || (!in.is_out_of_memory && errno != ENOMEM && error->text[0])) return SW_OK;
     return SW_FAIL(SW_ERR_MEMORY, "out of memory to read the JSON of %s", source);
 }
 
