@@ -65,15 +65,40 @@ def call_at_end(listener: Listener) -> Callable[[], object]:
     return _current
 
 
+class FinalCheck:
+    """Runs after all other listeners, so that its error leaves no round half done."""
+
+    serial = 1 << 63
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+
+    @never_compiled
+    def request(self, _grads: object) -> None:
+        call_at_end(self)
+
+    def close_backward(self) -> None:
+        pass
+
+    def end_backward(self) -> None:
+        self._check()
+
+
+def accumulator_of(param: torch.Tensor) -> Any:
+    """The node that adds to `.grad`, also of a parameter that is frozen for now."""
+    was_trainable = param.requires_grad
+    with torch.inference_mode(False), torch.enable_grad():
+        node = torch.autograd.graph.get_gradient_edge(param.requires_grad_()).node
+    param.requires_grad_(was_trainable)
+    return node
+
+
 def before_accumulating(param: torch.Tensor, hook: Callable[[Any], Any]) -> Any:
     """Hooks backward(), but not autograd.grad(), for as long as the result is kept.
 
     It also holds for a frozen parameter that is thawed later.
     """
-    was_trainable = param.requires_grad
-    with torch.inference_mode(False), torch.enable_grad():
-        node = torch.autograd.graph.get_gradient_edge(param.requires_grad_()).node
-    param.requires_grad_(was_trainable)
+    node = accumulator_of(param)
     return node, node.register_prehook(hook)
 
 

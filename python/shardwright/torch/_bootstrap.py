@@ -24,11 +24,6 @@ _meeting_counts: collections.Counter[tuple[int, ...]] = collections.Counter()
 _transports: list[HostTransport] = []
 
 
-def start_process_group() -> None:
-    if not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        dist.init_process_group()
-
-
 class _Meeting:
     def __init__(self, ranks: tuple[int, ...]) -> None:
         self.rank, self.size = ranks.index(dist.get_rank()), len(ranks)

@@ -34,6 +34,15 @@ def is_in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def is_transforming() -> bool:
+    """Whether a forward is being recorded or runs under torch.func, and so trains nothing."""
+    return (
+        torch._C._get_tracing_state() is not None
+        or torch.compiler.is_exporting()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
 def never_compiled(function: _Function) -> _Function:
     """Keeps torch.compile out of a function that PyTorch calls from C++, and of all that it calls.
 

@@ -11,6 +11,7 @@ from shardwright.torch._mesh import flat_mesh
 from shardwright.torch._model_api import ModuleWrapper, refuse
 from shardwright.torch._precision import apply_mixed_precision
 from shardwright.torch._wrap import UNIT_ELEMS, wrap
+from shardwright.torch._wrapping import watch_before_forward
 
 
 class DistributedDataParallel(ModuleWrapper):
@@ -50,14 +51,15 @@ class DistributedDataParallel(ModuleWrapper):
         ignored = [param for name, param in module.named_parameters() if name in ignored_names]
         wanted = device_ids[0] if device_ids else None
         device = choose_device(parameters_in(module, ignored), wanted, device_mesh)
+        if forward_sync_buffers is None:
+            forward_sync_buffers = broadcast_buffers is not False
+        own_buffers = [] if init_sync or forward_sync_buffers else list(module.buffers())
         wrapping = wrap(
             module,
             flat_mesh(process_group, device_mesh, device, is_sharded=False),
-            ignored=ignored,
+            ignored=[*ignored, *own_buffers],
             unit_elems=UNIT_ELEMS if bucket_cap_mb is None else int(bucket_cap_mb * (1 << 18)),
         )
-        if forward_sync_buffers is None:
-            forward_sync_buffers = broadcast_buffers is not False
         wrapping.synchronises_buffers = forward_sync_buffers
         if mixed_precision is not None:
             apply_mixed_precision(module, mixed_precision, ignored)
@@ -90,9 +92,9 @@ class DistributedDataParallel(ModuleWrapper):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _note_forward(self) -> None:
+        watch_before_forward(self.module)
         for wrapping in self._wrappings():
-            wrapping.check_types()
-            wrapping.reducer.forward_synchronised = wrapping.reducer.synchronises
+            wrapping.reducer.note_forward()
 
     def _set_static_graph(self) -> None:
         """Graphs may change or stay as they like."""

@@ -1,6 +1,5 @@
 """Which device a wrapped model lives on, and moving things there."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,13 +8,16 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.utils import _apply_to_tensors
 
+from shardwright.torch._launcher import local_rank
+
 CPU = torch.device("cpu")
 
 
 def _own_gpu() -> int:
     """The script's current GPU, or if it has chosen none, that of the local rank."""
-    if not torch.cuda.is_initialized() and "LOCAL_RANK" in os.environ:  # type: ignore[no-untyped-call]
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
+    rank = None if torch.cuda.is_initialized() else local_rank()  # type: ignore[no-untyped-call]
+    if rank is not None:
+        torch.cuda.set_device(rank % max(torch.cuda.device_count(), 1))
     return torch.cuda.current_device()
 
 

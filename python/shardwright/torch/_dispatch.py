@@ -12,8 +12,9 @@ import torch
 from shardwright.torch import _reductions
 from shardwright.torch._context import context, is_in_backward, never_compiled
 from shardwright.torch._engine import end_failed_step
+from shardwright.torch._linked import tensors_in
 from shardwright.torch._local_ops import run_on_shards, run_on_stand_in
-from shardwright.torch._operation import Call, Kind, Operation, tensors_in
+from shardwright.torch._operation import Call, Kind, Operation
 from shardwright.torch._tensor import ShardedTensor
 from shardwright.torch._whole_ops import check_write_in_forward, run_on_wholes
 

@@ -35,7 +35,7 @@ class EMA:
         self._pairs = []
         for original in originals:
             like = original.engine
-            engine = Engine(like.mesh, like.specs, like.dtype, like.keeps_whole)
+            engine = Engine(like.mesh, like.specs, like.dtype)
             params = [memo[id(param)] for param in original.params]
             self._pairs.append((Wrapping(self.module, engine, params, is_plain=False), original))
         self._world = originals[-1].world

@@ -28,6 +28,7 @@ class TensorSpec(NamedTuple):
     names: list[str]  # a tied tensor has several
     shape: torch.Size
     unit: int
+    stays_whole: bool = False  # once fetched, until the weights change
 
 
 @contextlib.contextmanager
@@ -36,7 +37,7 @@ def _layout_of(specs: Sequence[TensorSpec]) -> Iterator[c_void_p]:
     try:
         for unit in range(1, 1 + max((spec.unit for spec in specs), default=0)):
             filled(c_int(), sw.layout_add_unit, layout, 0, f"unit {unit}".encode())
-        for index, (names, shape, unit) in enumerate(specs):
+        for index, (names, shape, unit, _) in enumerate(specs):
             dims = list(shape) if len(shape) <= _native.MAX_DIMS else [math.prod(shape)]
             array = (c_int64 * len(dims))(*dims)
             sw.layout_add_param(layout, unit, names[0].encode(), len(dims), array, None)
@@ -50,13 +51,12 @@ def _layout_of(specs: Sequence[TensorSpec]) -> Iterator[c_void_p]:
 class Engine:
     """Creating one is collective. Its weights start as zeros."""
 
-    def __init__(
-        self, mesh: Mesh, specs: Sequence[TensorSpec], dtype: torch.dtype, keeps_whole: bool
-    ) -> None:
+    def __init__(self, mesh: Mesh, specs: Sequence[TensorSpec], dtype: torch.dtype) -> None:
         self.mesh, self.specs, self.dtype = mesh, specs, dtype
         self.device = mesh.world.device
         self.names = [spec.names[0] for spec in specs]
-        self.keeps_whole = keeps_whole
+        self._kept_units = {spec.unit for spec in specs if spec.stays_whole}
+        keeps_whole = bool(specs) and all(spec.stays_whole for spec in specs)
         strategy = Strategy.ZERO2 if keeps_whole else Strategy.HSDP
         config = _native.ModelConfig(
             strategy=Strategy.DDP if mesh.shard_count == 1 else strategy,
@@ -79,6 +79,8 @@ class Engine:
         )
         self._brackets: dict[int, tuple[int, int]] = {}  # unit: (pass, its last operation)
         self._views: dict[int, tuple[int, torch.Tensor]] = {}
+        self._pinned: dict[tuple[int, torch.dtype], torch.Tensor] = {}
+        self._pinned_units: set[int] = set()
         self._is_editing = False
 
     def _find_cuts(self) -> list[Cut]:
@@ -106,6 +108,14 @@ class Engine:
             sw.param_read_to_device(self.model, index, address_of(whole))
         return whole.to(dtype)
 
+    def pin(self, index: int, dtype: torch.dtype) -> torch.Tensor:
+        """Like read(), but valid until the weights change."""
+        if (index, dtype) not in self._pinned:
+            self._pinned[index, dtype] = self.read(index, dtype)
+            if dtype is self.dtype:
+                self._pinned_units.add(self.specs[index].unit)
+        return self._pinned[index, dtype]
+
     def _fetch(self, index: int) -> torch.Tensor:
         unit = self.specs[index].unit
         bracket = self._brackets.get(unit)
@@ -113,7 +123,7 @@ class Engine:
             return self._views[index][1]
         if bracket is None:
             if self._fetching_copies:
-                self._close_brackets(keep_count=_FETCHED_UNITS - 1)
+                self._make_room()
             direction = _native.BACKWARD if is_in_backward() else _native.FORWARD
             sw.unit_begin(self.model, unit, direction)
         else:
@@ -125,15 +135,22 @@ class Engine:
             self._views[index] = (address, view)
         return self._views[index][1]
 
-    def _close_brackets(self, keep_count: int | None = None) -> None:
-        """All, or the least recently used of those that the current operation doesn't need."""
-        for unit, (direction, operation) in list(self._brackets.items()):
-            if keep_count is not None and (
-                len(self._brackets) <= keep_count or operation == context.operation
-            ):
-                break
-            del self._brackets[unit]
-            sw.unit_end(self.model, unit, direction)
+    def _make_room(self) -> None:
+        """Lets go of the least recently used units, unless the current operation needs them."""
+        staying = self._kept_units | self._pinned_units
+        passing = [unit for unit in self._brackets if unit not in staying]
+        for unit in passing[: max(len(passing) - (_FETCHED_UNITS - 1), 0)]:
+            if self._brackets[unit][1] != context.operation:
+                self._close_bracket(unit)
+
+    def _close_bracket(self, unit: int) -> None:
+        sw.unit_end(self.model, unit, self._brackets.pop(unit)[0])
+
+    def _close_brackets(self) -> None:
+        self._pinned.clear()
+        self._pinned_units.clear()
+        for unit in list(self._brackets):
+            self._close_bracket(unit)
 
     def begin_write(self, index: int) -> None:
         """Collective over the shard group, unless an edit is open."""

@@ -1,21 +1,20 @@
 """Hooks around forward: they mark where a model's own arithmetic begins, and mix precisions."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Container
 from typing import Any
 
 import torch
 from torch import nn
 from torch.distributed.utils import _apply_to_tensors
 
-from shardwright.torch._context import context
+from shardwright.torch._context import context, is_in_backward
 from shardwright.torch._devices import moved
 from shardwright.torch._shards import CastWeights, Weights
 from shardwright.torch._tensor import ShardedTensor
-from shardwright.torch._wrapping import wrappings_of
+from shardwright.torch._wrapping import is_in_pytorch_s_fsdp, watch_before_forward, wrappings_of
 
 _KEY = "_shardwright_scope"
-_CLAIMED = "_shardwright_has_precision"
 
 
 @dataclasses.dataclass
@@ -27,6 +26,7 @@ class Scope:
     input_dtype: torch.dtype | None = None
     output_dtype: torch.dtype | None = None
     input_device: torch.device | None = None
+    has_policy: bool = False  # so that of a parent stops here
 
 
 @dataclasses.dataclass
@@ -87,6 +87,8 @@ def _cast_floats(value: Any, dtype: torch.dtype) -> Any:
 def _enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
     scope: Scope = vars(module)[_KEY]
     is_root = not any(id(module) in visit.covered for visit in _visits)
+    if torch.is_grad_enabled() and not is_in_backward():
+        watch_before_forward(module)
     if not _visits and torch.is_grad_enabled():
         for wrapping in wrappings_of(module.parameters()):
             wrapping.reducer.release_if_cleared()
@@ -142,17 +144,27 @@ def take_inputs_to(root: nn.Module, device: torch.device) -> None:
         scope_of(root).input_device = device
 
 
-def compute_in(root: nn.Module, dtype: torch.dtype | None, ignored: Iterable[torch.Tensor]) -> None:
-    """Has forward see parameters as `dtype`, in the modules that no inner policy has claimed."""
-    ignored_ids = {id(param) for param in ignored}
-    for module in root.modules():
-        if _CLAIMED in vars(module):
-            continue
-        vars(module)[_CLAIMED] = True
-        # BatchNorm's statistics are fp32. Any other module may be where a recomputation enters.
-        if dtype is not None and not isinstance(module, nn.modules.batchnorm._BatchNorm):
-            scope_of(module).param_dtypes = {
-                name: dtype
-                for name, param in module._parameters.items()
-                if param is not None and param.is_floating_point() and id(param) not in ignored_ids
-            }
+def claim_modules(unit: nn.Module) -> list[nn.Module]:
+    """Those that a policy for `unit` holds for: all in it that no inner policy has claimed."""
+    inner = [
+        each
+        for each in unit.modules()
+        if each is not unit and vars(each).get(_KEY, _NO_SCOPE).has_policy
+    ]
+    taken = {id(module) for each in inner for module in each.modules()}
+    scope_of(unit).has_policy = True
+    return [module for module in unit.modules() if id(module) not in taken]
+
+
+def compute_in(module: nn.Module, dtype: torch.dtype | None, ignored: Container[int]) -> None:
+    """Has forward see the module's own parameters as `dtype`. Any module may be where a
+    recomputation enters, so each gets the hooks."""
+    if dtype is not None:
+        scope_of(module).param_dtypes = {
+            name: dtype
+            for name, param in module._parameters.items()
+            if param is not None and param.is_floating_point() and id(param) not in ignored
+            if not is_in_pytorch_s_fsdp(param)
+        }
+    elif _KEY in vars(module):
+        scope_of(module).param_dtypes = {}

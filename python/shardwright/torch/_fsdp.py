@@ -1,7 +1,7 @@
 """torch.distributed.fsdp.FullyShardedDataParallel on the engine."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -22,7 +22,13 @@ from shardwright.torch._devices import choose_device, parameters_in
 from shardwright.torch._forward import take_inputs_to
 from shardwright.torch._mesh import Mesh, flat_mesh, hybrid_mesh
 from shardwright.torch._model_api import ModuleWrapper, check_offload, refuse
-from shardwright.torch._optimizer_state import numbered_for, renamed, whole_state_dict
+from shardwright.torch._optimizer_state import (
+    numbered_for,
+    numbered_without,
+    parameter_names,
+    renamed,
+    whole_state_dict,
+)
 from shardwright.torch._precision import apply_mixed_precision, check_mixed_precision
 from shardwright.torch._state_dict import state_dict_mode
 from shardwright.torch._summon import summoning
@@ -46,14 +52,25 @@ def _mesh_for(
     return flat_mesh(process_group, device_mesh, device, is_sharded=is_sharded)
 
 
-def _ignored_parameters(modules: Any, states: Any) -> list[torch.Tensor]:
+def _ignored_tensors(modules: Any, states: Any) -> list[torch.Tensor]:
     if modules is not None and states is not None:
         raise ValueError("pass ignored_modules or ignored_states, not both")
     return [
-        param
+        tensor
         for each in (modules or states or ())
-        for param in (each.parameters() if isinstance(each, nn.Module) else [each])
+        for tensor in (
+            [*each.parameters(), *each.buffers()] if isinstance(each, nn.Module) else [each]
+        )
     ]
+
+
+def _placement_of_unit(settings: dict[str, Any], root: dict[str, Any]) -> dict[str, Any]:
+    """A unit is on the root's ranks, unless it names others or needs another kind of mesh."""
+    strategy = settings.get("sharding_strategy") or root["sharding_strategy"]
+    is_alike = (strategy in _HYBRID) == (root["sharding_strategy"] in _HYBRID)
+    if is_alike and not settings.keys() & {"process_group", "device_mesh"}:
+        return root | {"sharding_strategy": strategy}
+    return {"sharding_strategy": strategy}
 
 
 def _is_plain(value: Any) -> bool:
@@ -64,16 +81,25 @@ def _is_first_rank(module: nn.Module) -> bool:
     return all(wrapping.world.rank == 0 for wrapping in wrappings_of(module.parameters())[-1:])
 
 
-def _from_first_rank(module: nn.Module, value: Any) -> Any:
-    """For a state dict that only rank 0 has loaded. Collective."""
+def _has_settings(model: nn.Module) -> bool:
+    return any(vars(each).get(_SETTINGS) is not None for each in model.modules())
+
+
+def _from_first_rank(module: nn.Module, value: Any, is_first_only: bool = False) -> Any:
+    """For a state dict that not all ranks have loaded, or of which only one counts. Collective."""
     for wrapping in wrappings_of(module.parameters())[-1:]:
-        if not all(has for [has] in wrapping.world.numbers(bool(value))):
-            return wrapping.world.broadcast_object(value)
+        have = [has for [has] in wrapping.world.numbers(bool(value))]
+        if not any(have):
+            raise ValueError("no rank has passed an optimizer state dict")
+        if is_first_only or not all(have):
+            return wrapping.world.broadcast_object(value, have.index(True))
     return value
 
 
 class FullyShardedDataParallel(ModuleWrapper):
     """Takes PyTorch's arguments; docs/pytorch.md gives the state of each. Collective."""
+
+    _ignored: Sequence[torch.Tensor] = ()
 
     def __init__(
         self,
@@ -96,19 +122,28 @@ class FullyShardedDataParallel(ModuleWrapper):
     ) -> None:
         super().__init__(module)
         strategy = sharding_strategy or ShardingStrategy.FULL_SHARD
-        ignored = _ignored_parameters(ignored_modules, ignored_states)
+        ignored = _ignored_tensors(ignored_modules, ignored_states)
+        for inner in self.fsdp_modules(module):
+            ignored += inner._ignored
         device = choose_device(parameters_in(module, ignored), device_id, device_mesh)
         check_offload(getattr(cpu_offload, "offload_params", False), device)
         mesh = _mesh_for(strategy, process_group, device_mesh, device)
         units = choose_units(module, auto_wrap_policy, ignored)
         for settings in [*units.values(), {}]:
             check_mixed_precision(settings.get("mixed_precision", mixed_precision))
+        placement = {"process_group": process_group, "device_mesh": device_mesh}
+        placement |= {"sharding_strategy": strategy}
         for unit, settings in units.items():
-            if settings.keys() & {"sharding_strategy", "process_group", "device_mesh"}:
-                inherited = {"sharding_strategy": strategy, "mixed_precision": mixed_precision}
-                inherited |= {"param_init_fn": param_init_fn, "ignored_states": ignored}
-                inherited |= {"device_id": device}
-                FullyShardedDataParallel(unit, **(inherited | settings))
+            if settings:
+                own = dict(settings)
+                ignored += _ignored_tensors(
+                    own.pop("ignored_modules", None), own.pop("ignored_states", None)
+                )
+                inherited = {"mixed_precision": mixed_precision, "param_init_fn": param_init_fn}
+                inherited |= {"ignored_states": ignored, "device_id": device}
+                FullyShardedDataParallel(
+                    unit, **(inherited | own | _placement_of_unit(own, placement))
+                )
         wrapping = wrap(
             module,
             mesh,
@@ -122,6 +157,7 @@ class FullyShardedDataParallel(ModuleWrapper):
             apply_mixed_precision(unit, settings.get("mixed_precision", mixed_precision), ignored)
         take_inputs_to(module, device)
         vars(self).update(
+            _ignored=ignored,
             compute_device=device,
             sharding_strategy=strategy,
             mixed_precision=mixed_precision,
@@ -249,8 +285,13 @@ class FullyShardedDataParallel(ModuleWrapper):
         group: Any = None,
     ) -> dict[str, Any]:
         """It is enough that rank 0 has the state dict. Collective."""
-        named = _from_first_rank(model, optim_state_dict)
-        result = named if is_named_optimizer else numbered_for(model, optim, named)
+        config = FullyShardedDataParallel.get_state_dict_type(model).optim_state_dict_config
+        is_first_only = _has_settings(model) and getattr(config, "rank0_only", False)
+        result = numbered_for(
+            model, optim, _from_first_rank(model, optim_state_dict, is_first_only)
+        )
+        if is_named_optimizer:
+            result = renamed(result, parameter_names(model, optim))
         if load_directly:
             optim.load_state_dict(result)
         return result
@@ -266,10 +307,20 @@ class FullyShardedDataParallel(ModuleWrapper):
         named = _from_first_rank(model, full_optim_state_dict)
         if optim is not None:
             return numbered_for(model, optim, named)
-        keys = [key for group in named["param_groups"] for key in group["params"]]
-        return renamed(named, {key: number for number, key in enumerate(keys)})
+        return numbered_without(model, optim_input, named)
 
-    scatter_full_optim_state_dict = shard_full_optim_state_dict
+    @staticmethod
+    def scatter_full_optim_state_dict(
+        full_optim_state_dict: dict[str, Any] | None,
+        model: nn.Module,
+        optim_input: Any = None,
+        optim: Optimizer | None = None,
+        group: Any = None,
+    ) -> dict[str, Any]:
+        named = _from_first_rank(model, full_optim_state_dict, is_first_only=True)
+        return FullyShardedDataParallel.shard_full_optim_state_dict(
+            named, model, optim_input, optim
+        )
 
     @staticmethod
     def flatten_sharded_optim_state_dict(

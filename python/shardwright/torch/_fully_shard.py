@@ -1,18 +1,21 @@
 """torch.distributed.fsdp.fully_shard on the engine."""
 
 import functools
+import math
 from collections.abc import Iterable
 from typing import Any, cast
 
+import torch
 from torch import nn
 from torch.distributed.fsdp import CPUOffloadPolicy
 
 from shardwright.torch._devices import choose_device, parameters_in
 from shardwright.torch._forward import call_as_forward, take_inputs_to
-from shardwright.torch._mesh import flat_mesh, hybrid_mesh
+from shardwright.torch._mesh import Mesh, flat_mesh, hybrid_mesh
 from shardwright.torch._model_api import ModelMethods, check_offload, refuse
 from shardwright.torch._precision import apply_mixed_precision
 from shardwright.torch._wrap import copy_wrapped, wrap
+from shardwright.torch._wrapping import DIVIDE_FACTOR, apply_divide_factors, wrapping_of
 
 
 class UnshardHandle:
@@ -51,11 +54,12 @@ class FSDPModule(ModelMethods):
         self.set_requires_gradient_sync(requires_all_reduce)
 
     def set_gradient_divide_factor(self, factor: float) -> None:
-        """Divides the sum over ranks by `factor`, and not by their number."""
-        for wrapping in self._wrappings():
-            if wrapping.root is not cast(nn.Module, self) and wrapping.reducer.divisor != factor:
-                refuse("a divide factor for part of a model", "set it on the root first")
-            wrapping.reducer.divisor = float(factor)
+        """Divides the sum over ranks by `factor`, and not by their number, in all of this module
+        that has no factor of its own."""
+        if not 0 < factor < math.inf:
+            raise ValueError(f"a divide factor must be finite and above 0, not {factor}")
+        vars(self)[DIVIDE_FACTOR] = float(factor)
+        apply_divide_factors(cast(nn.Module, self))
 
     set_reduce_scatter_divide_factor = set_gradient_divide_factor
 
@@ -88,6 +92,28 @@ def _with_methods(original: type) -> type:
     return type(original.__name__, (original, FSDPModule), namespace)
 
 
+def _check_placements(place: Any, params: Iterable[torch.Tensor], mesh: Mesh) -> None:
+    """Where a tensor is cut changes no result, but the ranks that share it do."""
+    for param in params:
+        info = None if wrapping_of(param) else getattr(place(param), "mesh_info", None)
+        if info is not None and set(info.mesh.mesh.flatten().tolist()) != set(mesh.world.ranks):
+            refuse(
+                "a shard_placement_fn that gives a parameter other ranks",
+                "first apply fully_shard() to its module, with that mesh",
+            )
+
+
+def _buffers_left_alone(root: nn.Module, ignored: list[nn.Parameter]) -> list[torch.Tensor]:
+    """Those of modules whose parameters are all ignored, and so may differ between ranks."""
+    ignored_ids = set(map(id, ignored))
+    return [
+        buffer
+        for module in (root.modules() if ignored else ())
+        if set() < set(map(id, module.parameters())) <= ignored_ids
+        for buffer in module.buffers()
+    ]
+
+
 def fully_shard(
     module: Any,
     *,
@@ -112,10 +138,12 @@ def fully_shard(
         our_mesh = flat_mesh(None, mesh, device, is_sharded=True)
     else:
         our_mesh = hybrid_mesh(None, mesh, device)
+    if shard_placement_fn is not None:
+        _check_placements(shard_placement_fn, parameters_in(root, ignored), our_mesh)
     wrap(
         root,
         our_mesh,
-        ignored=ignored,
+        ignored=[*ignored, *_buffers_left_alone(root, ignored)],
         keeps_whole=reshard_after_forward is False,
         param_dtype=getattr(mp_policy, "param_dtype", None),
     )

@@ -21,7 +21,7 @@ from shardwright.torch._optimizer_hooks import parameters_of
 from shardwright.torch._reducer import Reducer
 from shardwright.torch._tensor import ShardedTensor, raw_grad
 from shardwright.torch._world import World
-from shardwright.torch._wrapping import Wrapping, broadcast_buffers, wrapping_of, wrappings_on
+from shardwright.torch._wrapping import Wrapping, wrapping_of, wrappings_on
 
 _Found = TypeVar("_Found")
 _SCALER_ATTRIBUTES = ("grad_scale", "found_inf")
@@ -107,8 +107,9 @@ class Join:
                 getattr(self, f"_repeat_{name}")(*arguments)
             self._count_active()
 
-    def divisor(self, reducer: Reducer) -> float:
-        return reducer.divisor * (1 if self.divides_by_all else self.active_count / self.world.size)
+    def counted_share(self) -> float:
+        """Of the ranks, in what gradients are divided by."""
+        return 1 if self.divides_by_all else self.active_count / self.world.size
 
     def _wrapping(self, serial: int) -> Wrapping:
         return next(each for each in wrappings_on(self.world) if each.serial == serial)
@@ -124,7 +125,7 @@ class Join:
         # What a script does to a plain .grad isn't seen, so only its own rank can vouch for it.
         if self.announce(describe) and reducer.is_plain:
             reducer.recall_all()
-        return self.divisor(reducer)
+        return self.counted_share()
 
     def _repeat_round(self, serial: int, has_grads: list[bool]) -> None:
         wrapping = self._wrapping(serial)
@@ -265,7 +266,7 @@ class Join:
                 if param.grad is not None:
                     self.world.broadcast(param.grad, self.leader)
         if wrapping.synchronises_buffers:
-            broadcast_buffers(wrapping.root, self.world, self.leader)
+            wrapping.broadcast_buffers(self.leader)
 
 
 class _EarlyTermination(RuntimeError):

@@ -7,7 +7,8 @@ import torch
 
 from shardwright.torch._context import context
 from shardwright.torch._engine import one_edit
-from shardwright.torch._operation import Call, replace_sharded, tensors_in
+from shardwright.torch._linked import tensors_in
+from shardwright.torch._operation import Call, replace_sharded
 from shardwright.torch._shards import Recipe, Shards
 from shardwright.torch._tensor import ShardedTensor
 

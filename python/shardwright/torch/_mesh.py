@@ -1,14 +1,13 @@
 """From PyTorch's process groups and device meshes to the engine's replicate-by-shard mesh."""
 
 import dataclasses
-import os
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from shardwright.torch._bootstrap import start_process_group
 from shardwright.torch._devices import CPU
+from shardwright.torch._launcher import ranks_per_host, start_process_group
 from shardwright.torch._world import World, local_world, world_of
 
 
@@ -77,6 +76,6 @@ def hybrid_mesh(groups: Any, device_mesh: Any, device: torch.device) -> Mesh:
             raise ValueError("hybrid sharding takes a pair: (shard group, replicate group)")
         return _mesh_of_groups(groups[0], groups[1], device)
     world = _world_of_group(None, device)
-    shard_count = int(os.environ.get("LOCAL_WORLD_SIZE", world.size))
-    world.check_same("LOCAL_WORLD_SIZE", str(shard_count))
+    shard_count = ranks_per_host() or world.size
+    world.check_same("the number of ranks on a host", str(shard_count))
     return Mesh(world, shard_count)

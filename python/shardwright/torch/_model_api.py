@@ -55,12 +55,15 @@ class ModelMethods:
     def token_weight(self, token_count: int | torch.Tensor) -> float:
         """What to multiply a loss that is summed over tokens by, for the gradient to be that of the
         mean over all ranks' tokens. `token_count` is this rank's in the whole step. Collective."""
+        divisors = {divisor for each in self._wrappings() for divisor in each.reducer.divisors}
         for wrapping in self._wrappings()[-1:]:
-            join, reducer = wrapping.world.join, wrapping.reducer
+            if len(divisors) > 1:
+                refuse("token_weight() where parts have their own divide factors", "give all one")
+            join = wrapping.world.join
             if join is not None:
                 join.announce(lambda: ("tokens",))
             total = sum(count for [count] in wrapping.world.numbers(int(token_count)))
-            return (reducer.divisor if join is None else join.divisor(reducer)) / max(total, 1)
+            return divisors.pop() * (1 if join is None else join.counted_share()) / max(total, 1)
         raise RuntimeError("token_weight() needs a wrapped model that has parameters")
 
     def check_replicas(self) -> None:

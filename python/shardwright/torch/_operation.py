@@ -1,11 +1,12 @@
 """What kind of thing a PyTorch operation is, and one call of it."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from shardwright.torch._linked import tensors_in
 from shardwright.torch._tensor import ShardedTensor
 
 
@@ -74,14 +75,6 @@ class Operation:
             if (argument.alias_info is not None and argument.alias_info.is_write)
             or (self.kind is Kind.COMMUNICATING and position == 0 and self.name.endswith("_"))
         ]
-
-
-def tensors_in(values: Any) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from tensors_in(value)
 
 
 def replace_sharded(value: Any, replace: Callable[[ShardedTensor], Any]) -> Any:

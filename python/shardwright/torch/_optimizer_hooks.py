@@ -10,22 +10,54 @@ import torch
 from torch.optim import Optimizer
 from torch.optim import optimizer as optimizer_module
 
-from shardwright.torch._context import context, never_compiled
+from shardwright.torch._context import context, is_in_backward, never_compiled
 from shardwright.torch._engine import begin_step, end_failed_step, end_step
 from shardwright.torch._shards import Shards
 from shardwright.torch._tensor import ShardedTensor, raw_grad, shard_of
 from shardwright.torch._world import World
-from shardwright.torch._wrapping import wrappings_of
+from shardwright.torch._wrapping import check_before_step, wrapping_of, wrappings_of
 
 _SCALAR_STATE = {"step", "mu_product", "eta", "mu"}
+# In a group that was numbered with no optimizer at hand: the ids of its parameters, in that order.
+OWNERS = "shardwright_owners"
+STEP_IN_BACKWARD = (
+    "in the middle of backward would come before the gradient is averaged; step after backward, "
+    "or from register_post_accumulate_grad_hook(), which waits for the average"
+)
 
 
 def parameters_of(optimizer: Optimizer) -> Iterator[torch.Tensor]:
     return (param for group in optimizer.param_groups for param in group["params"])
 
 
+def _give_state_to_owners(optimizer: Optimizer) -> None:
+    for group in optimizer.param_groups:
+        owners = group.pop(OWNERS, None)
+        params = {id(param): param for param in group["params"]} if owners else {}
+        if not owners or owners == list(params):
+            continue
+        if set(owners) != set(params):
+            raise ValueError(
+                "the optimizer has loaded state that was prepared for other parameters; pass it "
+                "to shard_full_optim_state_dict() as `optim`"
+            )
+        states = [optimizer.state.pop(param, {}) for param in group["params"]]
+        optimizer.state.update({params[i]: s for i, s in zip(owners, states, strict=True) if s})
+
+
+def _laid_out_as(param: torch.Tensor, value: Any) -> Any:
+    """PyTorch's fused optimizers walk through memory, whatever the strides say."""
+    is_like = type(value) is torch.Tensor and value.layout == torch.strided
+    if not is_like or value.shape != param.shape or value.stride() == param.stride():
+        return value
+    if value.is_contiguous() and param.is_contiguous():
+        return value
+    return torch.empty_like(param, dtype=value.dtype, device=value.device).copy_(value)
+
+
 def shard_state(optimizer: Optimizer) -> None:
     """Cuts state that was loaded whole as its parameter is cut, and names it for messages."""
+    _give_state_to_owners(optimizer)
     for param, state in optimizer.state.items():
         if not isinstance(param, ShardedTensor):
             continue
@@ -65,17 +97,39 @@ def _check_same_settings(optimizer: Optimizer, world: World) -> None:
     world.check_same(f"the step of {type(optimizer).__name__}", summary)
 
 
+def _match_layouts(optimizer: Optimizer) -> None:
+    """Wrapping makes weights contiguous, and a script may make them channels_last again."""
+    for group in optimizer.param_groups:
+        for param in group["params"] if group.get("fused") else ():
+            if type(param) is not ShardedTensor and wrapping_of(param) is not None:
+                param.grad = _laid_out_as(param, param.grad)
+                state = optimizer.state.get(param, {})
+                state.update({key: _laid_out_as(param, value) for key, value in state.items()})
+
+
+def _check_steps_every_shard(optimizer: Optimizer) -> None:
+    if any(each.__name__ == "ZeroRedundancyOptimizer" for each in type(optimizer).__mro__):
+        raise NotImplementedError(
+            "ZeroRedundancyOptimizer gives each parameter to one rank, which holds only a shard "
+            "of it here; use the plain optimizer, whose state is sharded already"
+        )
+
+
 @never_compiled
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     frame = sys._getframe(1)
     end_failed_step()
     if context.is_stepping:
         return
+    check_before_step(parameters_of(optimizer))
     wrappings = wrappings_of(parameters_of(optimizer))
     if not wrappings:
         return
+    _give_state_to_owners(optimizer)  # the ids differ between ranks, whose settings are compared
     for wrapping in wrappings:
         wrapping.reducer.complete()
+        if wrapping.reducer.is_round_open and is_in_backward():
+            raise NotImplementedError(f"an optimizer's step {STEP_IN_BACKWARD}")
         wrapping.engine.is_unsharded = wrapping.engine.summon_count > 0
     for world in dict.fromkeys(wrapping.world for wrapping in wrappings):
         if world.join is not None:
@@ -84,8 +138,10 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
             world.join.share_step(optimizer)
     sharded = [wrapping for wrapping in wrappings if wrapping.engine.mesh.shard_count > 1]
     for world in dict.fromkeys(wrapping.world for wrapping in sharded):
+        _check_steps_every_shard(optimizer)
         _check_same_settings(optimizer, world)
     shard_state(optimizer)
+    _match_layouts(optimizer)
     begin_step(frame)
 
 

@@ -1,5 +1,6 @@
 """Optimizer state dicts with whole tensors, under the parameters' names."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -7,16 +8,21 @@ from torch import nn
 from torch.optim import Optimizer
 
 from shardwright.torch._names import stored_name
-from shardwright.torch._optimizer_hooks import parameters_of, shard_state
+from shardwright.torch._optimizer_hooks import OWNERS, parameters_of, shard_state
 from shardwright.torch._tensor import whole_of
+
+
+def _names_of(model: nn.Module, params: Iterable[torch.Tensor]) -> list[str]:
+    names = {id(param): stored_name(name) for name, param in model.named_parameters()}
+    try:
+        return [names[id(param)] for param in params]
+    except KeyError:
+        raise ValueError("the optimizer has a parameter that isn't in the model") from None
 
 
 def parameter_names(model: nn.Module, optimizer: Optimizer) -> list[str]:
     """In the order in which the optimizer's own state dict numbers them."""
-    names = {id(param): stored_name(name) for name, param in model.named_parameters()}
-    if any(id(param) not in names for param in parameters_of(optimizer)):
-        raise ValueError("the optimizer has a parameter that isn't in the model")
-    return [names[id(param)] for param in parameters_of(optimizer)]
+    return _names_of(model, parameters_of(optimizer))
 
 
 def renamed(state_dict: dict[str, Any], new_keys: Any) -> dict[str, Any]:
@@ -48,18 +54,53 @@ def whole_state_dict(
     return {**named, "state": state} if is_wanted else {}
 
 
-def numbered_for(model: nn.Module, optimizer: Optimizer, named: dict[str, Any]) -> dict[str, Any]:
-    """What optimizer.load_state_dict() takes. The next step cuts the tensors into shards."""
-    names = parameter_names(model, optimizer)
-    saved = [key for group in named["param_groups"] for key in group["params"]]
-    if all(isinstance(key, int) for key in saved):
-        return named
-    if sorted(saved) != sorted(names):
+def _is_numbered(state_dict: dict[str, Any]) -> bool:
+    return all(type(key) is int for each in state_dict["param_groups"] for key in each["params"])
+
+
+def _numbered(named: dict[str, Any], groups: list[list[str]]) -> dict[str, Any]:
+    """load_state_dict() pairs groups, and the parameters in them, by position alone."""
+    saved = [group["params"] for group in named["param_groups"]]
+    if len(saved) != len(groups):
         raise ValueError(
-            "the state dict and the optimizer differ in the parameters "
-            f"{sorted(set(saved) ^ set(names))[:5]}"
+            f"the state dict has {len(saved)} parameter groups, and the optimizer {len(groups)}"
         )
+    for number, (theirs, ours) in enumerate(zip(saved, groups, strict=True)):
+        if sorted(theirs) != sorted(ours):
+            raise ValueError(
+                "the state dict and the optimizer differ in the parameters "
+                f"{sorted(set(theirs) ^ set(ours))[:5]} of group {number}"
+            )
+    names = [name for group in groups for name in group]
     numbered = renamed(named, {name: number for number, name in enumerate(names)})
     for group in numbered["param_groups"]:
-        group["params"].sort()  # load_state_dict() pairs them with the optimizer's by position
+        order = sorted(range(len(group["params"])), key=group["params"].__getitem__)
+        for key in group.keys() & {"params", "param_names"}:
+            group[key] = [group[key][position] for position in order]
+    return numbered
+
+
+def numbered_for(model: nn.Module, optimizer: Optimizer, named: dict[str, Any]) -> dict[str, Any]:
+    """What optimizer.load_state_dict() takes. The next step cuts the tensors into shards."""
+    if _is_numbered(named):
+        return named
+    return _numbered(named, [_names_of(model, group["params"]) for group in optimizer.param_groups])
+
+
+def numbered_without(model: nn.Module, optim_input: Any, named: dict[str, Any]) -> dict[str, Any]:
+    """Like numbered_for(), given at most what the optimizer's constructor gets."""
+    if _is_numbered(named):
+        return named
+    given = [] if optim_input is None else list(optim_input)
+    if given:
+        groups = [each["params"] for each in given] if isinstance(given[0], dict) else [given]
+        listed = [[each] if isinstance(each, torch.Tensor) else list(each) for each in groups]
+        if all(listed):  # else the optimizer has used up a generator
+            return _numbered(named, [_names_of(model, params) for params in listed])
+    params = {stored_name(name): param for name, param in model.named_parameters()}
+    saved = [set(group["params"]) for group in named["param_groups"]]
+    guessed = [[name for name in params if name in group] for group in saved]
+    numbered = _numbered(named, guessed)
+    for group, names in zip(numbered["param_groups"], guessed, strict=True):
+        group[OWNERS] = [id(params[name]) for name in names]
     return numbered

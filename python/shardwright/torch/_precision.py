@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
-from shardwright.torch._forward import compute_in, scope_of
+from shardwright.torch._forward import claim_modules, compute_in, scope_of
 from shardwright.torch._model_api import refuse
 
 
@@ -15,10 +16,31 @@ def check_mixed_precision(policy: Any) -> None:
         refuse("keep_low_precision_grads", "gradients are added and kept in fp32")
 
 
+def _cast_buffers(module: nn.Module, dtype: torch.dtype | None, ignored: set[int]) -> None:
+    for buffer in module.buffers(recurse=False):
+        if dtype is not None and buffer.is_floating_point() and id(buffer) not in ignored:
+            buffer.data = buffer.to(dtype)
+
+
 def apply_mixed_precision(unit: nn.Module, policy: Any, ignored: Iterable[torch.Tensor]) -> None:
     """`policy` is a MixedPrecision, a MixedPrecisionPolicy or None. Inner units come first."""
     dtype = getattr(policy, "param_dtype", None)
-    compute_in(unit, dtype, ignored)
+    ignored_ids = {id(tensor) for tensor in ignored}
+    modules = claim_modules(unit)
+    exempt_classes = tuple(getattr(policy, "_module_classes_to_ignore", ()))
+    exempt = [m for m in modules if m is not unit and isinstance(m, exempt_classes)]
+    in_full = {id(inner) for module in exempt for inner in module.modules()}
+    for module in modules:
+        # BatchNorm's statistics are fp32, and it takes inputs of any type.
+        is_full = id(module) in in_full or isinstance(module, _BatchNorm)
+        compute_in(module, None if is_full else dtype, ignored_ids)
+        if not is_full:
+            _cast_buffers(module, getattr(policy, "buffer_dtype", None), ignored_ids)
+    for module in exempt:
+        if dtype is not None and not isinstance(module, _BatchNorm):
+            inner = scope_of(module)
+            inner.input_dtype = inner.root_input_dtype = torch.float32
+            inner.output_dtype = dtype
     scope = scope_of(unit)
     casts_inputs = getattr(policy, "cast_forward_inputs", False)
     is_first_kind = hasattr(policy, "buffer_dtype")
@@ -26,9 +48,3 @@ def apply_mixed_precision(unit: nn.Module, policy: Any, ignored: Iterable[torch.
     scope.input_dtype = dtype if casts_inputs else None
     scope.root_input_dtype = dtype if casts_root_inputs or casts_inputs else None
     scope.output_dtype = getattr(policy, "output_dtype", None)
-    if getattr(policy, "buffer_dtype", None) is not None:
-        for module in unit.modules():
-            if not isinstance(module, nn.modules.batchnorm._BatchNorm):
-                for buffer in module.buffers(recurse=False):
-                    if buffer.is_floating_point():
-                        buffer.data = buffer.to(policy.buffer_dtype)

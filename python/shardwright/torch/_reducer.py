@@ -6,6 +6,7 @@ Each backward is one micro-batch. A `.grad` that is still there at the start of 
 
 import collections
 import itertools
+import weakref
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_bool, c_double, c_int64, c_void_p
 from typing import Any
@@ -14,7 +15,7 @@ import torch
 
 from shardwright import _native
 from shardwright._native import sw
-from shardwright.torch._backward import before_accumulating, call_at_end, weakly
+from shardwright.torch._backward import accumulator_of, before_accumulating, call_at_end, weakly
 from shardwright.torch._context import is_in_backward
 from shardwright.torch._engine import Engine
 from shardwright.torch._memory import Loan, tensor_at
@@ -44,7 +45,8 @@ class Reducer:
         self.is_plain = not any(isinstance(param, ShardedTensor) for param in params)
         self.synchronises = True
         self.forward_synchronised = False  # DDP decides in forward
-        self.divisor = float(self.world.size)
+        self.outer_wrappers: weakref.WeakSet[Any] = weakref.WeakSet()  # PyTorch's own DDPs
+        self.divisors = [float(self.world.size)] * (len(params) + len(outsiders))
         self.nested: list[Reducer] = []  # of parts of the model that are sharded in other ways
         self.has_unsynchronised = False
         self.is_round_open = False
@@ -56,7 +58,7 @@ class Reducer:
         self._submitted: set[int] = set()
         self._owed: dict[int, torch.Tensor] = {}
         self._held_hooks: list[tuple[Any, dict[int, Any]]] = []
-        self._scale = 1.0
+        self._scales: list[float] = []
         self._paging = Paging(engine)
 
         sw.gradients_finish(engine.model)
@@ -64,15 +66,31 @@ class Reducer:
             Loan(shard.data, shard.elem_count, engine.device, engine.model)
             for shard, _ in map(self._finished, range(len(params)))
         ]
-        self._hooks = [
-            before_accumulating(param, weakly(self._on_gradient, index))
-            for index, param in enumerate([*params, *outsiders])
-            if param.is_floating_point() or param.is_complex()
-        ]
+        self._hooks: dict[int, Any] = {}
+        for index, param in enumerate([*params, *outsiders]):
+            if param.is_floating_point() or param.is_complex():
+                self.hook(index, param)
+
+    def hook(self, index: int, param: torch.Tensor) -> None:
+        self._hooks[index] = before_accumulating(param, weakly(self._on_gradient, index))
+
+    def has_lost_hook(self, index: int, param: torch.Tensor) -> bool:
+        """Autograd starts afresh with a parameter that is swapped, converted or moved."""
+        return index in self._hooks and self._hooks[index][0] is not accumulator_of(param)
 
     def unhook(self) -> None:
         while self._hooks:
-            self._hooks.pop()[1].remove()
+            self._hooks.popitem()[1][1].remove()
+
+    def _is_outside_no_sync(self) -> bool:
+        outer = (wrapper.require_backward_grad_sync for wrapper in self.outer_wrappers)
+        return self.synchronises and all(outer)
+
+    def note_forward(self) -> None:
+        self.forward_synchronised = self._is_outside_no_sync()
+
+    def _averages_now(self) -> bool:
+        return self.forward_synchronised or self._is_outside_no_sync()
 
     def _finished(self, index: int) -> tuple[_native.Shard, bool]:
         shard, present = _native.Shard(), c_bool()
@@ -112,7 +130,7 @@ class Reducer:
         self._check_last_backward_ended()
         if self._backward is not None:
             return
-        stays_local = self.is_plain and not (self.synchronises or self.forward_synchronised)
+        stays_local = self.is_plain and not self._averages_now()
         if not self.is_round_open:
             self.recall_all() if stays_local else self.open_round()
         self._backward = call_at_end(self)
@@ -134,7 +152,8 @@ class Reducer:
 
     def open_round(self) -> None:
         join = self.world.join
-        self._scale = 1 / (self.divisor if join is None else join.share_round(self))
+        share = 1 if join is None else join.share_round(self)
+        self._scales = [1 / (divisor * share) for divisor in self.divisors]
         for index, param in enumerate(self.params):
             grad = raw_grad(param)
             if grad is not None and type(grad) is not ShardedTensor and not self.holds(index, grad):
@@ -166,7 +185,8 @@ class Reducer:
         self._missing = collections.Counter(spec.unit for spec, each in specs if each.requires_grad)
 
     def _contribute(self, index: int, grad: torch.Tensor) -> None:
-        _, shape, unit = self.engine.specs[index]
+        spec, scale = self.engine.specs[index], self._scales[index]
+        shape, unit = spec.shape, spec.unit
         if not self._is_microbatch_open or unit in self._submitted:
             self._open_microbatch()
         self._paging.note_contribution(shape.numel())
@@ -178,11 +198,11 @@ class Reducer:
         if type(grad) is not torch.Tensor or grad.requires_grad:
             grad = whole_of(grad)
         if is_fresh and grad.dtype is torch.float32 and grad.layout is torch.strided:
-            torch.mul(grad, self._scale, out=total)
+            torch.mul(grad, scale, out=total)
         else:
-            (total.zero_() if is_fresh else total).add_(grad, alpha=self._scale)
+            (total.zero_() if is_fresh else total).add_(grad, alpha=scale)
         if index in self._owed:
-            total.add_(self._owed.pop(index).detach(), alpha=self._scale)
+            total.add_(self._owed.pop(index).detach(), alpha=scale)
         if index not in self._arrived:
             self._arrived.add(index)
             self._missing[unit] -= 1
@@ -200,7 +220,7 @@ class Reducer:
         while self._held_hooks:
             hooks, held = self._held_hooks.pop()
             hooks.update(held)
-        if self.synchronises or self.forward_synchronised:
+        if self._averages_now():
             self.finish_round()
             for param in self.params:
                 hooks = param._post_accumulate_grad_hooks
@@ -228,8 +248,8 @@ class Reducer:
                     param._before_grad = None  # type: ignore[attr-defined]
                 if self._finished(index)[1] and not self.holds(index, raw_grad(param)):
                     self._publish(index, param)
-            for param in self.outsiders:
-                self._average_outsider(param)
+            for index, param in enumerate(self.outsiders, len(self.params)):
+                self._average_outsider(param, self._scales[index])
             self._after_round()
 
     def _publish(self, index: int, param: torch.Tensor) -> None:
@@ -243,7 +263,7 @@ class Reducer:
         else:
             set_raw_grad(param, loan.lend().view(param.shape).detach())
 
-    def _average_outsider(self, param: torch.Tensor) -> None:
+    def _average_outsider(self, param: torch.Tensor, scale: float) -> None:
         if any(has for [has] in self.world.numbers(param.grad is not None)):
             mine = torch.zeros_like(param) if param.grad is None else param.grad.to_dense()
-            param.grad = self.world.allgather(mine).sum(0).mul_(self._scale).to(param.device)
+            param.grad = self.world.allgather(mine).sum(0).mul_(scale).to(param.device)

@@ -96,6 +96,10 @@ class Shards:
         """Flat, and only for reading. Collective unless can_be_read_alone()."""
         return self._read() if self.own_copy is None else self.own_copy
 
+    def pinned(self) -> torch.Tensor:
+        """whole(), in memory that stays until the weights change. Only for weights."""
+        raise NotImplementedError
+
     def _read(self) -> torch.Tensor:
         cut = self.cut
         if cut.mesh.shard_count == 1:
@@ -156,6 +160,9 @@ class Weights(Shards):
     def _read(self) -> torch.Tensor:
         return self.engine.read(self.index, self.dtype)
 
+    def pinned(self) -> torch.Tensor:
+        return self.engine.pin(self.index, self.dtype) if self.own_copy is None else self.own_copy
+
     def begin_write(self) -> None:
         self.engine.begin_write(self.index)
         self.version += 1
@@ -192,6 +199,12 @@ class CastWeights(Shards):
         if self.weights.own_copy is not None:
             return self.weights.own_copy.to(self.dtype)
         return self.weights.engine.read(self.weights.index, self.dtype)
+
+    def pinned(self) -> torch.Tensor:
+        if self.weights.own_copy is None:
+            return self.weights.engine.pin(self.weights.index, self.dtype)
+        self.own_copy = self.whole()
+        return self.own_copy
 
     def begin_write(self) -> None:
         raise RuntimeError(

@@ -1,66 +1,65 @@
 """Makes state_dict() give whole tensors, and load_state_dict() keep the parameters."""
 
 import contextlib
-import copy
+import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import Any
 
 import torch
 from torch import nn
 
-from shardwright.torch._operation import tensors_in
+from shardwright.torch._linked import Link, LinkedTensor, stamp_of
 from shardwright.torch._tensor import ShardedTensor
 from shardwright.torch._wrapping import wrapping_of
 
-
-class _Source(NamedTuple):
-    param: ShardedTensor
-    whole: torch.Tensor
+_CHECKPOINTING = {f"torch.distributed.checkpoint.state_dict_{x}" for x in ("saver", "loader")}
+_OVERWRITING = (torch.Tensor.copy_, torch.Tensor.zero_, torch.Tensor.fill_)
 
 
-class StateTensor(torch.Tensor):
+def _is_called_by_a_checkpoint() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") not in _CHECKPOINTING:
+        frame = frame.f_back
+    return frame is not None
+
+
+class _StateLink(Link):
     """A whole copy of a parameter. A write to it reaches the parameter, as it would in a model that
-    isn't wrapped: averages are often kept that way. It is saved and copied as a plain tensor."""
+    isn't wrapped: averages are often kept that way.
 
-    _source: _Source
+    It is a snapshot, except to torch.distributed.checkpoint, whose users take a state dict once
+    and save it again and again.
+    """
 
-    @staticmethod
-    def _of(tensor: torch.Tensor, source: _Source) -> "StateTensor":
-        linked = tensor.as_subclass(StateTensor)
-        linked._source = source
-        return linked
+    def __init__(self, param: ShardedTensor, whole: torch.Tensor) -> None:
+        self._param, self.values, self._stamp = param, whole, stamp_of(param._shards)
 
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        with torch._C.DisableTorchFunctionSubclass():
-            linked = [each for each in tensors_in([*args, *kwargs.values()]) if type(each) is cls]
-            versions = [0 if each.is_inference() else each._version for each in linked]
-            result = func(*args, **kwargs)
-            for each, version in zip(linked, versions, strict=True):
-                if not each.is_inference() and each._version != version:
-                    each._source.param.data.copy_(each._source.whole)
-            if type(result) is torch.Tensor:
-                for each in linked:
-                    if torch._C._is_alias_of(result, each):  # type: ignore[attr-defined]
-                        return cls._of(result, each._source)
-            return result
+    def _is_stale(self) -> bool:
+        return self._stamp != stamp_of(self._param._shards)
 
-    def _plain(self) -> torch.Tensor:
-        with torch._C.DisableTorchFunctionSubclass():
-            return self.detach()
+    def before_use(self, func: Any) -> None:
+        if self._is_stale() and _is_called_by_a_checkpoint():
+            self.values.data.copy_(self._param.data)
+            self._stamp = stamp_of(self._param._shards)
 
-    def full_tensor(self) -> torch.Tensor:
-        return self._plain()
+    def after_use(self, func: Any, args: Any, result: Any, was_written: bool) -> None:
+        if not was_written:
+            return
+        if self._is_stale() and not self._is_overwritten(func, args):
+            raise RuntimeError(
+                f"{self._param._shards.label} has changed since this state dict was taken, and a "
+                "write to it would bring the old values back. Call state_dict() again to change "
+                "the model, or clone() the tensor to change only the snapshot"
+            )
+        self._param.data.copy_(self.values)
+        self._stamp = stamp_of(self._param._shards)
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
-        return repr(self._plain())
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        return copy.deepcopy(self._plain(), memo)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+    def _is_overwritten(self, func: Any, args: Any) -> bool:
+        is_assigned = func is torch.Tensor.__setitem__ and (
+            args[1] is Ellipsis or (isinstance(args[1], slice) and args[1] == slice(None))
+        )
+        return (is_assigned or func in _OVERWRITING) and args[0].numel() == self.values.numel()
 
 
 _modes = {"is_linked": True, "is_skipped": False, "is_on_cpu": False}
@@ -87,7 +86,7 @@ def _export(param: ShardedTensor, state: dict[str, Any], key: str) -> torch.Tens
     param._shards.exported_as = (id(state), key)
     with torch.inference_mode(False), torch.no_grad():
         whole = param.full_tensor().cpu() if _modes["is_on_cpu"] else param.full_tensor()
-        return StateTensor._of(whole, _Source(param, whole)) if _modes["is_linked"] else whole
+        return LinkedTensor.of(whole, _StateLink(param, whole)) if _modes["is_linked"] else whole
 
 
 def _gather_own_parameters(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:

@@ -10,6 +10,7 @@ from torch.utils import _foreach_utils
 
 from shardwright.torch._chunks import Chunked
 from shardwright.torch._context import context
+from shardwright.torch._linked import LinkedTensor, LocalLink
 from shardwright.torch._shards import Cut, Shards, Weights
 
 _OWN_ATTRIBUTES = ("_shards", "_geometry", "_is_flat", "_is_param", "_before_grad")
@@ -39,6 +40,7 @@ class ShardedTensor(torch.Tensor, Chunked):
             dtype=geometry.dtype,
             device=shards.buffer.device,
         )
+        torch._C._set_throw_on_mutable_data_ptr(self)  # C++ would be handed a null pointer
         self._shards, self._geometry = shards, geometry
         self._is_flat = (
             geometry.numel() == shards.cut.total
@@ -67,10 +69,23 @@ class ShardedTensor(torch.Tensor, Chunked):
         return self._within(self._shards.whole()).clone()
 
     def to_local(self) -> torch.Tensor:
-        """A flat copy of the elements that this rank owns. Not collective."""
+        """A flat, detached view of the elements that this rank owns. Not collective, but a write
+        to weights through it is."""
         if not self._is_flat:
             raise RuntimeError("to_local() needs a whole parameter or gradient, not a view of one")
-        return self._shards.local().clone()
+        shards = self._shards
+        is_only_memory = (
+            shards.engine is None
+            and shards.recipe is None
+            and shards.buffer.dtype is shards.dtype
+            and not (shards.is_summoned or shards.is_blank)
+            and shards.cut.mesh.world.join is None
+        )
+        if is_only_memory:
+            return shards.buffer.detach()
+        link = LocalLink(self)
+        with torch.inference_mode(False):
+            return LinkedTensor.of(link.values, link)
 
     @property
     def local_range(self) -> range:
@@ -148,13 +163,13 @@ class ShardedTensor(torch.Tensor, Chunked):
         return self.full_tensor().tolist()
 
     def data_ptr(self) -> int:
-        """For kernels that read whole weights in forward and backward."""
+        """For kernels that read whole weights. It holds until the weights next change."""
         if context.is_stepping or self._shards.engine is None:
             raise RuntimeError(
                 f"{self._shards.label} is sharded, so it has no address that a kernel could write "
                 "to. Use an optimizer made of PyTorch operations, FusedAdam or FusedLAMB"
             )
-        return self._within(self._shards.whole()).data_ptr()
+        return self._within(self._shards.pinned()).data_ptr()
 
     def share_memory_(self) -> "ShardedTensor":
         raise RuntimeError(f"{self._shards.label} is sharded; share its full_tensor() instead")

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from shardwright.torch._tensor import ShardedTensor
-from shardwright.torch._wrapping import Wrapping, broadcast_buffers
+from shardwright.torch._wrapping import Wrapping
 
 
 def _by_function(
@@ -86,4 +86,4 @@ def materialise(wrapping: Wrapping, init_function: Any) -> None:
             if buffer is not None and buffer.is_meta:
                 module._buffers[key] = torch.zeros_like(buffer, device=wrapping.engine.device)
     if any(any(row) for row in are_unset):
-        broadcast_buffers(wrapping.root, wrapping.world, 0)
+        wrapping.broadcast_buffers(0)

@@ -7,7 +7,8 @@ import torch.distributed as dist
 
 from shardwright.torch._context import context
 from shardwright.torch._engine import one_edit
-from shardwright.torch._operation import Call, Kind, tensors_in
+from shardwright.torch._linked import tensors_in
+from shardwright.torch._operation import Call, Kind
 from shardwright.torch._shards import Shards
 from shardwright.torch._tensor import ShardedTensor
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from shardwright.torch import _optimizer_hooks, _state_dict
+from shardwright.torch import _optimizer_hooks, _outer_ddp, _state_dict, _torchscript
 from shardwright.torch._backward import before_accumulating, call_at_end, weakly
 from shardwright.torch._devices import move_in_place
 from shardwright.torch._engine import DTYPES, Engine, TensorSpec
@@ -18,7 +18,8 @@ from shardwright.torch._world import World
 from shardwright.torch._wrapping import (
     Anchor,
     Wrapping,
-    broadcast_buffers,
+    apply_divide_factors,
+    is_in_pytorch_s_fsdp,
     wrapping_of,
     wrappings_of,
 )
@@ -30,6 +31,8 @@ UNIT_ELEMS = 8 << 20
 def _check_can_be_wrapped(name: str, param: torch.Tensor, mesh: Mesh) -> None:
     if isinstance(param, nn.parameter.UninitializedParameter):
         raise ValueError(f"{name} has no shape yet: run a forward before wrapping a lazy module")
+    if hasattr(param, "_in_backward_optimizers") and mesh.world.size > 1:
+        raise NotImplementedError(f"the step of {name} {_optimizer_hooks.STEP_IN_BACKWARD}")
     is_ordinary = isinstance(param, ShardedTensor) or (
         isinstance(param, nn.Parameter)
         and type(param).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
@@ -98,10 +101,13 @@ def wrap(
     unit_elems: int = UNIT_ELEMS,
     is_provisional: bool = False,
 ) -> Wrapping:
-    """`unit_modules` come innermost first. Collective."""
+    """`unit_modules` come innermost first. `ignored` may have buffers too. `keeps_whole` holds for
+    the parameters that no wrapped child has. Collective."""
     if not isinstance(root, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, not {type(root).__name__}")
     ignored_ids = {id(param) for param in ignored}
+    ignored_ids |= {id(param) for param in root.parameters() if is_in_pytorch_s_fsdp(param)}
+    ignored_buffers = {name for name, each in root.named_buffers() if id(each) in ignored_ids}
     names: dict[int, list[str]] = {}
     for name, param in root.named_parameters(remove_duplicate=False):
         names.setdefault(id(param), []).append(stored_name(name))
@@ -120,7 +126,16 @@ def wrap(
     groups = [group for earlier in absorbed for group in _groups_in(earlier)]
     groups += [list(module.parameters()) for module in unit_modules]
     units = _units_of(params, groups, unit_elems)
-    specs = [TensorSpec(names[id(p)], p.shape, unit) for p, unit in zip(params, units, strict=True)]
+    stays_whole = {
+        id(param): spec.stays_whole
+        for child in absorbed
+        if child.root is not root and not child.is_provisional
+        for spec, param in zip(child.engine.specs, child.params, strict=True)
+    }
+    specs = [
+        TensorSpec(names[id(param)], param.shape, unit, stays_whole.get(id(param), keeps_whole))
+        for param, unit in zip(params, units, strict=True)
+    ]
     # Writes to plain parameters aren't seen, so those that are yet to be initialised can't be.
     could_be_plain = mesh.shard_count == 1 and all(
         not isinstance(param, ShardedTensor) and param.dtype is torch.float32 for param in params
@@ -135,17 +150,23 @@ def wrap(
     for module in root.modules():
         for waiting in vars(module).pop("_shardwright_copy", ()):
             waiting.unhook()
-    engine = Engine(mesh, specs, dtype, keeps_whole)
+    engine = Engine(mesh, specs, dtype)
     wrapping = Wrapping(root, engine, params, outsiders, is_plain=is_plain)
     wrapping.is_provisional = is_provisional
     if is_provisional:
         wrapping.reducer.unhook()
-    wrapping.ignored = ignored_ids
+    else:
+        wrapping.start_watching()
+        _outer_ddp.install()
+    wrapping.ignored, wrapping.ignored_buffers = ignored_ids, ignored_buffers
+    apply_divide_factors(root)
     wrapping.reducer.nested = [each.reducer for each in wrappings_of(found) if each is not wrapping]
     mesh.world.collect_garbage()
-    broadcast_buffers(root, mesh.world, 0)
+    wrapping.broadcast_buffers(0)
     _state_dict.install_hooks(root)
     _optimizer_hooks.install()
+    if not is_plain:
+        _torchscript.install()
     return wrapping
 
 

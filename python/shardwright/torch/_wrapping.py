@@ -2,15 +2,15 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 
 from shardwright._native import sw
-from shardwright.torch._backward import weakly
-from shardwright.torch._context import context
+from shardwright.torch._backward import FinalCheck, before_accumulating, weakly
+from shardwright.torch._context import context, is_transforming
 from shardwright.torch._devices import move_in_place
 from shardwright.torch._engine import Engine, one_edit
 from shardwright.torch._memory import Loan
@@ -21,6 +21,11 @@ from shardwright.torch._world import World
 
 _ROUNDS_BETWEEN_REPLICA_CHECKS = 100
 _by_param: "weakref.WeakValueDictionary[int, Wrapping]" = weakref.WeakValueDictionary()
+_watching: "weakref.WeakSet[Wrapping]" = weakref.WeakSet()
+_ROOT_OF = "_shardwright_root_of"
+DIVIDE_FACTOR = "_shardwright_divide_factor"  # on a module, so that it outlasts the wrapping
+# The ids of the parameters of each of PyTorch's own DDPs that has run a forward.
+averaged_by_pytorch: "weakref.WeakKeyDictionary[nn.Module, set[int]]" = weakref.WeakKeyDictionary()
 
 
 class Anchor(tuple[Any, ...]):
@@ -54,6 +59,48 @@ def wrappings_on(world: World) -> "list[Wrapping]":
     return sorted(found, key=lambda each: each.serial)
 
 
+def is_in_pytorch_s_fsdp(param: torch.Tensor) -> bool:
+    """Then that averages its gradient, and changes its shape at will."""
+    return hasattr(param, "_fsdp_flattened")
+
+
+def apply_divide_factors(root: nn.Module) -> None:
+    """A module's factor holds for all inside it that has none of its own."""
+    factors = {
+        id(param): vars(module)[DIVIDE_FACTOR]
+        for module in root.modules()
+        if DIVIDE_FACTOR in vars(module)
+        for param in module.parameters()
+    }
+    for wrapping in wrappings_of(root.parameters()) if factors else ():
+        divisors = wrapping.reducer.divisors
+        for index, param in enumerate([*wrapping.params, *wrapping.outsiders]):
+            divisors[index] = factors.get(id(param), divisors[index])
+
+
+def watch_before_forward(root: nn.Module) -> None:
+    """See the note on changed parameters in Wrapping."""
+    if _ROOT_OF in vars(root) and not is_transforming():
+        for wrapping in vars(root)[_ROOT_OF]:
+            wrapping.watch()
+
+
+def check_before_step(params: Iterable[torch.Tensor]) -> None:
+    """That these gradients were averaged, whichever way the script reached their parameters."""
+    trained = [param for param in params if raw_grad(param) is not None]
+    for wrapping in wrappings_of(trained):
+        if wrapping.world.size > 1:
+            wrapping.check_hooks()
+    loose = {id(param) for param in trained if _is_loose(param)}
+    for wrapping in list(_watching) if loose else ():
+        wrapping.check_parameters(among=loose)
+
+
+def _is_loose(param: torch.Tensor) -> bool:
+    wrapping = wrapping_of(param)
+    return wrapping is None or wrapping.is_provisional
+
+
 def _become(param: torch.Tensor, replacement: torch.Tensor, name: str) -> None:
     """Keeps the object, which optimizers and other modules may hold, and what is set on it."""
     attributes = {key: value for key, value in vars(param).items() if key != "_is_param"}
@@ -73,7 +120,12 @@ def _become(param: torch.Tensor, replacement: torch.Tensor, name: str) -> None:
 
 class Wrapping:
     """Parameters stay plain where nothing is sharded and all are fp32, and then lie in the engine's
-    memory. Otherwise they become ShardedTensors. Creating one is collective."""
+    memory. Otherwise they become ShardedTensors. Creating one is collective.
+
+    Changed parameters. A script may add, replace, swap or convert one at any time, unseen. So each
+    forward of the root hooks again what is still the engine's, and has backward fail on reaching
+    what isn't. The end of a round and the optimizer's step catch what was reached in other ways.
+    """
 
     def __init__(
         self,
@@ -90,6 +142,7 @@ class Wrapping:
         self.serial = next(self.world.serials)
         self.index_of = {id(param): index for index, param in enumerate(params)}
         self.ignored: set[int] = set()
+        self.ignored_buffers: set[str] = set()
         self.synchronises_buffers = False
         self.is_provisional = False  # made for a fused optimizer, until the script wraps the model
         self._rounds = itertools.count()
@@ -104,6 +157,17 @@ class Wrapping:
             if self in own:
                 vars(module)["_shardwright_anchor"] = Anchor(own)
         self.reducer = Reducer(engine, params, outsiders, weakly(self._after_round))
+        self._bodies = [param._cdata for param in params]
+        self._traps: list[Any] = []
+        self._final_check = FinalCheck(weakly(self.check_parameters))
+
+    def start_watching(self) -> None:
+        """The root keeps this alive from now on, even if all its parameters are replaced."""
+        for earlier in vars(self.root).get(_ROOT_OF, ()):
+            _watching.discard(earlier)
+        vars(self.root)[_ROOT_OF] = Anchor([self])
+        if self.world.size > 1:
+            _watching.add(self)
 
     def _move_parameters_in(self) -> None:
         """All ranks get rank 0's values. Each tensor is freed as soon as its shard is stored."""
@@ -142,6 +206,8 @@ class Wrapping:
     def retire(self) -> None:
         """Before another wrapping takes the parameters over."""
         self.reducer.complete()
+        _watching.discard(self)
+        vars(self.root).pop(_ROOT_OF, None)
         self.reducer.unhook()
         self.reducer.recall_all()
 
@@ -149,15 +215,19 @@ class Wrapping:
         """Before the engine itself reads or writes the weights."""
         if self.engine.summon_count > 0:
             raise RuntimeError("this can't be done inside summon_full_params()")
+        if not self.is_plain:
+            self.check_types()
         self.engine.settle()
         self._adopt_weights()
 
     def _adopt_weights(self) -> None:
-        for param, loan in zip(self.params, self._loans, strict=True):
+        for index, (param, loan) in enumerate(zip(self.params, self._loans, strict=True)):
             if self.is_plain and not loan.is_lent_as(param):  # the script has set .data
                 loan.recall()
                 loan.memory.view(param.shape).copy_(param.detach())
                 param.data = loan.lend().view(param.shape)
+                if self.reducer.has_lost_hook(index, param):
+                    self.reducer.hook(index, param)
 
     def note_engine_wrote(self) -> None:
         torch.autograd.graph.increment_version(list(self.params))
@@ -166,34 +236,88 @@ class Wrapping:
                 param._shards.version += 1  # type: ignore[attr-defined]
                 param._shards.is_blank = False
 
-    def check_parameters(self) -> None:
+    def _strays(self) -> Iterator[tuple[nn.Module, str, torch.Tensor]]:
+        """Trainable parameters in the model whose gradients nothing averages."""
         for module in self.root.modules():
+            if "_is_fsdp_managed_module" in vars(module):  # by PyTorch's own
+                continue
             for name, param in module._parameters.items():
                 if param is None or not param.requires_grad or id(param) in self.ignored:
                     continue
-                if param.is_leaf and wrapping_of(param) is None:
-                    raise RuntimeError(
-                        f"{type(module).__name__}.{name} was added or replaced after the model was "
-                        "wrapped, so its gradient would not be averaged; wrap the model again"
-                    )
-        self.check_types()
+                if not param.is_leaf or not _is_loose(param):
+                    continue
+                if not any(id(param) in ids for ids in averaged_by_pytorch.values()):
+                    yield module, name, param
+
+    def check_parameters(self, among: Container[int] | None = None) -> None:
+        for module, name, param in self._strays():
+            if among is None or id(param) in among:
+                raise RuntimeError(
+                    f"{type(module).__name__}.{name} was added or replaced after the model was "
+                    "wrapped, so its gradient would not be averaged; wrap the model again"
+                )
+
+    def _is_engine_s(self, index: int, param: torch.Tensor) -> bool:
+        if param.shape != self.engine.specs[index].shape:
+            return False
+        if self.is_plain:
+            return param.dtype is torch.float32
+        weights = getattr(param, "_shards", None)
+        return type(weights) is Weights and weights.engine is self.engine and weights.index == index
 
     def check_types(self) -> None:
-        """Converting a plain parameter would drop its hook."""
-        for spec, param in zip(self.engine.specs, self.params, strict=True):
-            if self.is_plain and (param.dtype is not torch.float32 or param.shape != spec.shape):
+        for index, param in enumerate(self.params):
+            if not self._is_engine_s(index, param) and not is_in_pytorch_s_fsdp(param):
                 raise RuntimeError(
-                    f"{spec.names[0]} has changed its type or shape since the model was wrapped; "
-                    "wrap the model again"
+                    f"{self.engine.names[index]} has changed its type or shape, or was swapped "
+                    "for another tensor, since the model was wrapped; wrap the model again"
+                )
+
+    def _unhooked(self) -> Iterator[tuple[int, torch.Tensor]]:
+        for index, param in enumerate([*self.params, *self.outsiders]):
+            is_untouched = (
+                index < len(self.params)
+                and param._cdata == self._bodies[index]
+                and (not self.is_plain or param.data_ptr() == self.engine.shards[index].data)
+            )
+            if is_untouched or is_in_pytorch_s_fsdp(param):
+                continue
+            if self.reducer.has_lost_hook(index, param):
+                yield index, param
+
+    def watch(self) -> None:
+        self.check_types()
+        for index, param in self._unhooked():
+            self.reducer.hook(index, param)
+        while self._traps:
+            self._traps.pop()[1].remove()
+        for _, _, param in self._strays() if self.world.size > 1 else ():
+            self._traps.append(before_accumulating(param, self._final_check.request))
+
+    def check_hooks(self) -> None:
+        self.check_types()
+        for index, param in self._unhooked():
+            if raw_grad(param) is not None:
+                name = self.engine.names[index] if index < len(self.params) else "a parameter"
+                raise RuntimeError(
+                    f"{name} was swapped, converted or moved after the model was wrapped, and its "
+                    "gradient has not been averaged; call the wrapped model itself after such a "
+                    "change, or wrap it again"
                 )
 
     def _after_round(self) -> None:
         self.engine.is_unsharded = self.engine.summon_count > 0
         self.world.collect_garbage()
         self.check_parameters()
+        self.check_hooks()
+        if any(map(is_in_pytorch_s_fsdp, self.params)):
+            raise RuntimeError(
+                "PyTorch's FullyShardedDataParallel has taken over part of a wrapped model; apply "
+                "it first, or use shardwright's for that part"
+            )
         join = self.world.join
         if self.synchronises_buffers:
-            broadcast_buffers(self.root, self.world, 0 if join is None else join.leader)
+            self.broadcast_buffers(0 if join is None else join.leader)
         is_due = next(self._rounds) % _ROUNDS_BETWEEN_REPLICA_CHECKS == 1
         if is_due and self.engine.mesh.replicate_count > 1 and join is None:
             self.check_replicas()
@@ -211,24 +335,24 @@ class Wrapping:
     def gradient_flags(self) -> list[bool]:
         return [raw_grad(param) is not None for param in [*self.params, *self.outsiders]]
 
+    def broadcast_buffers(self, root: int) -> None:
+        """A buffer whose shape isn't the root's, such as a cache that one rank has grown, stays."""
+        if self.world.size == 1:
+            return
+        ignored = getattr(self.root, "_ddp_params_and_buffers_to_ignore", ())
+        buffers = {
+            name: buffer
+            for name, buffer in self.root.named_buffers()
+            if name not in ignored and name not in self.ignored_buffers
+            if not buffer.is_meta and buffer.layout == torch.strided
+        }
+        listing = [(name, buffer.shape, buffer.dtype) for name, buffer in buffers.items()]
+        for name, shape, dtype in self.world.broadcast_object(listing, root):
+            buffer = buffers.get(name)
+            if buffer is None or (buffer.shape, buffer.dtype) != (shape, dtype):
+                buffer = torch.empty(shape, dtype=dtype, device="cpu")
+            self.world.broadcast(buffer, root)
+
 
 def _is_blank(param: torch.Tensor) -> bool:
     return param._shards.is_blank if isinstance(param, ShardedTensor) else param.is_meta
-
-
-def broadcast_buffers(module: nn.Module, world: World, root: int) -> None:
-    """A buffer whose shape isn't the root's, such as a cache that one rank has grown, stays."""
-    if world.size == 1:
-        return
-    ignored = getattr(module, "_ddp_params_and_buffers_to_ignore", ())
-    buffers = {
-        name: buffer
-        for name, buffer in module.named_buffers()
-        if name not in ignored and not buffer.is_meta and buffer.layout == torch.strided
-    }
-    listing = [(name, buffer.shape, buffer.dtype) for name, buffer in buffers.items()]
-    for name, shape, dtype in world.broadcast_object(listing, root):
-        buffer = buffers.get(name)
-        if buffer is None or (buffer.shape, buffer.dtype) != (shape, dtype):
-            buffer = torch.empty(shape, dtype=dtype, device="cpu")
-        world.broadcast(buffer, root)

@@ -1,0 +1,161 @@
+"""Parameters that are replaced, swapped or converted after wrapping stay right, or are reported."""
+
+import contextlib
+import copy
+import gc
+
+import pytest
+import torch
+from torch import nn
+from toy import (
+    WIDTH,
+    Net,
+    assert_close,
+    assert_same_weights,
+    batch,
+    every_kind,
+    loss_of,
+    pair,
+    sgd,
+    sharded,
+    train,
+    train_both,
+    wrap,
+)
+
+from shardwright.torch import FusedAdam, save_checkpoint
+from support.ranks import on_ranks
+
+
+@contextlib.contextmanager
+def converting_by(way):
+    switch = getattr(torch.__future__, f"set_{way}_module_params_on_conversion")
+    switch(True)
+    try:
+        yield
+    finally:
+        switch(False)
+
+
+def with_a_new_head(kind):
+    model = pair(kind)[0].requires_grad_(False)
+    model.head = nn.Linear(WIDTH, WIDTH)
+    return model
+
+
+@every_kind
+@on_ranks(2)
+def test_a_new_head_on_a_frozen_model(kind):
+    model = with_a_new_head(kind)
+    loss = loss_of(model, 0, None)  # a forward alone does no harm
+    with pytest.raises(RuntimeError, match=r"Linear\.\w+ was added or replaced"):
+        loss.backward()
+    reference = Net().requires_grad_(False)
+    reference.load_state_dict(model.state_dict())
+    reference.head.requires_grad_()
+    train_both(wrap(kind, getattr(model, "module", model), units=()), reference)
+
+
+@every_kind
+@pytest.mark.parametrize("make", [sgd, FusedAdam])
+@on_ranks(2)
+def test_a_new_head_that_is_called_directly(kind, make):
+    model = with_a_new_head(kind)
+    with pytest.raises(RuntimeError, match="added or replaced"):
+        train(model.head, make(model.head.parameters()), [0])
+
+
+@every_kind
+@on_ranks(2)
+def test_all_parameters_replaced(kind):
+    model = pair(kind)[0]
+    with converting_by("overwrite"):
+        model.double()
+    gc.collect()
+    with pytest.raises(RuntimeError, match="added or replaced"):
+        model(batch(0).double()).sum().backward()
+
+
+@every_kind
+@on_ranks(2)
+def test_a_conversion_by_swapping_is_reported(kind):
+    model = pair(kind)[0]
+    with converting_by("swap"):
+        model.double()
+    with pytest.raises(RuntimeError, match=r"first\.weight has changed its type"):
+        model(batch(0).double())
+    model.head(batch(0).double()).sum().backward()
+    with pytest.raises(RuntimeError, match="wrap the model again"):
+        sgd(model.parameters()).step()
+
+
+@sharded
+@on_ranks(2)
+def test_weights_that_have_left_the_engine_are_not_saved_from_it(kind, tmp_path):
+    model = pair(kind)[0]
+    with converting_by("swap"):
+        model.double().float()
+    with pytest.raises(RuntimeError, match="swapped"):
+        save_checkpoint(tmp_path / "saved", model)
+
+
+@every_kind
+@pytest.mark.parametrize("way", ["to", "load", "assign"])
+@on_ranks(2)
+def test_a_swap_that_keeps_the_type_trains_on(kind, way):
+    model, reference = pair(kind)
+    train_both(model, reference, steps=[0])
+    with converting_by("swap"):
+        if way == "to":
+            model.to("cpu")
+        else:
+            reference = Net()
+            model.load_state_dict(copy.deepcopy(reference.state_dict()), assign=way == "assign")
+    train_both(model, reference)
+
+
+@on_ranks(2)
+def test_replicas_that_are_converted_and_back():
+    model, reference = pair("ddp")
+    train_both(model.double().float(), reference)
+    model.double().float().zero_grad()
+    with pytest.raises(RuntimeError, match="has not been averaged"):
+        train(model.module, sgd(model.parameters()), [0])
+
+
+@every_kind
+@on_ranks(2)
+def test_parameters_that_are_only_lent_to_a_forward(kind):
+    model, reference = pair(kind)
+    grads = []
+    for net in (getattr(model, "module", model), reference):
+        lent = {"head.bias": torch.ones(WIDTH, requires_grad=True)}
+        torch.func.functional_call(net, lent, batch(0)).square().sum().backward()
+        grads.append(lent["head.bias"].grad)
+    assert_close(*grads)
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@on_ranks(2)
+def test_channels_last_with_a_fused_optimizer(when):
+    def loss(model, step, rank):
+        return model(batch(step, rank).view(1, 4, 4, 6)).square().mean()
+
+    def make(net):
+        return torch.optim.SGD(net.parameters(), 0.1, 0.9, fused=True)
+
+    reference = nn.Conv2d(4, 8, 3)
+    if when == "before":
+        reference.to(memory_format=torch.channels_last)
+    theirs = torch.optim.SGD(reference.parameters(), 0.1, 0.9, foreach=False)
+    train(reference, theirs, [0], loss, is_reference=True)
+    reference.zero_grad()
+    model = wrap("ddp", copy.deepcopy(reference))
+    if when == "after":
+        model.to(memory_format=torch.channels_last)
+    ours = make(model)
+    ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
+    ours.param_groups[0].update(fused=True, foreach=None)
+    train(model, ours, range(1, 4), loss)
+    train(reference, theirs, range(1, 4), loss, is_reference=True)
+    assert_same_weights(model, reference)
