@@ -29,7 +29,9 @@ sw_status sw_companions_visit_modules(const char *folder,
     if (!sw_path_exists(path.text)) return SW_OK;
     sw_status status = sw_file_read_all(path.text, SW_JSON_FILE_LIMIT_BYTES, &text);
     /* A file that isn't a list is some other program's, and names no module. */
+    errno = 0;
     json_t *modules = status == SW_OK ? json_loadb(text.data, text.size, 0, NULL) : NULL;
+    if (!modules && errno == ENOMEM) status = SW_FAIL(SW_ERR_MEMORY, "out of memory");
     for (size_t i = 0; status == SW_OK && i < json_array_size(modules); i++) {
         const json_t *module = json_array_get(modules, i);
         const char *inside = json_string_value(json_object_get(module, "path"));

@@ -34,7 +34,8 @@ static sw_status add_state(json_t *description, sw_checkpoint *checkpoint)
     size_t size;
     json_t *state = NULL;
     SW_TRY(sw_checkpoint_file(checkpoint, SW_STATE_FILE, &text, &size));
-    if (!text || sw_json_parse(text, size, SW_STATE_FILE, &state) != SW_OK) return SW_OK;
+    sw_status status = text ? sw_json_parse(text, size, SW_STATE_FILE, &state) : SW_ERR_INPUT;
+    if (status != SW_OK) return status == SW_ERR_MEMORY ? status : SW_OK;
     return sw_manifest_set(description, "state", state);
 }
 
