@@ -72,9 +72,8 @@ def check_accumulation(model, reference, counts=(2, 2), early=contextlib.nullcon
                 loss_of(model, step + micro, rank).backward()
         losses = [loss_of(reference, step + m, r) for r in range(2) for m in range(counts[r])]
         (sum(losses) / 2).backward()
-        norms = [nn.utils.clip_grad_norm_(m.parameters(), 9) for m in (model, reference)]
-        if early is not contextlib.nullcontext:
-            assert_close(*norms)
+        if early is not contextlib.nullcontext:  # the last backward has averaged them all
+            assert_close(*(nn.utils.clip_grad_norm_(m.parameters(), 9) for m in (model, reference)))
         for optimizer in (ours, theirs):
             optimizer.step()
             optimizer.zero_grad()
@@ -92,8 +91,16 @@ def test_one_of_pytorch_s_wrappers_in_every_place(kind, name):
         if name == "fully_shard" and place in ("inside", "on a child"):
             with pytest.raises(NotImplementedError, match="DTensor"):
                 combined(*arguments)
-        elif name != "fully_shard" or place == "around":  # DTensors don't mix with other tensors
+        else:
             check_accumulation(combined(*arguments), reference)
+
+
+@on_ranks(2)
+def test_a_part_that_is_left_to_pytorch_s_fully_shard():
+    reference = Net()
+    model = copy.deepcopy(reference)
+    theirs = set(PYTORCH["fully_shard"](model.blocks).parameters())
+    check_accumulation(wrap("fully_shard", model, units=(), ignored_params=theirs), reference)
 
 
 class Recomputing(Net):
