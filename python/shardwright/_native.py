@@ -97,6 +97,8 @@ class ModelConfig(_Sized):
         *_fields(c_int, "strategy replicate_count shard_count reduce compute_dtype"),
         ("microbatches_per_step", c_int),
         *_fields(c_void_p, "init init_user"),
+        ("sum_group", c_int),
+        ("deals_microbatches", c_bool),
     ]
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from shardwright.torch._devices import choose_device, moved, parameters_in
+from shardwright.torch._engine import SumGroup
 from shardwright.torch._mesh import flat_mesh
 from shardwright.torch._model_api import ModuleWrapper, refuse
 from shardwright.torch._precision import apply_mixed_precision
@@ -41,6 +42,8 @@ class DistributedDataParallel(ModuleWrapper):
         bucket_cap_mb_list: Sequence[float] | None = None,
         batched_grad_copy: bool = False,
         forward_sync_buffers: bool | None = None,
+        *,
+        sum_group: SumGroup = None,
     ) -> None:
         super().__init__(module)
         if device_ids is not None and len(device_ids) > 1:
@@ -59,6 +62,7 @@ class DistributedDataParallel(ModuleWrapper):
             flat_mesh(process_group, device_mesh, device, is_sharded=False),
             ignored=[*ignored, *own_buffers],
             unit_elems=UNIT_ELEMS if bucket_cap_mb is None else int(bucket_cap_mb * (1 << 18)),
+            sum_group=sum_group,
         )
         wrapping.synchronises_buffers = forward_sync_buffers
         if mixed_precision is not None:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_int, c_int64, c_void_p
 from types import FrameType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -22,6 +22,9 @@ from shardwright.torch._world import Handle
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)  # in the order of sw_dtype
 _FETCHED_UNITS = 2
+_SUM_GROUP_AUTO = -1
+
+SumGroup = int | Literal["auto"] | None
 
 
 class TensorSpec(NamedTuple):
@@ -51,8 +54,14 @@ def _layout_of(specs: Sequence[TensorSpec]) -> Iterator[c_void_p]:
 class Engine:
     """Creating one is collective. Its weights start as zeros."""
 
-    def __init__(self, mesh: Mesh, specs: Sequence[TensorSpec], dtype: torch.dtype) -> None:
-        self.mesh, self.specs, self.dtype = mesh, specs, dtype
+    def __init__(
+        self,
+        mesh: Mesh,
+        specs: Sequence[TensorSpec],
+        dtype: torch.dtype,
+        sum_group: SumGroup = None,
+    ) -> None:
+        self.mesh, self.specs, self.dtype, self.sum_group = mesh, specs, dtype, sum_group
         self.device = mesh.world.device
         self.names = [spec.names[0] for spec in specs]
         self._kept_units = {spec.unit for spec in specs if spec.stays_whole}
@@ -63,6 +72,7 @@ class Engine:
             replicate_count=mesh.replicate_count,
             shard_count=mesh.shard_count,
             compute_dtype=DTYPES.index(dtype),
+            sum_group=_SUM_GROUP_AUTO if sum_group == "auto" else sum_group or 0,
         )
         mesh.world.collect_garbage()
         with _layout_of(specs) as layout:

@@ -19,6 +19,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel as _PyTorchFSDP
 from torch.optim import Optimizer
 
 from shardwright.torch._devices import choose_device, parameters_in
+from shardwright.torch._engine import SumGroup
 from shardwright.torch._forward import take_inputs_to
 from shardwright.torch._mesh import Mesh, flat_mesh, hybrid_mesh
 from shardwright.torch._model_api import ModuleWrapper, check_offload, refuse
@@ -119,6 +120,8 @@ class FullyShardedDataParallel(ModuleWrapper):
         use_orig_params: bool = False,
         ignored_states: Iterable[Any] | None = None,
         device_mesh: Any = None,
+        *,
+        sum_group: SumGroup = None,
     ) -> None:
         super().__init__(module)
         strategy = sharding_strategy or ShardingStrategy.FULL_SHARD
@@ -141,6 +144,7 @@ class FullyShardedDataParallel(ModuleWrapper):
                 )
                 inherited = {"mixed_precision": mixed_precision, "param_init_fn": param_init_fn}
                 inherited |= {"ignored_states": ignored, "device_id": device}
+                inherited |= {"sum_group": sum_group}
                 FullyShardedDataParallel(
                     unit, **(inherited | own | _placement_of_unit(own, placement))
                 )
@@ -151,6 +155,7 @@ class FullyShardedDataParallel(ModuleWrapper):
             ignored=ignored,
             keeps_whole=strategy in _KEEPING_WHOLE,
             param_dtype=getattr(mixed_precision, "param_dtype", None),
+            sum_group=sum_group,
         )
         materialise(wrapping, param_init_fn)
         for unit, settings in [*units.items(), (module, {})]:

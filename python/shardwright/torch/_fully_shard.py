@@ -10,6 +10,7 @@ from torch import nn
 from torch.distributed.fsdp import CPUOffloadPolicy
 
 from shardwright.torch._devices import choose_device, parameters_in
+from shardwright.torch._engine import SumGroup
 from shardwright.torch._forward import call_as_forward, take_inputs_to
 from shardwright.torch._mesh import Mesh, flat_mesh, hybrid_mesh
 from shardwright.torch._model_api import ModelMethods, check_offload, refuse
@@ -124,6 +125,7 @@ def fully_shard(
     offload_policy: Any = None,
     ignored_params: Iterable[nn.Parameter] | None = None,
     dp_mesh_dims: Any = None,
+    sum_group: SumGroup = None,
 ) -> Any:
     """Shards a module, or a list of them as one unit, in place, and returns it. Takes PyTorch's
     arguments; docs/pytorch.md gives the state of each. Collective."""
@@ -146,6 +148,7 @@ def fully_shard(
         ignored=[*ignored, *_buffers_left_alone(root, ignored)],
         keeps_whole=reshard_after_forward is False,
         param_dtype=getattr(mp_policy, "param_dtype", None),
+        sum_group=sum_group,
     )
     for member in members:
         apply_mixed_precision(member, mp_policy, ignored)

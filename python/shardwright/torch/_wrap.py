@@ -10,7 +10,7 @@ from torch import nn
 from shardwright.torch import _optimizer_hooks, _outer_ddp, _state_dict, _torchscript
 from shardwright.torch._backward import before_accumulating, call_at_end, weakly
 from shardwright.torch._devices import move_in_place
-from shardwright.torch._engine import DTYPES, Engine, TensorSpec
+from shardwright.torch._engine import DTYPES, Engine, SumGroup, TensorSpec
 from shardwright.torch._mesh import Mesh
 from shardwright.torch._names import stored_name
 from shardwright.torch._tensor import ShardedTensor
@@ -85,6 +85,17 @@ def _is_absorbed(earlier: Wrapping, root: nn.Module, mesh: Mesh, present: set[in
     return is_replaced or (earlier.engine.mesh == mesh and is_inside)
 
 
+def _sum_group_of(wanted: SumGroup, children: Iterable[Wrapping]) -> SumGroup:
+    """One engine adds in one order, so what a child was given holds for its parent too."""
+    is_count = type(wanted) is int and 0 < wanted < 2**31
+    if not is_count and wanted not in (None, "auto"):
+        raise ValueError(f'sum_group must be a whole number above 0 or "auto", not {wanted!r}')
+    given = {wanted, *(child.engine.sum_group for child in children)} - {None}
+    if len(given) > 1:
+        raise ValueError(f"a module and those inside it need one sum_group, not {given}")
+    return given.pop() if given else None
+
+
 def _compute_dtype(params: Sequence[torch.Tensor], wanted: torch.dtype | None) -> torch.dtype:
     dtypes = {param.dtype for param in params} if wanted is None else {wanted}
     return dtypes.pop() if len(dtypes) == 1 and dtypes <= set(DTYPES) else torch.float32
@@ -100,6 +111,7 @@ def wrap(
     param_dtype: torch.dtype | None = None,
     unit_elems: int = UNIT_ELEMS,
     is_provisional: bool = False,
+    sum_group: SumGroup = None,
 ) -> Wrapping:
     """`unit_modules` come innermost first. `ignored` may have buffers too. `keeps_whole` holds for
     the parameters that no wrapped child has. Collective."""
@@ -115,6 +127,7 @@ def wrap(
     absorbed = [each for each in wrappings_of(found) if _is_absorbed(each, root, mesh, set(names))]
     taken = [param for param in found if wrapping_of(param) in (None, *absorbed)]
     with mesh.world.agreeing():
+        sum_group = _sum_group_of(sum_group, absorbed)
         for param in taken:
             _check_can_be_wrapped(names[id(param)][0], param, mesh)
     params = [param for param in taken if param.dtype in DTYPES]
@@ -150,7 +163,7 @@ def wrap(
     for module in root.modules():
         for waiting in vars(module).pop("_shardwright_copy", ()):
             waiting.unhook()
-    engine = Engine(mesh, specs, dtype)
+    engine = Engine(mesh, specs, dtype, sum_group)
     wrapping = Wrapping(root, engine, params, outsiders, is_plain=is_plain)
     wrapping.is_provisional = is_provisional
     if is_provisional:
