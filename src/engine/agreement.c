@@ -30,11 +30,9 @@ static description describe_mesh(const sw_model *model)
 {
     description result;
     const sw_mesh *mesh = &model->site.topology.mesh;
-    snprintf(result.text, sizeof result.text,
-             "%s %dx%d, %s reduction, %s, sum group %d in teams of %d",
+    snprintf(result.text, sizeof result.text, "%s %dx%d, %s reduction, %s",
              sw_strategy_name(mesh->strategy), mesh->replicate_count, mesh->shard_count,
-             mesh->reduce == SW_REDUCE_EXACT ? "exact" : "fast", sw_dtype_name(model->site.dtype),
-             model->site.topology.sum_group, model->site.team.count);
+             mesh->reduce == SW_REDUCE_EXACT ? "exact" : "fast", sw_dtype_name(model->site.dtype));
     return result;
 }
 
@@ -72,9 +70,13 @@ static sw_status check_params(const sw_model *model, sw_call call)
 
 sw_status sw_model_check_same(const sw_model *model, sw_call call)
 {
-    char units[48];
+    const sw_topology *topology = &model->site.topology;
+    char units[48], sum_group[48];
+    snprintf(sum_group, sizeof sum_group, "%d%s", topology->sum_group,
+             topology->dealt_count ? " (dealt)" : "");
     snprintf(units, sizeof units, "%d", model->site.layout->unit_count);
     SW_TRY(sw_check_same(model->site.comm, call, "the set-up", describe_mesh(model).text));
+    SW_TRY(sw_check_same(model->site.comm, call, "the sum group", sum_group));
     SW_TRY(check_params(model, call));
     SW_TRY(sw_check_same(model->site.comm, call, "the number of units", units));
     return sw_check_same(model->site.comm, call, "SHARDWRIGHT_TEST_DELAYS",

@@ -11,8 +11,8 @@
 
 static int64_t longest_range(const sw_placement *place, int unit, bool is_between_teams)
 {
-    int64_t cuts =
-        is_between_teams ? place->replicate_count : place->team_size / place->shard_count;
+    int64_t cuts = is_between_teams ? place->replicate_count
+                                    : sw_ceil_div(place->team_size, place->shard_count);
     return sw_ceil_div(place->units[unit].shard_elems / SW_BLOCK_ELEMS, cuts) * SW_BLOCK_ELEMS;
 }
 

@@ -148,6 +148,9 @@ static void decide_contribution(const sw_ballot *ballot, bool is_agreed)
                                    (sw_scatter_job){note->unit, note->offset, note->microbatch,
                                                     .number = note->number},
                                    first->is_used);
+        else /* it can only have used tensors with no elements */
+            sw_sum_add(&self->sum, note->unit, &(sw_term){.is_used = first->is_used, .count = 1}, 1,
+                       (sw_range){0, 0}, true);
     } else {
         if (is_staged) sw_staging_parcel(&self->staging, note->number)->is_announced = true;
         sw_site_announce(self->site, self->site->team, *note, flags_of(self, first));
