@@ -10,6 +10,7 @@ int cli_predict(const cli_options *options);
 int cli_tokenize(const cli_options *options);
 int cli_download(const cli_options *options);
 int cli_plan(const cli_options *options);
+int cli_check(const cli_options *options);
 int cli_inspect(const cli_options *options);
 int cli_export(const cli_options *options);
 

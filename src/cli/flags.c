@@ -86,15 +86,16 @@ const cli_flag cli_flags[] = {
      .help = "Where tokenized data is kept. Default ~/.cache/shardwright/tokens."},
 
     HEADING("Ranks"),
-    {"--ranks", "N", SIZED | CLI_RUN, CLI_INTEGER, OPTION(rank_count), .short_name = "-n",
+    {"--ranks", "N", SIZED | CLI_RUN | CLI_CHECK, CLI_INTEGER, OPTION(rank_count), .short_name = "-n",
      .min = 1, .max = MAX_RANKS,
      .help = "Ranks, which are processes. Default 1, or with --device cuda one a GPU; under "
              "mpirun or srun the launcher decides."},
     {"--ranks-per-host", "N", CLI_PLAN, CLI_INTEGER, OPTION(ranks_per_host), .min = 1,
      .max = MAX_RANKS, .help = "Default: all ranks on one host."},
-    {"--threads", "N", MODELLED, CLI_INTEGER, OPTION(thread_count), .min = 1,
+    {"--threads", "N", MODELLED | CLI_CHECK, CLI_INTEGER, OPTION(thread_count), .min = 1,
      .max = SW_MAX_THREADS, .help = "Threads a rank. Default: the usable cores, divided."},
-    {"--device", NULL, COMPUTING, CLI_CHOICE, SETTING(device), .choices = sw_device_names,
+    {"--device", NULL, COMPUTING | CLI_CHECK, CLI_CHOICE, SETTING(device),
+     .choices = sw_device_names,
      .help = "Default: cuda where there is a GPU. The CUDA path is compiled and checked in "
              "emulation, but has not run on a GPU."},
     {"--strategy", NULL, SIZED, CLI_CHOICE, SETTING(strategy), .choices = sw_strategy_names,
@@ -110,7 +111,7 @@ const cli_flag cli_flags[] = {
      .help = "Compute each block's activations again in backward: less memory, the same bits."},
     {"--offload-optimizer", NULL, PLANNED, CLI_SWITCH, SETTING(offloads_optimizer),
      .help = "On a GPU, keep the optimizer's state in host memory: slower steps, the same bits."},
-    {"--timeout", "SECONDS", READING, CLI_POSITIVE, OPTION(timeout_s),
+    {"--timeout", "SECONDS", READING | CLI_CHECK, CLI_POSITIVE, OPTION(timeout_s),
      .help = "How long a slow rank is waited for. Default 1800."},
 
     HEADING("Optimization"),
@@ -170,6 +171,10 @@ const cli_flag cli_flags[] = {
     {"--ema", NULL, CLI_EXPORT, CLI_SWITCH, OPTION(exports_ema),
      .help = "Take the moving average of the weights."},
 
+    {"--out", "DIR", CLI_CHECK, CLI_TEXT, SETTING(out),
+     .help = "A folder that all ranks must share, and be able to write, rename and lock in. What it "
+             "holds is left alone."},
+
     HEADING("Checkpoints"),
     {"--save-every", "N", TRAIN, CLI_INTEGER, SETTING(save_every), .min = 0, .max = MAX_COUNT,
      .help = "Save a checkpoint every N steps, besides at the end and on SIGINT, SIGTERM or SIGUSR1. "
@@ -193,8 +198,8 @@ const cli_flag cli_flags[] = {
     {"--config", "FILE", SIZED, CLI_TEXT, OPTION(config_path),
      .help = "Flags as a JSON object, such as {\"model\": \"bert-tiny\", \"batch_size\": 64}. Those on "
              "the command line win."},
-    {"--help", NULL, MODELLED | CLI_RUN | CLI_INSPECT | CLI_EXPORT | CLI_DOWNLOAD, CLI_SWITCH,
-     OPTION(help), .short_name = "-h", .help = "Show this help."},
+    {"--help", NULL, MODELLED | CLI_RUN | CLI_INSPECT | CLI_EXPORT | CLI_DOWNLOAD | CLI_CHECK,
+     CLI_SWITCH, OPTION(help), .short_name = "-h", .help = "Show this help."},
 };
 /* clang-format on */
 

@@ -15,7 +15,8 @@ typedef enum cli_command_bit {
     CLI_RUN = 32,
     CLI_INSPECT = 64,
     CLI_EXPORT = 128,
-    CLI_DOWNLOAD = 256
+    CLI_DOWNLOAD = 256,
+    CLI_CHECK = 512
 } cli_command_bit;
 
 #define CLI_MAX_FLAGS 128

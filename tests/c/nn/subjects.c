@@ -9,10 +9,10 @@ extern const sw_loops emulated_bf16_loops;
 
 static sw_status add(subjects *all, const char *name, sw_cpu_options options)
 {
-    static const int thread_counts[MAX_TWINS] = {1, 2, 8};
-    subject *next = &all->each[all->count++];
+    static const int thread_counts[SW_MAX_TWINS] = {1, 2, 8};
+    sw_subject *next = &all->each[all->count++];
     snprintf(next->name, sizeof next->name, "%s", name);
-    for (; next->twin_count < MAX_TWINS; next->twin_count++)
+    for (; next->twin_count < SW_MAX_TWINS; next->twin_count++)
         SW_TRY(sw_backend_create_cpu(&options, thread_counts[next->twin_count],
                                      &next->twins[next->twin_count]));
     return SW_OK;
@@ -42,7 +42,7 @@ sw_status subjects_add_cpu(subjects *all)
 
 void subjects_release(subjects *all)
 {
-    for (subject *each = all->each; each < all->each + all->count; each++)
+    for (sw_subject *each = all->each; each < all->each + all->count; each++)
         for (int i = 0; i < each->twin_count; i++) sw_backend_destroy(&each->twins[i]);
     *all = (subjects){0};
 }

@@ -2,21 +2,13 @@
 #ifndef SW_TESTS_NN_SUBJECTS_H
 #define SW_TESTS_NN_SUBJECTS_H
 
-#include "nn/kernels.h"
+#include "nn/harness/harness.h"
 
 #define MAX_SUBJECTS 12
-#define MAX_TWINS 3
-
-/* The first twin is held against the reference, and the others must give its bits. */
-typedef struct subject {
-    char name[32];
-    int twin_count;
-    sw_backend twins[MAX_TWINS];
-} subject;
 
 typedef struct subjects {
     int count;
-    subject each[MAX_SUBJECTS];
+    sw_subject each[MAX_SUBJECTS];
 } subjects;
 
 /* Adds every kind of CPU code that this machine runs, with twins on 1, 2 and 8 threads. Start from

@@ -23,7 +23,7 @@ set_tests_properties(cuda_test_backend PROPERTIES LABELS cuda TIMEOUT 600)
 # The command itself on the doubles, for tests/python/test_cuda_training.py.
 get_target_property(sources shardwright_command SOURCES)
 add_executable(shardwright_emulated ${sources})
-target_link_libraries(shardwright_emulated PRIVATE sw_train)
+target_link_libraries(shardwright_emulated PRIVATE sw_train sw_check)
 set_target_properties(shardwright_emulated PROPERTIES OUTPUT_NAME shardwright-emulated
                                                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 sw_emulate_cuda(shardwright_emulated)

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "nn/cuda/state.h"
-#include "nn/harness.h"
+#include "nn/harness/harness.h"
 #include "nn/suite.h"
 #include "support/check.h"
 
@@ -14,7 +14,7 @@ static subjects all;
 /* A kernel of the harness, called as in the case named `like`, at sizes that matter on a GPU. */
 typedef struct resized_case {
     const char *like;
-    kernel_case sizes;
+    sw_kernel_case sizes;
 } resized_case;
 
 #define MATMUL "matmul, small and odd"
@@ -64,11 +64,11 @@ static resized_case resized[] = {
 static void check_resized(void **which)
 {
     resized_case *self = *which;
-    for (int i = 0; i < kernel_case_count; i++)
-        if (strcmp(kernel_cases[i].name, self->like) == 0)
-            self->sizes.launch = kernel_cases[i].launch;
+    for (int i = 0; i < sw_kernel_case_count; i++)
+        if (strcmp(sw_kernel_cases[i].name, self->like) == 0)
+            self->sizes.launch = sw_kernel_cases[i].launch;
     assert_non_null(self->sizes.launch);
-    assert_ok(harness_check(&self->sizes, &all));
+    assert_ok(sw_harness_check(&self->sizes, all.each, all.count));
 }
 
 static int run_resized_tests(void)
@@ -173,8 +173,8 @@ int main(int argc, char **argv)
     const sw_device *device = NULL;
     sw_status status = sw_device_open(&config, 0, &device);
     /* Blocks and warps run in another order each time, and the twin must give the same bits. */
-    subject *cuda = &all.each[all.count++];
-    *cuda = (subject){.name = "CUDA"};
+    sw_subject *cuda = &all.each[all.count++];
+    *cuda = (sw_subject){.name = "CUDA"};
     while (status == SW_OK && cuda->twin_count < 2)
         status = sw_backend_create_cuda(device, &cuda->twins[cuda->twin_count++]);
     if (status != SW_OK) fprintf(stderr, "%s\n", sw_last_error());

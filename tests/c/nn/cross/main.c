@@ -3,7 +3,7 @@
 
 #include "nn/cpu/onednn.h"
 #include "nn/graphs.h"
-#include "nn/harness.h"
+#include "nn/subjects.h"
 
 sw_onednn_isa sw_onednn_level(void)
 {
@@ -41,8 +41,8 @@ int main(void)
     static subjects all;
     report("starting", subjects_add_builtin(&all));
     if (failure_count) return 1;
-    for (int i = 0; i < kernel_case_count; i++)
-        report(kernel_cases[i].name, harness_check(&kernel_cases[i], &all));
+    for (int i = 0; i < sw_kernel_case_count; i++)
+        report(sw_kernel_cases[i].name, sw_harness_check(&sw_kernel_cases[i], all.each, all.count));
     for (int i = 0; i < graph_count; i++)
         report(graphs[i].name, graph_check(&graphs[i], &all.each[0].twins[0]));
     subjects_release(&all);

@@ -1,4 +1,4 @@
-#include "nn/rig.h"
+#include "nn/harness/rig.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -17,21 +17,22 @@
 #define VALUE_COUNT 100003
 #define NAN_BYTE 0xff /* in all three types */
 
-static sw_matrix on_host(const rig_buffer *buffer)
+static sw_matrix on_host(const sw_rig_buffer *buffer)
 {
     sw_matrix matrix = buffer->matrix;
     matrix.data = buffer->host + GUARD_BYTES;
     return matrix;
 }
 
-static rig_buffer *add_buffer(rig *test, const char *name, rig_role role, sw_matrix shape)
+static sw_rig_buffer *add_buffer(sw_rig *test, const char *name, sw_rig_role role, sw_matrix shape)
 {
-    if (test->count == RIG_MAX_BUFFERS) test->status = SW_FAIL(SW_ERR_STATE, "too many buffers");
+    if (test->count == SW_RIG_MAX_BUFFERS) test->status = SW_FAIL(SW_ERR_STATE, "too many buffers");
     if (test->status != SW_OK) return NULL;
     int64_t elements = shape.rows ? (shape.rows - 1) * shape.stride + shape.cols : 0;
     int64_t size_bytes = elements * sw_element_bytes(shape.dtype) + 2 * GUARD_BYTES;
-    rig_buffer *buffer = &test->buffers[test->count++];
-    *buffer = (rig_buffer){name, role, shape, NULL, sw_calloc((size_t)size_bytes, 1), size_bytes};
+    sw_rig_buffer *buffer = &test->buffers[test->count++];
+    *buffer =
+        (sw_rig_buffer){name, role, shape, NULL, sw_calloc((size_t)size_bytes, 1), size_bytes};
     void *memory = NULL;
     test->status = buffer->host
                        ? test->backend->kernels.allocate(test->backend->state, size_bytes, &memory)
@@ -43,12 +44,12 @@ static rig_buffer *add_buffer(rig *test, const char *name, rig_role role, sw_mat
     return buffer;
 }
 
-static bool is_host_memory(const rig *test)
+static bool is_host_memory(const sw_rig *test)
 {
     return test->backend->kernels.allocate == sw_backend_reference().kernels.allocate;
 }
 
-static sw_matrix upload(rig *test, const rig_buffer *buffer)
+static sw_matrix upload(sw_rig *test, const sw_rig_buffer *buffer)
 {
     test->status = test->backend->kernels.upload(test->backend->state, buffer->memory, buffer->host,
                                                  buffer->size_bytes);
@@ -70,13 +71,13 @@ static const float *normal_values(void)
     return values;
 }
 
-sw_matrix rig_spread(rig *test, const char *name, rig_role role, sw_dtype dtype, int64_t rows,
-                     int64_t cols, float centre, float spread)
+sw_matrix sw_rig_spread(sw_rig *test, const char *name, sw_rig_role role, sw_dtype dtype,
+                        int64_t rows, int64_t cols, float centre, float spread)
 {
     sw_matrix shape = {NULL, dtype, rows, cols, cols + test->padding};
-    rig_buffer *buffer = add_buffer(test, name, role, shape);
+    sw_rig_buffer *buffer = add_buffer(test, name, role, shape);
     if (!buffer) return shape;
-    if (role == RIG_OUTPUT || role == RIG_SCRATCH) return upload(test, buffer);
+    if (role == SW_RIG_OUTPUT || role == SW_RIG_SCRATCH) return upload(test, buffer);
     const float *values = normal_values();
     sw_matrix host = on_host(buffer);
     int64_t next = test->count * 6151;
@@ -87,25 +88,25 @@ sw_matrix rig_spread(rig *test, const char *name, rig_role role, sw_dtype dtype,
     return upload(test, buffer);
 }
 
-sw_matrix rig_matrix(rig *test, const char *name, rig_role role, sw_dtype dtype, int64_t rows,
-                     int64_t cols)
+sw_matrix sw_rig_matrix(sw_rig *test, const char *name, sw_rig_role role, sw_dtype dtype,
+                        int64_t rows, int64_t cols)
 {
-    return rig_spread(test, name, role, dtype, rows, cols, 0, 1);
+    return sw_rig_spread(test, name, role, dtype, rows, cols, 0, 1);
 }
 
-void *rig_array(rig *test, const char *name, const void *host, int64_t size_bytes)
+void *sw_rig_array(sw_rig *test, const char *name, const void *host, int64_t size_bytes)
 {
-    rig_buffer *buffer =
-        add_buffer(test, name, RIG_INPUT, sw_matrix_dense(NULL, SW_F32, 1, size_bytes / 4));
+    sw_rig_buffer *buffer =
+        add_buffer(test, name, SW_RIG_INPUT, sw_matrix_dense(NULL, SW_F32, 1, size_bytes / 4));
     if (!buffer) return NULL;
     memcpy(buffer->host + GUARD_BYTES, host, (size_t)size_bytes);
     return upload(test, buffer).data;
 }
 
-sw_status rig_finish(rig *test)
+sw_status sw_rig_finish(sw_rig *test)
 {
     const sw_backend *backend = test->backend;
-    for (rig_buffer *buffer = test->buffers; buffer < test->buffers + test->count; buffer++) {
+    for (sw_rig_buffer *buffer = test->buffers; buffer < test->buffers + test->count; buffer++) {
         if (!buffer->memory) continue;
         if (is_host_memory(test))
             ASAN_UNPOISON_MEMORY_REGION(buffer->memory, (size_t)buffer->size_bytes);
@@ -116,9 +117,9 @@ sw_status rig_finish(rig *test)
     return test->status == SW_OK ? backend->kernels.finish(backend->state) : test->status;
 }
 
-void rig_release(rig *test)
+void sw_rig_release(sw_rig *test)
 {
-    for (rig_buffer *buffer = test->buffers; buffer < test->buffers + test->count; buffer++) {
+    for (sw_rig_buffer *buffer = test->buffers; buffer < test->buffers + test->count; buffer++) {
         if (buffer->memory)
             test->backend->kernels.release(test->backend->state, buffer->memory,
                                            buffer->size_bytes);
@@ -127,12 +128,12 @@ void rig_release(rig *test)
     test->count = 0;
 }
 
-double rig_spacing(sw_dtype dtype)
+double sw_rig_spacing(sw_dtype dtype)
 {
     return dtype == SW_F32 ? 0x1p-23 : dtype == SW_BF16 ? 0x1p-7 : 0x1p-10;
 }
 
-static sw_status check_guards(const rig_buffer *buffer)
+static sw_status check_guards(const sw_rig_buffer *buffer)
 {
     int64_t element_bytes = sw_element_bytes(buffer->matrix.dtype), at = 0;
     for (int64_t row = 0; row <= buffer->matrix.rows; row++) {
@@ -148,7 +149,7 @@ static sw_status check_guards(const rig_buffer *buffer)
     return SW_OK;
 }
 
-static sw_status check_bits(const rig_buffer *actual, const rig_buffer *expected)
+static sw_status check_bits(const sw_rig_buffer *actual, const sw_rig_buffer *expected)
 {
     if (memcmp(actual->host, expected->host, (size_t)actual->size_bytes) == 0) return SW_OK;
     return SW_FAIL(SW_ERR_MISMATCH, "%s has other bits", actual->name);
@@ -166,7 +167,7 @@ static sw_status check_values(const char *name, sw_matrix actual, sw_matrix expe
         for (int64_t col = 0; col < actual.cols; col++) {
             double got = sw_get(actual, row, col), wanted = sw_get(expected, row, col);
             double limit =
-                rig_spacing(actual.dtype) * fabs(wanted) + smallest_step + tolerance * largest;
+                sw_rig_spacing(actual.dtype) * fabs(wanted) + smallest_step + tolerance * largest;
             if (poisoned ? isfinite(wanted) || !isfinite(got) : fabs(got - wanted) <= limit)
                 continue;
             return SW_FAIL(SW_ERR_MISMATCH, "%s[%" PRId64 "][%" PRId64 "] is %.9g and not %.9g",
@@ -175,24 +176,24 @@ static sw_status check_values(const char *name, sw_matrix actual, sw_matrix expe
     return SW_OK;
 }
 
-sw_status rig_check_close(const rig *actual, const rig *expected, double tolerance)
+sw_status sw_rig_check_close(const sw_rig *actual, const sw_rig *expected, double tolerance)
 {
     for (int i = 0; i < actual->count; i++) {
-        const rig_buffer *got = &actual->buffers[i], *wanted = &expected->buffers[i];
+        const sw_rig_buffer *got = &actual->buffers[i], *wanted = &expected->buffers[i];
         SW_TRY(check_guards(got));
-        if (got->role == RIG_INPUT)
+        if (got->role == SW_RIG_INPUT)
             SW_TRY(check_bits(got, wanted));
-        else if (got->role < RIG_CONSUMED)
+        else if (got->role < SW_RIG_CONSUMED)
             SW_TRY(check_values(got->name, on_host(got), on_host(wanted), tolerance,
                                 actual->poisoned));
     }
     return SW_OK;
 }
 
-sw_status rig_check_same_bits(const rig *actual, const rig *expected)
+sw_status sw_rig_check_same_bits(const sw_rig *actual, const sw_rig *expected)
 {
     for (int i = 0; i < actual->count; i++)
-        if (actual->buffers[i].role < RIG_CONSUMED)
+        if (actual->buffers[i].role < SW_RIG_CONSUMED)
             SW_TRY(check_bits(&actual->buffers[i], &expected->buffers[i]));
     return SW_OK;
 }

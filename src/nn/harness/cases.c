@@ -2,67 +2,68 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "nn/harness.h"
+#include "nn/harness/harness.h"
 
 #define MAX_ROWS 1024
 #define NONE ((sw_matrix){0})
 
-static sw_matrix input(rig *test, const char *name, int64_t rows, int64_t cols)
+static sw_matrix input(sw_rig *test, const char *name, int64_t rows, int64_t cols)
 {
-    return rig_matrix(test, name, RIG_INPUT, test->dtype, rows, cols);
+    return sw_rig_matrix(test, name, SW_RIG_INPUT, test->dtype, rows, cols);
 }
 
-static sw_matrix output(rig *test, const char *name, int64_t rows, int64_t cols)
+static sw_matrix output(sw_rig *test, const char *name, int64_t rows, int64_t cols)
 {
-    return rig_matrix(test, name, RIG_OUTPUT, test->dtype, rows, cols);
+    return sw_rig_matrix(test, name, SW_RIG_OUTPUT, test->dtype, rows, cols);
 }
 
 /* An output that follows the options ACCUMULATE and FP32_OUT. */
-static sw_matrix result(rig *test, const char *name, int64_t rows, int64_t cols, unsigned options)
+static sw_matrix result(sw_rig *test, const char *name, int64_t rows, int64_t cols,
+                        unsigned options)
 {
-    return rig_matrix(test, name, options & ACCUMULATE ? RIG_BOTH : RIG_OUTPUT,
-                      options & FP32_OUT ? SW_F32 : test->dtype, rows, cols);
+    return sw_rig_matrix(test, name, options & ACCUMULATE ? SW_RIG_BOTH : SW_RIG_OUTPUT,
+                         options & FP32_OUT ? SW_F32 : test->dtype, rows, cols);
 }
 
 /* Below `limit`, with repeats. */
-static const int32_t *numbers(rig *test, const char *name, int64_t count, int64_t limit)
+static const int32_t *numbers(sw_rig *test, const char *name, int64_t count, int64_t limit)
 {
     int32_t values[MAX_ROWS];
     for (int64_t i = 0; i < count; i++) values[i] = (int32_t)((i * i * 7919 + limit - 1) % limit);
-    return rig_array(test, name, values, count * (int64_t)sizeof *values);
+    return sw_rig_array(test, name, values, count * (int64_t)sizeof *values);
 }
 
-static sw_dropout dropout_of(rig *test, int64_t rows, unsigned options)
+static sw_dropout dropout_of(sw_rig *test, int64_t rows, unsigned options)
 {
     if (!(options & DROPOUT)) return (sw_dropout){0};
     sw_origin origins[MAX_ROWS];
     for (int64_t row = 0; row < rows; row++)
         origins[row] = (sw_origin){(INT64_C(1) << 33) + row / 11, row % 11 * 3};
-    return (sw_dropout){.threshold = SW_DROPOUT_LEVELS / 4,
-                        .seed = 0x123456789,
-                        .site = 5,
-                        .step = 7,
-                        .origins =
-                            rig_array(test, "origins", origins, rows * (int64_t)sizeof *origins)};
+    return (sw_dropout){
+        .threshold = SW_DROPOUT_LEVELS / 4,
+        .seed = 0x123456789,
+        .site = 5,
+        .step = 7,
+        .origins = sw_rig_array(test, "origins", origins, rows * (int64_t)sizeof *origins)};
 }
 
-static void zero(rig *test, const kernel_case *sizes, unsigned options)
+static void zero(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     sw_matrix matrix = result(test, "matrix", sizes->rows, sizes->cols, options);
-    RIG_LAUNCH(test, zero, &matrix);
+    SW_RIG_LAUNCH(test, zero, &matrix);
 }
 
-static void copy(rig *test, const kernel_case *sizes, unsigned options)
+static void copy(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     sw_copy_args args = {.accumulate = options & ACCUMULATE};
     sw_dtype in_type = options & BACKWARD ? SW_F32 : test->dtype;
-    args.in = rig_matrix(test, "in", RIG_INPUT, in_type, sizes->rows, sizes->cols);
+    args.in = sw_rig_matrix(test, "in", SW_RIG_INPUT, in_type, sizes->rows, sizes->cols);
     if (options & BIAS) args.bias = input(test, "bias", 1, sizes->cols);
     args.out = result(test, "out", sizes->rows, sizes->cols, options);
-    RIG_LAUNCH(test, copy, &args);
+    SW_RIG_LAUNCH(test, copy, &args);
 }
 
-static void matmul(rig *test, const kernel_case *sizes, unsigned options)
+static void matmul(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int64_t rows = sizes->rows, cols = sizes->cols, depth = sizes->depth;
     sw_matmul_args args = {.transpose_a = options & TRANSPOSE_A,
@@ -72,19 +73,19 @@ static void matmul(rig *test, const kernel_case *sizes, unsigned options)
     args.b = args.transpose_b ? input(test, "b", cols, depth) : input(test, "b", depth, cols);
     if (options & BIAS && !args.accumulate) args.bias = input(test, "bias", 1, cols);
     args.out = result(test, "out", rows, cols, options);
-    RIG_LAUNCH(test, matmul, &args);
+    SW_RIG_LAUNCH(test, matmul, &args);
 }
 
-static sw_matrix some_stats(rig *test, int64_t rows)
+static sw_matrix some_stats(sw_rig *test, int64_t rows)
 {
     int64_t padding = test->padding;
     test->padding = 0;
-    sw_matrix stats = rig_spread(test, "stats", RIG_INPUT, SW_F32, rows, 2, 1, 0.2F);
+    sw_matrix stats = sw_rig_spread(test, "stats", SW_RIG_INPUT, SW_F32, rows, 2, 1, 0.2F);
     test->padding = padding;
     return stats;
 }
 
-static void column_sum(rig *test, const kernel_case *sizes, unsigned options)
+static void column_sum(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     sw_column_sum_args args = {.accumulate = options & ACCUMULATE};
     args.in = input(test, "in", sizes->rows, sizes->cols);
@@ -93,60 +94,60 @@ static void column_sum(rig *test, const kernel_case *sizes, unsigned options)
         args.stats = some_stats(test, sizes->rows);
     }
     args.out = result(test, "out", 1, sizes->cols, options | FP32_OUT);
-    RIG_LAUNCH(test, column_sum, &args);
+    SW_RIG_LAUNCH(test, column_sum, &args);
 }
 
-static void gather(rig *test, const kernel_case *sizes, unsigned options)
+static void gather(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     sw_lookup_args args = {.accumulate = options & ACCUMULATE};
     args.table = input(test, "table", sizes->depth, sizes->cols);
     args.rows = result(test, "rows", sizes->rows, sizes->cols, options);
     if (!(options & NO_IDS)) args.ids = numbers(test, "ids", sizes->rows, sizes->depth);
-    RIG_LAUNCH(test, gather, &args);
+    SW_RIG_LAUNCH(test, gather, &args);
 }
 
-static void scatter_add(rig *test, const kernel_case *sizes, unsigned options)
+static void scatter_add(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     sw_lookup_args args = {.skipped_id = sizes->depth - 1};
     args.rows = input(test, "rows", sizes->rows, sizes->cols);
     args.table = result(test, "table", sizes->depth, sizes->cols, options | ACCUMULATE);
     if (!(options & NO_IDS)) args.ids = numbers(test, "ids", sizes->rows, sizes->depth);
-    RIG_LAUNCH(test, scatter_add, &args);
+    SW_RIG_LAUNCH(test, scatter_add, &args);
 }
 
 /* `depth` is the function. */
-static void activation(rig *test, const kernel_case *sizes, unsigned options)
+static void activation(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
     sw_activation_args args = {.function = (sw_activation)sizes->depth};
-    args.in = rig_spread(test, "in", RIG_INPUT, test->dtype, rows, cols, 0,
-                         options & LARGE_VALUES ? 200 : 2);
+    args.in = sw_rig_spread(test, "in", SW_RIG_INPUT, test->dtype, rows, cols, 0,
+                            options & LARGE_VALUES ? 200 : 2);
     if (options & GATED) args.factor = input(test, "factor", rows, cols);
     if (options & BACKWARD) args.gradient = result(test, "gradient", rows, cols, ACCUMULATE);
     if (options & BACKWARD && options & GATED) args.d_factor = output(test, "d_factor", rows, cols);
     if (!(options & BACKWARD && options & IN_PLACE)) args.out = output(test, "out", rows, cols);
-    RIG_LAUNCH(test, activation, &args);
+    SW_RIG_LAUNCH(test, activation, &args);
 }
 
-static void dropout(rig *test, const kernel_case *sizes, unsigned options)
+static void dropout(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
     sw_dropout_args args = {0};
-    args.in =
-        rig_matrix(test, "in", options & IN_PLACE ? RIG_BOTH : RIG_INPUT, test->dtype, rows, cols);
+    args.in = sw_rig_matrix(test, "in", options & IN_PLACE ? SW_RIG_BOTH : SW_RIG_INPUT,
+                            test->dtype, rows, cols);
     args.out = options & IN_PLACE ? args.in : output(test, "out", rows, cols);
     if (options & RESIDUAL) args.residual = input(test, "residual", rows, cols);
     args.dropout = dropout_of(test, rows, options);
-    RIG_LAUNCH(test, dropout, &args);
+    SW_RIG_LAUNCH(test, dropout, &args);
 }
 
-static void norm(rig *test, const kernel_case *sizes, unsigned options)
+static void norm(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
     sw_norm_args args = {.epsilon = 1e-2F, .rms = options & RMS};
     /* A mean far from 0 shows up a variance that is taken in one pass. */
-    args.in = rig_spread(test, "in", RIG_INPUT, test->dtype, rows, cols,
-                         options & LARGE_VALUES ? 16 : 1, 1);
+    args.in = sw_rig_spread(test, "in", SW_RIG_INPUT, test->dtype, rows, cols,
+                            options & LARGE_VALUES ? 16 : 1, 1);
     args.weight = input(test, "weight", 1, cols);
     if (options & BIAS) args.bias = input(test, "bias", 1, cols);
     if (options & RESIDUAL) {
@@ -157,17 +158,17 @@ static void norm(rig *test, const kernel_case *sizes, unsigned options)
     args.out = output(test, "out", rows, cols);
     test->padding = 0;
     args.stats = result(test, "stats", rows, 2, FP32_OUT);
-    RIG_LAUNCH(test, norm, &args);
+    SW_RIG_LAUNCH(test, norm, &args);
 }
 
-static void norm_backward(rig *test, const kernel_case *sizes, unsigned options)
+static void norm_backward(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
     bool in_place = options & IN_PLACE;
     sw_norm_backward_args args = {.rms = options & RMS,
                                   .accumulate = options & ACCUMULATE && !in_place};
-    args.d_out =
-        rig_matrix(test, "d_out", in_place ? RIG_BOTH : RIG_INPUT, test->dtype, rows, cols);
+    args.d_out = sw_rig_matrix(test, "d_out", in_place ? SW_RIG_BOTH : SW_RIG_INPUT, test->dtype,
+                               rows, cols);
     args.sum = input(test, "sum", rows, cols);
     args.stats = some_stats(test, rows);
     args.weight = input(test, "weight", 1, cols);
@@ -176,33 +177,34 @@ static void norm_backward(rig *test, const kernel_case *sizes, unsigned options)
         args.d_in = output(test, "d_in", rows, cols);
         args.dropout = dropout_of(test, rows, options);
     }
-    RIG_LAUNCH(test, norm_backward, &args);
+    SW_RIG_LAUNCH(test, norm_backward, &args);
 }
 
-static void rotary_table(rig *test, const kernel_case *sizes, unsigned options)
+static void rotary_table(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     float frequencies[SW_MAX_HEAD_WIDTH / 2];
     int64_t half = sizes->cols / 2;
     for (int64_t i = 0; i < half; i++) frequencies[i] = powf(1e4F, -(float)i / (float)half);
     sw_rotary_table_args args = {0};
     args.positions = numbers(test, "positions", sizes->rows, 100000);
-    args.frequencies = rig_array(test, "frequencies", frequencies, half * (int64_t)sizeof(float));
+    args.frequencies =
+        sw_rig_array(test, "frequencies", frequencies, half * (int64_t)sizeof(float));
     args.table = result(test, "table", sizes->rows, sizes->cols, options | FP32_OUT);
-    RIG_LAUNCH(test, rotary_table, &args);
+    SW_RIG_LAUNCH(test, rotary_table, &args);
 }
 
 /* `depth` is the width of a head. */
-static void rotate(rig *test, const kernel_case *sizes, unsigned options)
+static void rotate(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     sw_rotate_args args = {.inverse = options & BACKWARD};
     args.values = result(test, "values", sizes->rows, sizes->cols, ACCUMULATE);
-    args.table = rig_matrix(test, "table", RIG_INPUT, SW_F32, sizes->rows, sizes->depth);
-    RIG_LAUNCH(test, rotate, &args);
+    args.table = sw_rig_matrix(test, "table", SW_RIG_INPUT, SW_F32, sizes->rows, sizes->depth);
+    SW_RIG_LAUNCH(test, rotate, &args);
 }
 
 #define HEAD_COUNT 4
 
-static sw_attention_args attention_operands(rig *test, int64_t rows, int64_t past_count,
+static sw_attention_args attention_operands(sw_rig *test, int64_t rows, int64_t past_count,
                                             int64_t width, unsigned options)
 {
     int64_t key_cols = (options & GROUPED ? HEAD_COUNT / 2 : HEAD_COUNT) * width;
@@ -220,14 +222,14 @@ static sw_attention_args attention_operands(rig *test, int64_t rows, int64_t pas
 }
 
 /* Samples of 1, 0, `rows` and 6 tokens, in heads that are `cols` wide; forward, then backward. */
-static void attention(rig *test, const kernel_case *sizes, unsigned options)
+static void attention(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int32_t length = (int32_t)sizes->rows, offsets[] = {0, 1, 1, 1 + length, 7 + length};
     sw_attention_args args = attention_operands(test, 7 + length, 0, sizes->cols, options);
     args.sample_count = SW_COUNT_OF(offsets) - 1;
     args.max_length = sw_max(length, 6);
-    args.offsets = rig_array(test, "offsets", offsets, sizeof offsets);
-    RIG_LAUNCH(test, attention, &args);
+    args.offsets = sw_rig_array(test, "offsets", offsets, sizeof offsets);
+    SW_RIG_LAUNCH(test, attention, &args);
 
     int64_t rows = args.q.rows;
     sw_attention_backward_args back = {.forward = args};
@@ -235,30 +237,31 @@ static void attention(rig *test, const kernel_case *sizes, unsigned options)
     back.d_q = output(test, "d_q", rows, args.q.cols);
     back.d_k = output(test, "d_k", rows, args.k.cols);
     back.d_v = output(test, "d_v", rows, args.v.cols);
-    back.workspace = test->dtype == SW_F32 && options & PADDED
-                         ? back.d_q
-                         : rig_matrix(test, "workspace", RIG_SCRATCH, SW_F32, rows, args.q.cols);
-    RIG_LAUNCH(test, attention_backward, &back);
+    back.workspace =
+        test->dtype == SW_F32 && options & PADDED
+            ? back.d_q
+            : sw_rig_matrix(test, "workspace", SW_RIG_SCRATCH, SW_F32, rows, args.q.cols);
+    SW_RIG_LAUNCH(test, attention_backward, &back);
 }
 
 /* `rows` new tokens after `depth` earlier ones. */
-static void attention_with_cache(rig *test, const kernel_case *sizes, unsigned options)
+static void attention_with_cache(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int32_t offsets[] = {0, (int32_t)sizes->rows};
     sw_attention_args args =
         attention_operands(test, sizes->rows, sizes->depth, sizes->cols, options | CAUSAL);
     args.sample_count = 1;
     args.max_length = sizes->rows;
-    args.offsets = rig_array(test, "offsets", offsets, sizeof offsets);
-    RIG_LAUNCH(test, attention, &args);
+    args.offsets = sw_rig_array(test, "offsets", offsets, sizeof offsets);
+    SW_RIG_LAUNCH(test, attention, &args);
 }
 
-static void cross_entropy(rig *test, const kernel_case *sizes, unsigned options)
+static void cross_entropy(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
     sw_cross_entropy_args args = {.factor = 3};
-    args.logits = rig_spread(test, "logits", RIG_CONSUMED, SW_F32, rows, cols, 0,
-                             options & LARGE_VALUES ? 100 : 2);
+    args.logits = sw_rig_spread(test, "logits", SW_RIG_CONSUMED, SW_F32, rows, cols, 0,
+                                options & LARGE_VALUES ? 100 : 2);
     args.labels = numbers(test, "labels", rows, cols);
     sw_copy_args result_of = {.out =
                                   options & BACKWARD ? output(test, "d_logits", rows, cols) : NONE};
@@ -269,8 +272,8 @@ static void cross_entropy(rig *test, const kernel_case *sizes, unsigned options)
     }
     test->padding = 0;
     args.scores = result(test, "scores", rows, 2, FP32_OUT);
-    RIG_LAUNCH(test, cross_entropy, &args);
-    if (result_of.in.data) RIG_LAUNCH(test, copy, &result_of);
+    SW_RIG_LAUNCH(test, cross_entropy, &args);
+    if (result_of.in.data) SW_RIG_LAUNCH(test, copy, &result_of);
 }
 
 #define TRANSPOSES (TRANSPOSE_A | TRANSPOSE_B)
@@ -278,7 +281,7 @@ static void cross_entropy(rig *test, const kernel_case *sizes, unsigned options)
 #define ACTIVATIONS (BACKWARD | GATED | IN_PLACE | LARGE_VALUES)
 #define NORMS (RMS | RESIDUAL | DROPOUT)
 
-const kernel_case kernel_cases[] = {
+const sw_kernel_case sw_kernel_cases[] = {
     {"zero", zero, 5, 37, .varied = PADDED | FP32_OUT},
     {"copy", copy, 9, 37, .varied = PADDED | POISONED | ACCUMULATE | BIAS | FP32_OUT | BACKWARD},
     {"copy, many rows", copy, 300, 257, .always = ACCUMULATE},
@@ -351,4 +354,4 @@ const kernel_case kernel_cases[] = {
     {"cross-entropy, a vocabulary", cross_entropy, 17, 10007, .always = BACKWARD | IN_PLACE},
 };
 
-const int kernel_case_count = SW_COUNT_OF(kernel_cases);
+const int sw_kernel_case_count = SW_COUNT_OF(sw_kernel_cases);

@@ -1,0 +1,1 @@
+sw_add_layer(check sw_nn sw_engine)

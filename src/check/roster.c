@@ -1,0 +1,91 @@
+#include "check/roster.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "comm/comm.h"
+#include "comm/rank_list.h"
+
+static const sw_call call = {"check", 0};
+
+static int find_or_add_host(sw_roster *roster, const sw_host *wanted)
+{
+    for (int host = roster->host_count; host-- > 0;)
+        if (strcmp(roster->hosts[host].name, wanted->name) == 0) return host;
+    roster->hosts[roster->host_count] = *wanted;
+    return roster->host_count++;
+}
+
+static void list_ranks(sw_roster *roster)
+{
+    int *next = roster->by_host;
+    for (sw_host *host = roster->hosts; host < roster->hosts + roster->host_count; host++) {
+        host->ranks = next;
+        next += host->rank_count;
+        host->rank_count = 0;
+    }
+    for (int rank = 0; rank < roster->rank_count; rank++) {
+        sw_host *host = &roster->hosts[roster->host_of[rank]];
+        if (rank == roster->rank) roster->place = host->rank_count;
+        host->ranks[host->rank_count++] = rank;
+    }
+}
+
+sw_status sw_roster_init(sw_roster *roster, sw_comm *comm)
+{
+    size_t count = (size_t)sw_comm_size(comm);
+    *roster = (sw_roster){comm,
+                          sw_comm_rank(comm),
+                          (int)count,
+                          .hosts = sw_calloc(count, sizeof(sw_host)),
+                          .host_of = sw_calloc(count, sizeof(int)),
+                          .by_host = sw_calloc(count, sizeof(int))};
+    if (!roster->hosts || !roster->host_of || !roster->by_host)
+        return sw_comm_abort(comm, SW_ERR_MEMORY);
+
+    sw_host mine = {0};
+    if (gethostname(mine.name, sizeof mine.name - 1) != 0) memcpy(mine.name, "?", 2);
+    SW_TRY(sw_exchange(comm, call, (sw_bytes){&mine, sizeof mine}, false));
+    for (int rank = 0; rank < roster->rank_count; rank++) {
+        roster->host_of[rank] = find_or_add_host(roster, sw_exchanged(comm, rank).data);
+        roster->hosts[roster->host_of[rank]].rank_count++;
+    }
+    list_ranks(roster);
+    return SW_OK;
+}
+
+void sw_roster_free(sw_roster *roster)
+{
+    sw_free(roster->hosts);
+    sw_free(roster->host_of);
+    sw_free(roster->by_host);
+}
+
+static bool has_failed(void *comm, int rank)
+{
+    return *(const bool *)sw_exchanged(comm, rank).data;
+}
+
+sw_status sw_roster_agree(const sw_roster *roster, sw_status status)
+{
+    sw_comm *comm = roster->comm;
+    bool failed = status != SW_OK;
+    SW_TRY(sw_exchange(comm, call, (sw_bytes){&failed, sizeof failed}, false));
+    sw_rank_list list = sw_rank_list_of(roster->rank_count, has_failed, comm);
+    if (list.count == 0) return SW_OK;
+    int first = 0;
+    while (!has_failed(comm, first)) first++;
+
+    struct {
+        sw_status status;
+        char message[SW_ERROR_CAPACITY];
+    } failure = {status, ""};
+    snprintf(failure.message, sizeof failure.message, "%s", sw_last_error());
+    SW_TRY(sw_comm_broadcast(comm, &failure, sizeof failure, first));
+    sw_set_error(failure.status, failure.message);
+    const char *host = sw_roster_host(roster, first)->name;
+    if (list.count == 1) return SW_FAIL_WITHIN(failure.status, "%s on %s", list.text, host);
+    return SW_FAIL_WITHIN(failure.status, "%s, such as rank %d on %s", list.text, first, host);
+}

@@ -1,0 +1,11 @@
+#ifndef SW_NN_BACKEND_H
+#define SW_NN_BACKEND_H
+
+#include "device/device.h"
+#include "nn/kernels.h"
+
+/* The kernels that models run on `device`, which it borrows. Release `*out`, which starts zeroed,
+ * with sw_backend_destroy() whatever the outcome. */
+sw_status sw_backend_create(const sw_device *device, int thread_count, sw_backend *out);
+
+#endif
