@@ -73,7 +73,9 @@ static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
     comm->peers = sw_calloc((size_t)comm->size, sizeof *comm->peers);
     if (!comm->peers) return SW_ERR_MEMORY;
     SW_TRY(sw_sweeps_init(&comm->sweeps, comm->rank, comm->size));
+    /* Room from the start, so that a steady step allocates nothing. */
     SW_TRY(sw_buffer_resize(&comm->envelope, SW_CONTROL_CHUNK_BYTES));
+    if (!sw_queue_extend(&comm->held_messages, 0)) return SW_ERR_MEMORY;
     sw_status status = apply_config(comm, config);
     if (status == SW_OK) status = sw_service_start(comm);
     SW_TRY(sw_agree(comm, call, status));
