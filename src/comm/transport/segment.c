@@ -8,12 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/numbers.h"
 
 /* Changes with anything that ranks read in each other's memory or messages. */
-#define SEGMENT_MAGIC 0x73777365676d3033U
+#define SEGMENT_MAGIC 0x73777365676d3034U
 #define REGION_ALIGN_BYTES ((int64_t)2 << 20)
+#define SIGHTING_LASTS_S 0.05
 
 /* Unlike ftruncate, this never shrinks the file, so ranks need not take turns. */
 static int grow_to(int fd, int64_t size_bytes)
@@ -145,9 +147,14 @@ sw_status sw_segment_attach(sw_segment *segment, int fd, int rank)
 
 bool sw_segment_has_detached(sw_segment *segment, int fd, int rank)
 {
+    sw_segment_rank *record = &segment->ranks[rank];
+    /* All ranks ask about all, and one look at the lock serves them for a while. */
+    double now_s = sw_now_s(), age_s = now_s - record->seen_at_s;
+    if (!record->attached || (age_s >= 0 && age_s < SIGHTING_LASTS_S)) return false;
     struct flock lock = lock_of(rank);
-    return segment->ranks[rank].attached && fcntl(fd, F_GETLK, &lock) == 0 &&
-           lock.l_type == F_UNLCK;
+    if (fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK) return true;
+    record->seen_at_s = now_s;
+    return false;
 }
 
 sw_status sw_segment_map_next(sw_segment *segment, int fd, int rank, size_t size_bytes,

@@ -1,45 +1,34 @@
-/* Ranks of one host: a ring of bytes for each direction, pair and channel, in shared memory. */
+/* Ranks of one host, over cells in shared memory: one kind for control, and one for transfers. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "base/memory.h"
-#include "base/numbers.h"
+#include "comm/transport/cells.h"
 #include "comm/transport/segment.h"
 #include "comm/transport/transport.h"
 
-/* A rank's rings of a kind share an allowance, so its memory hardly grows with the ranks. */
-#define CONTROL_ALLOWANCE_BYTES ((int64_t)256 << 10)
-#define DATA_ALLOWANCE_BYTES ((int64_t)4 << 20)
-#define FEWEST_SHARES 8
-#define SMALLEST_RING_BYTES ((int64_t)8 << 10)
 /* How long the launcher gets to find out how a rank ended, before we go without knowing. */
 #define REAP_GRACE_S 1.0
 
-typedef struct ring_state {
-    _Alignas(64) _Atomic uint64_t written_bytes;
-    _Atomic bool wants_room;
-    _Alignas(64) _Atomic uint64_t read_bytes;
-} ring_state;
-
-typedef struct link_memory {
-    ring_state control_state, data_state;
-    char bytes[]; /* the control ring's, then the data ring's */
-} link_memory;
+/* However many peers are stopped, each of the others can have a control cell. */
+static const sw_cell_sizes control_sizes = {.cell_bytes = 2 << 10,
+                                            .cell_count = SW_MOST_CELLS,
+                                            .most_a_peer = 16,
+                                            .allowance = SW_MOST_CELLS - SW_MAX_LOCAL_RANKS};
+static const sw_cell_sizes data_sizes = {.cell_bytes = 64 << 10,
+                                         .cell_count = 56,
+                                         .most_a_peer = 8,
+                                         .allowance = 24,
+                                         .is_read_by_peer = true};
 
 typedef struct world_memory {
     sw_doorbell doorbells[SW_MAX_LOCAL_RANKS];
     _Atomic bool left[SW_MAX_LOCAL_RANKS];
     _Atomic int left_count;
-    _Alignas(link_memory) char links[]; /* [from][to] */
+    _Alignas(4096) char cells[];
 } world_memory;
-
-typedef struct ring {
-    ring_state *state;
-    char *bytes;
-    size_t capacity;
-    sw_doorbell *other_end;
-} ring;
 
 typedef struct shm_transport {
     sw_transport base;
@@ -47,80 +36,32 @@ typedef struct shm_transport {
     bool owns_fd;
     sw_segment *segment;
     world_memory *world;
-    size_t world_bytes, link_bytes, control_bytes, data_bytes;
-    int next_reader;
+    size_t world_bytes;
+    sw_cells control, data;
     double detached_at_s[SW_MAX_LOCAL_RANKS];
 } shm_transport;
-
-static ring ring_with(shm_transport *self, int peer, bool outgoing, bool control)
-{
-    int from = outgoing ? self->base.rank : peer, to = outgoing ? peer : self->base.rank;
-    link_memory *link = (link_memory *)(self->world->links +
-                                        (size_t)(from * self->base.size + to) * self->link_bytes);
-    sw_doorbell *bell = &self->world->doorbells[peer];
-    return control ? (ring){&link->control_state, link->bytes, self->control_bytes, bell}
-                   : (ring){&link->data_state, link->bytes + self->control_bytes, self->data_bytes,
-                            bell};
-}
-
-static size_t ring_write(ring to, const char *data, size_t size_bytes)
-{
-    uint64_t written = to.state->written_bytes;
-    if (to.capacity - (written - to.state->read_bytes) < size_bytes) to.state->wants_room = true;
-    /* Read again, or the reader could have made room just before it was asked to ring. */
-    size_t room = to.capacity - (written - to.state->read_bytes);
-    size_t at = written % to.capacity;
-    size_t count = size_bytes < room ? size_bytes : room;
-    size_t before_end = count < to.capacity - at ? count : to.capacity - at;
-    if (count == 0) return 0;
-    memcpy(to.bytes + at, data, before_end);
-    memcpy(to.bytes, data + before_end, count - before_end);
-    to.state->written_bytes = written + count;
-    sw_doorbell_ring(to.other_end);
-    return count;
-}
-
-static size_t ring_read(ring from, char *data, size_t size_bytes)
-{
-    uint64_t read = from.state->read_bytes;
-    size_t filled = from.state->written_bytes - read;
-    size_t at = read % from.capacity;
-    size_t count = size_bytes < filled ? size_bytes : filled;
-    size_t before_end = count < from.capacity - at ? count : from.capacity - at;
-    if (count == 0) return 0;
-    memcpy(data, from.bytes + at, before_end);
-    memcpy(data + before_end, from.bytes, count - before_end);
-    from.state->read_bytes = read + count;
-    if (atomic_exchange(&from.state->wants_room, false)) sw_doorbell_ring(from.other_end);
-    return count;
-}
 
 static sw_status shm_write_control(sw_transport *base, int peer, const void *data,
                                    size_t size_bytes, size_t *taken_bytes)
 {
-    *taken_bytes = ring_write(ring_with((shm_transport *)base, peer, true, true), data, size_bytes);
+    *taken_bytes = sw_cells_write(&((shm_transport *)base)->control, peer, data, size_bytes);
     return SW_OK;
 }
 
 static sw_status shm_read_control(sw_transport *base, int *peer, void *chunk, size_t *size_bytes)
 {
-    shm_transport *self = (shm_transport *)base;
-    *size_bytes = 0;
-    for (int tried = 0; tried < base->size && *size_bytes == 0; tried++) {
-        *peer = self->next_reader;
-        self->next_reader = (self->next_reader + 1) % base->size;
-        *size_bytes = ring_read(ring_with(self, *peer, false, true), chunk, SW_CONTROL_CHUNK_BYTES);
-    }
+    *size_bytes =
+        sw_cells_read(&((shm_transport *)base)->control, peer, chunk, SW_CONTROL_CHUNK_BYTES);
     return SW_OK;
 }
 
 static sw_status shm_advance(sw_transport *base, sw_transfer *transfer, bool *moved, bool *done)
 {
-    ring channel = ring_with((shm_transport *)base, transfer->peer, transfer->is_send, false);
+    sw_cells *cells = &((shm_transport *)base)->data;
     char *rest = transfer->data + transfer->progress;
     size_t rest_bytes = transfer->size_bytes - transfer->progress;
-    size_t count = transfer->is_send ? ring_write(channel, rest, rest_bytes)
-                                     : ring_read(channel, rest, rest_bytes);
+    size_t count = transfer->is_send ? sw_cells_write(cells, transfer->peer, rest, rest_bytes)
+                                     : sw_cells_read(cells, &transfer->peer, rest, rest_bytes);
     transfer->progress += count;
     *moved = count > 0;
     *done = count == rest_bytes;
@@ -199,12 +140,6 @@ static const sw_transport_ops shm_ops = {
     .unmap = shm_unmap,
 };
 
-static size_t ring_bytes(int64_t allowance_bytes, int rank_count)
-{
-    int64_t share = allowance_bytes / sw_max(rank_count, FEWEST_SHARES);
-    return (size_t)sw_round_up(share, SMALLEST_RING_BYTES);
-}
-
 static sw_status join(shm_transport *self, int rank)
 {
     if (self->fd < 0) {
@@ -222,13 +157,17 @@ static sw_status join(shm_transport *self, int rank)
                                 .host_count = 1,
                                 .host_size = size,
                                 .mapped_size = size};
-    self->control_bytes = ring_bytes(CONTROL_ALLOWANCE_BYTES, size);
-    self->data_bytes = ring_bytes(DATA_ALLOWANCE_BYTES, size);
-    self->link_bytes = sizeof(link_memory) + self->control_bytes + self->data_bytes;
-    self->world_bytes = sizeof(world_memory) + (size_t)size * (size_t)size * self->link_bytes;
+    size_t control_bytes = sw_cells_shared_bytes(control_sizes, size);
+    self->world_bytes =
+        sizeof(world_memory) + control_bytes + sw_cells_shared_bytes(data_sizes, size);
     void *world;
     SW_TRY(shm_map(&self->base, self->world_bytes, &world));
     self->world = world;
+    madvise(world, self->world_bytes, MADV_NOHUGEPAGE); /* most cells are never touched */
+    sw_cells_init(&self->control, control_sizes, rank, size, self->world->cells,
+                  self->world->doorbells);
+    sw_cells_init(&self->data, data_sizes, rank, size, self->world->cells + control_bytes,
+                  self->world->doorbells);
     self->base.doorbell = &self->world->doorbells[rank];
     return SW_OK;
 }
