@@ -127,7 +127,8 @@ size_t sw_cells_write(sw_cells *self, int peer, const char *data, size_t size_by
             /* Look again, or a cell could have returned just before we asked for a ring. */
             if (!has_cell_for(self, peer)) break;
         }
-        size_t count = (size_t)sw_min((int64_t)(size_bytes - written), (int64_t)self->sizes.cell_bytes);
+        size_t count =
+            (size_t)sw_min((int64_t)(size_bytes - written), (int64_t)self->sizes.cell_bytes);
         send_cell(self, peer, data + written, count);
         written += count;
     }

@@ -24,7 +24,7 @@ typedef struct sw_segment_rank {
     _Atomic bool reaped; /* by the launcher, which has then filled in wait_status */
     int wait_status;
     _Atomic double seen_at_s; /* when some rank last found it attached */
-    _Atomic int signature; /* 1 + its rank among all hosts; see two_level.c */
+    _Atomic int signature;    /* 1 + its rank among all hosts; see two_level.c */
     int64_t next_offset;
 } sw_segment_rank;
 

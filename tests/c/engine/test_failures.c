@@ -153,6 +153,10 @@ static const failure failures[] = {
       "launcher: rank 1 failed first, signal 9"}},
     {"is_killed", "unmapped", {"on rank 0: rank 1 was killed", "on rank 2: rank 1 was killed"}},
     {"is_killed", "host", {"on rank 0: rank 1 died", "on rank 2: rank 1 died"}},
+    {"is_killed", "host-pairs", {"on rank 0: rank 1 died", "on rank 2: rank 1 died"}},
+    {"gives_up",
+     "host-pairs",
+     {"on rank 0: rank 1 failed: line", "on rank 2: rank 1 failed: line"}},
     {"is_killed", "mpi", {NULL}}, /* mpirun says so, in its own words */
     {"crashes_in_a_write", "mapped", {"sw_unit_begin on rank 0: rank 1 was killed by signal 11"}},
     {"exits_early",
@@ -160,12 +164,12 @@ static const failure failures[] = {
      {"on rank 0: rank 1 exited with status 0 before the others were done"}},
     {"exits_early", "mpi", {NULL}},
     {"returns_early", "mapped", {DEADLOCK, "rank 1 in sw_comm_destroy", "in sw_optimizer_step"}},
-    {"returns_early", "mpi", {DEADLOCK, "rank 1 in sw_comm_destroy", "in sw_optimizer_step"}},
+    {"returns_early", "mpi-apart", {DEADLOCK, "rank 1 in sw_comm_destroy", "in sw_optimizer_step"}},
     {"gives_up",
      "unmapped",
      {"on rank 0: rank 1 failed: line 7 is cut off (status 4)",
       "on rank 2: rank 1 failed: line 7 is cut off (status 4)"}},
-    {"gives_up", "mpi", {"line 7 is cut off"}},
+    {"gives_up", "mpi-apart", {"line 7 is cut off"}},
     {"makes_another_collective",
      "mapped",
      {"different calls", "rank 1 in sw_model_check_replicas", "in sw_comm_barrier"}},
@@ -186,7 +190,7 @@ static const failure failures[] = {
      "mapped",
      {"warning: rank 0 has waited", "timeout: rank ", "for rank 1 (stopped or out of reach)"}},
     {"is_stopped_for_good",
-     "mpi",
+     "mpi-apart",
      {"warning: rank 0 has waited", "timeout: rank ", "for rank 1 (stopped or out of reach)"}},
     {"is_too_slow",
      "mapped",
@@ -220,7 +224,8 @@ static void ends_in_time_with_its_message(void **state)
     assert_int_equal(count_in(&ranks, "Sanitizer"), 0);
     if (world_named(expected->world)->needs_mpirun) return;
     /* Only shared memory lets ranks settle on one reporter after a failure. */
-    assert_in_range(count_in(&ranks, "reported\n"), 1, strcmp(expected->world, "host") ? 1 : 2);
+    bool is_shm = strcmp(world_named(expected->world)->transport, "shm") == 0;
+    assert_in_range(count_in(&ranks, "reported\n"), 1, is_shm ? 1 : 2);
     assert_in_range(count_in(&ranks, "error: "), 2, 3);
 }
 

@@ -1,7 +1,6 @@
 #include "support/pipes.h"
 
 #include <fcntl.h>
-#include <shardwright/embed.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -103,10 +102,11 @@ static int share_memory(sw_comm *meeting, const sw_host_transport *transport)
     return fd >= 0 ? fd : sw_segment_reach(all[transport->rank - transport->local_rank]);
 }
 
-static sw_status join(sw_host_transport transport, const sw_comm_config *config, sw_comm **out)
+sw_host_transport pipes_connect(void)
 {
     const char *setting = getenv("SHARDWRIGHT_TEST_HOST_SIZE");
     int run = setting ? (int)strtol(setting, NULL, 10) : MAX_RANKS;
+    sw_host_transport transport = SW_HOST_TRANSPORT_INIT;
     sw_comm *meeting;
     assert_ok(sw_comm_create(NULL, &meeting));
     transport.rank = own_rank = sw_comm_rank(meeting);
@@ -114,25 +114,27 @@ static sw_status join(sw_host_transport transport, const sw_comm_config *config,
     transport.local_rank = own_rank % run;
     transport.local_size = (int)sw_min(run, transport.size - own_rank / run * run);
     transport.host_count = (int)sw_ceil_div(transport.size, run);
+    transport.send = send_bytes;
+    transport.receive = receive_bytes;
+    transport.send_on = send_on;
+    transport.receive_on = receive_on;
     for (int channel = 0; channel < SW_CHANNEL_COUNT; channel++) connect_ranks(meeting, channel);
-    if (transport.send_on) transport.shared_memory_fd = share_memory(meeting, &transport);
+    transport.shared_memory_fd = share_memory(meeting, &transport);
     assert_ok(sw_comm_destroy(meeting));
-    return sw_comm_create_from_host(&transport, config, out);
+    return transport;
 }
 
 sw_status pipes_join(const sw_comm_config *config, sw_comm **out)
 {
-    sw_host_transport transport = SW_HOST_TRANSPORT_INIT;
+    sw_host_transport transport = pipes_connect();
     transport.struct_size = offsetof(sw_host_transport, send_on); /* as the first release had it */
-    transport.send = send_bytes;
-    transport.receive = receive_bytes;
-    return join(transport, config, out);
+    return sw_comm_create_from_host(&transport, config, out);
 }
 
 sw_status pipes_join_by_channels(const sw_comm_config *config, sw_comm **out)
 {
-    sw_host_transport transport = SW_HOST_TRANSPORT_INIT;
-    transport.send_on = send_on;
-    transport.receive_on = receive_on;
-    return join(transport, config, out);
+    sw_host_transport transport = pipes_connect();
+    transport.send = NULL;
+    transport.receive = NULL;
+    return sw_comm_create_from_host(&transport, config, out);
 }

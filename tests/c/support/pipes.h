@@ -2,7 +2,10 @@
 #ifndef SW_TESTS_SUPPORT_PIPES_H
 #define SW_TESTS_SUPPORT_PIPES_H
 
-#include <shardwright/comm.h>
+#include <shardwright/embed.h>
+
+/* Fills in every field. A process can use only the pipes of its latest call. */
+sw_host_transport pipes_connect(void);
 
 /* With `send` and `receive`, and no shared memory. */
 sw_status pipes_join(const sw_comm_config *config, sw_comm **out);
