@@ -51,12 +51,15 @@ class Algorithm(enum.IntEnum):
 FORWARD, BACKWARD = 0, 1
 AVERAGE_UNCOUNTED = 2
 DEVICE_CUDA = 1
+ANY_PEER = -1
+FIRST_BULK_CHANNEL = 3
 
 WarnFunction = CFUNCTYPE(None, c_void_p, c_char_p)
 InterruptedFunction = CFUNCTYPE(c_bool, c_void_p)
 AllocateFunction = CFUNCTYPE(c_void_p, c_void_p, size_t, c_void_p)
 ReleaseFunction = CFUNCTYPE(None, c_void_p, c_void_p, c_void_p)
-MoveFunction = CFUNCTYPE(c_bool, c_void_p, c_int, c_void_p, size_t)
+SendOnFunction = CFUNCTYPE(c_bool, c_void_p, c_int, c_int, c_void_p, size_t)
+ReceiveOnFunction = CFUNCTYPE(c_bool, c_void_p, c_int, POINTER(c_int), c_void_p, size_t)
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -87,8 +90,10 @@ class CommConfig(_Sized):
 class HostTransport(_Sized):
     _fields_ = [
         *_fields(c_int, "rank size local_rank local_size host_count"),
-        *_fields(MoveFunction, "send receive"),
-        ("user", c_void_p),
+        *_fields(c_void_p, "send receive user"),
+        ("send_on", SendOnFunction),
+        ("receive_on", ReceiveOnFunction),
+        ("shared_memory_fd", c_int),
     ]
 
 

@@ -1,8 +1,9 @@
-"""Makes a communicator for ranks of torch.distributed, which meet through its store."""
+"""Makes a communicator for ranks of torch.distributed, which meet through its store. A rank uses
+the store a few times, however many there are."""
 
 import collections
+import contextlib
 import ctypes
-import json
 import os
 from ctypes import byref, c_void_p
 from datetime import timedelta
@@ -13,7 +14,16 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore
 
-from shardwright._native import CommConfig, HostTransport, MoveFunction, filled, sw
+from shardwright._native import (
+    ANY_PEER,
+    FIRST_BULK_CHANNEL,
+    CommConfig,
+    HostTransport,
+    ReceiveOnFunction,
+    SendOnFunction,
+    filled,
+    sw,
+)
 from shardwright.torch._devices import CPU
 from shardwright.torch._memory import tensor_at
 
@@ -32,55 +42,85 @@ class _Meeting:
         prefix = f"shardwright/{restart}/{hash(ranks)}/{_meeting_counts[ranks]}"
         self.store = PrefixStore(prefix, dist.distributed_c10d._get_default_store())
 
-    def share(self, topic: str, value: Any) -> list[Any]:
-        self.store.set(f"{topic}/{self.rank}", json.dumps(value))
-        return [json.loads(self.store.get(f"{topic}/{rank}")) for rank in range(self.size)]
+        # Which ranks share this host, and how many hosts there are.
+        self.host_store = PrefixStore(_host_name(dist.get_rank()), self.store)
+        self.host_store.append("ranks", f"{self.rank} ")
+        self.host_count = self.count("hosts", self.host_store.add("arrivals", 1) == 1)
+        neighbours = sorted(map(int, self.host_store.get("ranks").split()))
+        self.local_rank, self.local_size = neighbours.index(self.rank), len(neighbours)
+
+    def count(self, topic: str, counts: bool) -> int:
+        """The number of ranks that pass True. Collective."""
+        self.store.add(f"{topic}/count", int(counts))
+        if self.store.add(f"{topic}/arrivals", 1) == self.size:
+            self.store.set(topic, str(self.store.add(f"{topic}/count", 0)))
+        return int(self.store.get(topic))
 
 
-def _host_name() -> str:
+def _host_name(rank: int) -> str:
     """The same for processes that can find each other in /proc."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot} {os.readlink('/proc/self/ns/pid')} {os.environ.get('GROUP_RANK', '')}"
+    name = f"{boot} {os.readlink('/proc/self/ns/pid')} {os.environ.get('GROUP_RANK', '')}"
+    run = os.environ.get("SHARDWRIGHT_TEST_HOST_SIZE")
+    if run is None:
+        return name
+    if not run.isdecimal() or int(run) < 1:
+        raise ValueError(f'SHARDWRIGHT_TEST_HOST_SIZE must be a count of ranks, not "{run}"')
+    return f"{name} {rank // int(run)}"
 
 
-def _open_shared_memory(meeting: _Meeting) -> int | None:
-    fd = None
-    if meeting.rank == 0:
-        fd = filled(ctypes.c_int(), sw.shared_memory_create, meeting.size).value
-    path = meeting.share("memory", f"/proc/{os.getpid()}/fd/{fd}")[0]
-    if fd is None and os.access(path, os.R_OK | os.W_OK):
-        fd = os.open(path, os.O_RDWR | os.O_CLOEXEC)
-    if all(meeting.share("opened", fd is not None)):
+def _open_shared_memory(meeting: _Meeting) -> int:
+    """This host's, or -1 where it is out of reach."""
+    if meeting.local_rank == 0:
+        fd: int = filled(ctypes.c_int(), sw.shared_memory_create, meeting.local_size).value
+        meeting.host_store.set("memory", f"/proc/{os.getpid()}/fd/{fd}")
         return fd
-    if fd is not None:
-        os.close(fd)
-    return None
+    try:
+        return os.open(meeting.host_store.get("memory"), os.O_RDWR | os.O_CLOEXEC)
+    except OSError:
+        return -1
 
 
-def _gloo_transport(meeting: _Meeting, hosts: list[str]) -> HostTransport:
-    # Not registered with torch.distributed, so that it outlasts destroy_process_group().
-    group: Any = dist.ProcessGroupGloo(meeting.store, meeting.rank, meeting.size, _NEVER)
+def _gloo_transport(meeting: _Meeting, shared_memory_fd: int) -> HostTransport:
+    # Not registered with torch.distributed, so that they outlast destroy_process_group(). Each has
+    # its own connections, so that short messages don't queue behind weights.
+    control, bulk = (
+        dist.ProcessGroupGloo(PrefixStore(name, meeting.store), meeting.rank, meeting.size, _NEVER)
+        for name in ["control", "bulk"]
+    )
 
-    def mover(start: Any) -> Any:
-        def move(_user: int, peer: int, address: int, size_bytes: int) -> bool:
-            try:
-                start([tensor_at(address, size_bytes, torch.uint8, CPU, None)], peer, 0).wait()
-            except RuntimeError:
-                return False
+    def group_for(channel: int) -> Any:
+        return bulk if channel >= FIRST_BULK_CHANNEL else control
+
+    def send_on(_user: int, channel: int, peer: int, address: int, size_bytes: int) -> bool:
+        with contextlib.suppress(RuntimeError):
+            tensors = [tensor_at(address, size_bytes, torch.uint8, CPU, None)]
+            group_for(channel).send(tensors, peer, channel).wait()
             return True
+        return False
 
-        return MoveFunction(move)
+    def receive_on(_user: int, channel: int, peer: Any, address: int, size_bytes: int) -> bool:
+        with contextlib.suppress(RuntimeError):
+            tensors = [tensor_at(address, size_bytes, torch.uint8, CPU, None)]
+            if peer[0] == ANY_PEER:
+                work = group_for(channel).recv_anysource(tensors, channel)
+                work.wait()
+                peer[0] = work._source_rank()
+            else:
+                group_for(channel).recv(tensors, peer[0], channel).wait()
+            return True
+        return False
 
-    here = hosts[meeting.rank]
     _transports.append(
         HostTransport(
             rank=meeting.rank,
             size=meeting.size,
-            local_rank=hosts[: meeting.rank].count(here),
-            local_size=hosts.count(here),
-            host_count=len(set(hosts)),
-            send=mover(group.send),
-            receive=mover(group.recv),
+            local_rank=meeting.local_rank,
+            local_size=meeting.local_size,
+            host_count=meeting.host_count,
+            send_on=SendOnFunction(send_on),
+            receive_on=ReceiveOnFunction(receive_on),
+            shared_memory_fd=shared_memory_fd,
         )
     )
     return _transports[-1]
@@ -89,14 +129,13 @@ def _gloo_transport(meeting: _Meeting, hosts: list[str]) -> HostTransport:
 def connect(ranks: tuple[int, ...], config: CommConfig) -> c_void_p:
     """Collective over `ranks`, which become the communicator's 0, 1, 2..."""
     if len(ranks) == 1:
-        fd = filled(ctypes.c_int(), sw.shared_memory_create, 1)
-        return filled(c_void_p(), sw.comm_create_from_shared_memory, fd, 0, byref(config))
+        alone = filled(ctypes.c_int(), sw.shared_memory_create, 1)
+        return filled(c_void_p(), sw.comm_create_from_shared_memory, alone, 0, byref(config))
     meeting = _Meeting(ranks)
-    hosts = meeting.share("host", _host_name())
-    shared = _open_shared_memory(meeting) if len(set(hosts)) == 1 else None
-    if shared is None:
-        transport = _gloo_transport(meeting, hosts)
-        return filled(c_void_p(), sw.comm_create_from_host, byref(transport), byref(config))
-    return filled(
-        c_void_p(), sw.comm_create_from_shared_memory, shared, meeting.rank, byref(config)
-    )
+    fd = _open_shared_memory(meeting)
+    if meeting.host_count == 1 and meeting.count("opened", fd >= 0) == meeting.size:
+        return filled(
+            c_void_p(), sw.comm_create_from_shared_memory, fd, meeting.rank, byref(config)
+        )
+    transport = _gloo_transport(meeting, fd)
+    return filled(c_void_p(), sw.comm_create_from_host, byref(transport), byref(config))

@@ -26,6 +26,8 @@ TRANSPORTS = {
     "messages": {"SHARDWRIGHT_MAPPING": "0", "SHARDWRIGHT_TEST_DELAYS": "7"},
     "hosts": {"GROUP_RANK": "{rank}"},
 }
+# For tests on four ranks or more, which ask for it by name.
+PAIRS = {"pairs": {"SHARDWRIGHT_TEST_HOST_SIZE": "2"}}
 
 
 def environment():
@@ -100,7 +102,7 @@ def stop_jobs():
 
 
 def on_ranks(rank_count, ends_communicator=False):
-    """A parameter called `transport` names one of TRANSPORTS."""
+    """A parameter called `transport` names one of TRANSPORTS or PAIRS."""
 
     def decorate(test):
         @functools.wraps(test)
@@ -125,7 +127,8 @@ def _using(transport, worlds_by_transport):
 
     earlier = dict(os.environ)
     rank = os.environ["RANK"]
-    os.environ.update({key: text.format(rank=rank) for key, text in TRANSPORTS[transport].items()})
+    variables = (TRANSPORTS | PAIRS)[transport]
+    os.environ.update({key: text.format(rank=rank) for key, text in variables.items()})
     _world._worlds = worlds_by_transport.setdefault(transport, {})
     try:
         yield
