@@ -59,10 +59,27 @@ static sw_status refuse_binary(const walk *in)
                    in->binary_path.text, in->binary_kind->what, in->binary_kind->way_out);
 }
 
+/* Unpacking a.jsonl.zst leaves a.jsonl beside it, and so does converting a.parquet. */
+static bool has_readable_copy(const char *path)
+{
+    static const char *const endings[] = {"", ".jsonl", ".json", ".csv", ".tsv", ".txt"};
+    int stem_size = (int)(strrchr(path, '.') - path);
+    sw_path copy;
+    for (size_t i = 0; i < SW_COUNT_OF(endings); i++)
+        if (sw_path_format(&copy, "%.*s%s", stem_size, path, endings[i]) == SW_OK &&
+            sw_format_by_name(copy.text) && sw_path_exists(copy.text))
+            return true;
+    return false;
+}
+
 static sw_status add_file(walk *in, const FTSENT *entry)
 {
     const sw_binary_kind *kind = sw_binary_by_name(entry->fts_name);
     bool must_be_read = kind && kind->holds_records;
+    if (must_be_read && has_readable_copy(entry->fts_path)) {
+        omit(&in->others, entry);
+        return SW_OK;
+    }
     if (must_be_read || (kind && !in->binary_kind)) {
         in->binary_kind = kind;
         SW_TRY(sw_path_format(&in->binary_path, "%s", entry->fts_path));

@@ -5,7 +5,7 @@
 #include "data/file_list.h"
 
 /* Adds those in and below it, and tells the source's observer of the others. Refuses a folder that
- * has none, or that has records in a format that can't be read. */
+ * has none, or that has records only in a format that can't be read. */
 sw_status sw_folder_list(const sw_data_source *source, const char *folder, sw_file_list *list);
 
 #endif

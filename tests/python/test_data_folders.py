@@ -95,6 +95,14 @@ def test_records_that_cannot_be_read(shardwright, small_bert, corpus, name, kind
     assert message.startswith(f"{corpus}/data/{name} is ") and kind in message
 
 
+@pytest.mark.parametrize("name", ["train.txt.zst", "train.parquet"])
+def test_an_original_beside_its_readable_copy(shardwright, small_bert, corpus, name):
+    (corpus / name).write_bytes(b"\0")
+    for flags in [{}, {"data_format": "text"}]:
+        result = shardwright("tokenize", corpus, model=small_bert, **flags)
+        assert len(result.stdout.splitlines()) == 20 and name in result.stderr
+
+
 def test_other_binaries_are_named(shardwright, small_bert, corpus):
     (corpus / "train.bin").write_bytes(b"\0")
     assert "train.bin" in shardwright("tokenize", corpus, model=small_bert).stderr
