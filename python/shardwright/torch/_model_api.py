@@ -9,9 +9,10 @@ from typing import Any, NoReturn, cast
 import torch
 from torch import nn
 
+from shardwright.torch import _optimizer_hooks
 from shardwright.torch._join import joining
 from shardwright.torch._wrap import copy_wrapped
-from shardwright.torch._wrapping import Wrapping, wrappings_of
+from shardwright.torch._wrapping import Wrapping, restored_wrappers, wrappings_of
 
 
 def refuse(what: str, why: str) -> NoReturn:
@@ -139,8 +140,17 @@ class ModuleWrapper(ModelMethods, nn.Module):
     def __bool__(self) -> bool:
         return True
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle has no wrapping, so the optimizer's step must look out for it."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        restored_wrappers.add(self)
+        _optimizer_hooks.install()
+
     def __deepcopy__(self, memo: dict[Any, Any]) -> nn.Module:
-        return copy_wrapped(self, self.module, memo)
+        duplicate = copy_wrapped(self, self.module, memo)
+        if self not in restored_wrappers:
+            restored_wrappers.discard(duplicate)
+        return duplicate
 
     def named_modules(
         self, memo: set[nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True

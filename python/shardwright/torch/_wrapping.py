@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 
 from shardwright._native import sw
@@ -26,6 +27,7 @@ _ROOT_OF = "_shardwright_root_of"
 DIVIDE_FACTOR = "_shardwright_divide_factor"  # on a module, so that it outlasts the wrapping
 # The ids of the parameters of each of PyTorch's own DDPs that has run a forward.
 averaged_by_pytorch: "weakref.WeakKeyDictionary[nn.Module, set[int]]" = weakref.WeakKeyDictionary()
+restored_wrappers: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()  # from a pickle
 
 
 class Anchor(tuple[Any, ...]):
@@ -94,6 +96,30 @@ def check_before_step(params: Iterable[torch.Tensor]) -> None:
     loose = {id(param) for param in trained if _is_loose(param)}
     for wrapping in list(_watching) if loose else ():
         wrapping.check_parameters(among=loose)
+    for wrapper in list(restored_wrappers) if loose else ():
+        is_unwrapped = all(map(_is_loose, wrapper.parameters()))
+        is_stepped = is_unwrapped and any(id(each) in loose for _, _, each in _strays(wrapper, ()))
+        if is_stepped and dist.is_initialized() and dist.get_world_size() > 1:
+            raise RuntimeError(
+                f"this {type(wrapper).__name__} was unpickled, so its gradients have not been "
+                "averaged; wrap its .module again"
+            )
+
+
+def _strays(
+    root: nn.Module, ignored: Container[int]
+) -> Iterator[tuple[nn.Module, str, torch.Tensor]]:
+    """Trainable parameters in the model whose gradients nothing averages."""
+    for module in root.modules():
+        if "_is_fsdp_managed_module" in vars(module):  # by PyTorch's own
+            continue
+        for name, param in module._parameters.items():
+            if param is None or not param.requires_grad or id(param) in ignored:
+                continue
+            if not param.is_leaf or not _is_loose(param):
+                continue
+            if not any(id(param) in ids for ids in averaged_by_pytorch.values()):
+                yield module, name, param
 
 
 def _is_loose(param: torch.Tensor) -> bool:
@@ -236,21 +262,8 @@ class Wrapping:
                 param._shards.version += 1  # type: ignore[attr-defined]
                 param._shards.is_blank = False
 
-    def _strays(self) -> Iterator[tuple[nn.Module, str, torch.Tensor]]:
-        """Trainable parameters in the model whose gradients nothing averages."""
-        for module in self.root.modules():
-            if "_is_fsdp_managed_module" in vars(module):  # by PyTorch's own
-                continue
-            for name, param in module._parameters.items():
-                if param is None or not param.requires_grad or id(param) in self.ignored:
-                    continue
-                if not param.is_leaf or not _is_loose(param):
-                    continue
-                if not any(id(param) in ids for ids in averaged_by_pytorch.values()):
-                    yield module, name, param
-
     def check_parameters(self, among: Container[int] | None = None) -> None:
-        for module, name, param in self._strays():
+        for module, name, param in _strays(self.root, self.ignored):
             if among is None or id(param) in among:
                 raise RuntimeError(
                     f"{type(module).__name__}.{name} was added or replaced after the model was "
@@ -273,13 +286,16 @@ class Wrapping:
                     "for another tensor, since the model was wrapped; wrap the model again"
                 )
 
-    def _unhooked(self) -> Iterator[tuple[int, torch.Tensor]]:
+    def _unhooked(self, *, is_after_backward: bool) -> Iterator[tuple[int, torch.Tensor]]:
         for index, param in enumerate([*self.params, *self.outsiders]):
-            is_untouched = (
-                index < len(self.params)
-                and param._cdata == self._bodies[index]
-                and (not self.is_plain or param.data_ptr() == self.engine.shards[index].data)
-            )
+            is_untouched = index < len(self.params) and param._cdata == self._bodies[index]
+            if is_untouched and self.is_plain:
+                # set_(), which parametrize calls, shows in nothing but a gradient that isn't ours.
+                is_untouched = param.data_ptr() == self.engine.shards[index].data and (
+                    (param.grad is None or self.reducer.holds(index, param.grad))
+                    if is_after_backward
+                    else not param.requires_grad
+                )
             if is_untouched or is_in_pytorch_s_fsdp(param):
                 continue
             if self.reducer.has_lost_hook(index, param):
@@ -287,16 +303,16 @@ class Wrapping:
 
     def watch(self) -> None:
         self.check_types()
-        for index, param in self._unhooked():
+        for index, param in self._unhooked(is_after_backward=False):
             self.reducer.hook(index, param)
         while self._traps:
             self._traps.pop()[1].remove()
-        for _, _, param in self._strays() if self.world.size > 1 else ():
+        for _, _, param in _strays(self.root, self.ignored) if self.world.size > 1 else ():
             self._traps.append(before_accumulating(param, self._final_check.request))
 
     def check_hooks(self) -> None:
         self.check_types()
-        for index, param in self._unhooked():
+        for index, param in self._unhooked(is_after_backward=True):
             if raw_grad(param) is not None:
                 name = self.engine.names[index] if index < len(self.params) else "a parameter"
                 raise RuntimeError(

@@ -3,10 +3,12 @@
 import contextlib
 import copy
 import gc
+import pickle
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrize
 from toy import (
     WIDTH,
     Net,
@@ -112,6 +114,26 @@ def test_a_swap_that_keeps_the_type_trains_on(kind, way):
             reference = Net()
             model.load_state_dict(copy.deepcopy(reference.state_dict()), assign=way == "assign")
     train_both(model, reference)
+
+
+@on_ranks(2)
+def test_a_parametrization_of_a_replica():
+    (model, reference), other = pair("ddp"), pair("ddp")[0]
+    for each in (model, reference, other):
+        parametrize.register_parametrization(each.head, "weight", nn.Tanh())
+    train_both(model, reference)
+    with pytest.raises(RuntimeError, match="has not been averaged"):
+        train(other.module, sgd(other.parameters()), [0])
+
+
+@pytest.mark.parametrize("kind", ["class", "ddp"])
+@on_ranks(2)
+def test_an_unpickled_wrapper_must_be_wrapped_again(kind):
+    model, reference = pair(kind)
+    loaded = pickle.loads(pickle.dumps(model))
+    with pytest.raises(RuntimeError, match="was unpickled"):
+        train(loaded, sgd(loaded.parameters()), [0])
+    train_both(wrap(kind, loaded.module), reference)
 
 
 @on_ranks(2)
