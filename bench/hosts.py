@@ -4,6 +4,7 @@
   messages  a rank's control messages in a step, as the ranks grow
   packets   what a host sends in a step when the model is next to nothing
   late      many ranks, of which one is stopped for a while
+  schedule  what 7 B and 70 B parameters would send on up to 4,096 ranks
 
 For one figure, try: --parts speed --works fsdp --contenders trainer"""
 
@@ -24,6 +25,7 @@ from statistics import mean, median
 from typing import Any
 
 from bench import contenders, harness, network, tables
+from bench import schedule as large_models
 from bench.measure import Contender, Process, RunFailed
 from bench.network import Cluster, NetworkRun, Traffic
 
@@ -57,6 +59,7 @@ TITLES = {
         *("ranks", "seconds that one is stopped", "seconds a step", "with the stop"),
         *("messages a rank and step", "with the stop"),
     ],
+    "schedule": large_models.TITLES,
 }
 
 Rows = list[list[str]]
@@ -247,8 +250,12 @@ def late(args: argparse.Namespace) -> Iterator[tuple[str, Rows]]:
         yield "", [[str(ranks), f"{args.late_seconds:g}", *figures]]
 
 
+def schedule(args: argparse.Namespace) -> Iterator[tuple[str, Rows]]:
+    yield "", list(large_models.rows(args.shardwright))
+
+
 PARTS: dict[str, Callable[[argparse.Namespace], Iterator[tuple[str, Rows]]]] = {
-    part.__name__: part for part in [speed, messages, packets, late]
+    part.__name__: part for part in [speed, messages, packets, late, schedule]
 }
 
 

@@ -1,0 +1,116 @@
+"""One sum group gives the bytes of one process on any mesh, and on any number of hosts."""
+
+import functools
+import json
+import math
+
+import pytest
+
+from support import models
+from support.command import mpirun, read_metrics, weights_digest
+
+# Nine micro-batches a step, and six in the last of an epoch: most sum groups leave a short one.
+RECIPE = {"optimizer": "sgd", "lr": 0.1, "steps": 4, "batch_size": 25, "micro_batch_size": 3}
+
+
+def hosts(count, size, delays=None):
+    env = {"SHARDWRIGHT_TEST_HOST_SIZE": str(size)}
+    if delays:
+        env["SHARDWRIGHT_TEST_DELAYS"] = str(delays)
+    return {"launcher": mpirun(count * size), "env": env}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return models.make_bert(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def train(shardwright, model, text_file, tmp_path_factory):
+    def run(out=None, **settings):
+        out = out or tmp_path_factory.mktemp("run")
+        files = {"model": model, "data": text_file, "out": out}
+        result = shardwright("train", **{**files, **RECIPE, "threads": 1, **settings})
+        return out, result.stdout + result.stderr
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def alone(train):
+    return functools.cache(lambda size: weights_digest(train(sum_group=size)[0]))
+
+
+def test_the_sum_group_decides_the_bits_and_is_1_on_one_host(train, alone):
+    assert len({alone(size) for size in [1, 2, 3, 6]}) == 4
+    out, text = train(ranks=2, strategy="ddp")
+    assert "sum group 1\n" in text
+    assert weights_digest(out) == alone(1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "size"),
+    [
+        ((2, 2), {"strategy": "fsdp"}, 1),
+        ((2, 2, 1), {"strategy": "fsdp", "sum_group": "auto"}, 2),
+        ((2, 2), {"strategy": "fsdp", "sum_group": 3}, 3),
+        ((3, 1), {"strategy": "zero2", "sum_group": 2}, 2),
+        ((2, 2, 2), {"strategy": "hsdp"}, 6),
+        ((3, 2), {"strategy": "hsdp"}, 4),
+        ((2, 2), {"strategy": "hsdp", "reduce": "exact"}, 1),
+        ((2, 2), {"strategy": "ddp"}, 6),
+        ((2, 2), {"strategy": "zero1"}, 3),
+    ],
+    ids=str,
+)
+def test_hosts_give_the_bytes_of_one_process(train, alone, shape, settings, size):
+    out, text = train(**hosts(*shape), **settings)
+    assert f"sum group {size}\n" in text
+    assert weights_digest(out) == alone(size)
+
+
+def test_a_resume_on_another_mesh_keeps_the_sum_group(train, alone):
+    out, _ = train(**hosts(2, 2), strategy="hsdp", stop_after=2, status=None)
+    _, text = train(out, ranks=3, resume=True)
+    assert "sum group 6\n" in text and "bits will differ" not in text
+    assert weights_digest(out) == alone(6)
+
+
+def test_a_resume_with_another_sum_group_says_so(train):
+    out, _ = train(sum_group=3, stop_after=2, status=None)
+    _, text = train(out, sum_group=2, resume=True)
+    assert "--sum-group was 3, so the bits will differ" in text and "sum group 2\n" in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"sum_group": 0}, "--sum-group takes auto or a whole number from 1"),
+        ({"sum_group": 2, "reduce": "fast"}, "--sum-group contradicts --reduce fast"),
+    ],
+)
+def test_refusals(train, settings, message):
+    assert message in train(status=2, **settings)[1]
+
+
+@pytest.mark.parametrize("sum_group", [1, "auto"])
+def test_plan_predicts_what_a_host_sends(shardwright, model, train, sum_group):
+    settings = {"strategy": "fsdp", "batch_size": 12, "sum_group": sum_group, "precision": "fp32"}
+    out, text = train(**hosts(2, 2), **settings)
+    where = {"model": model, "ranks": 4, "ranks_per_host": 2, "micro_batch_size": 3}
+    plan = json.loads(shardwright("plan", json=True, **where, **settings).stdout)
+    predicted = plan["strategies"]["fsdp"]["link_bytes"]
+    # Each of a host's ranks sends half, but for the padding that makes shards equal.
+    assert 2 * read_metrics(out)[-1]["sent_bytes"] == pytest.approx(predicted, rel=0.1)
+    saving = "% less with --sum-group auto"
+    assert (saving in text) == (saving in shardwright("plan", **where, **settings).stdout)
+    assert (saving in text) == (sum_group == 1)
+
+
+def test_control_messages_grow_no_faster_than_the_logarithm_of_the_ranks(train):
+    def count(ranks):
+        settings = {"batch_size": ranks, "micro_batch_size": 1, "no_checkpoints": True}
+        out, _ = train(ranks=ranks, env={"SHARDWRIGHT_MAPPING": "0"}, **settings)
+        return min(step["messages"] for step in read_metrics(out))
+
+    assert 0 < count(32) <= count(16) * math.log2(32) / math.log2(16)
