@@ -1,4 +1,4 @@
-/* Reads and writes the safetensors format. Nothing here is collective. */
+/* Reads the safetensors format. Nothing here is collective. */
 #ifndef SW_SAFETENSORS_SAFETENSORS_H
 #define SW_SAFETENSORS_SAFETENSORS_H
 
@@ -49,24 +49,5 @@ sw_status sw_safetensors_read_f32(const sw_safetensors *set, const sw_stored_ten
 /* A range of a tensor's bytes as they are stored, for any dtype. */
 sw_status sw_safetensors_read_bytes(const sw_safetensors *set, const sw_stored_tensor *tensor,
                                     int64_t first_byte, int64_t size_bytes, void *out);
-
-/* Declare all tensors and metadata, append the tensors' bytes in the same order in pieces of any
- * size, then finish. The file appears only then, complete and durable. The same calls give the
- * same bytes. */
-typedef struct sw_safetensors_writer sw_safetensors_writer;
-
-/* The metadata starts as {"format":"pt"}. Release `*out` with sw_safetensors_writer_destroy(); it
- * is NULL on failure. */
-sw_status sw_safetensors_writer_create(const char *path, sw_safetensors_writer **out);
-/* These copy their arguments. `dtype` is spelled as in sw_stored_tensor. */
-sw_status sw_safetensors_writer_declare(sw_safetensors_writer *writer, const char *name,
-                                        const char *dtype, int dim_count, const int64_t *shape);
-sw_status sw_safetensors_writer_set_metadata(sw_safetensors_writer *writer, const char *key,
-                                             const char *value);
-sw_status sw_safetensors_writer_append(sw_safetensors_writer *writer, const void *bytes,
-                                       size_t size_bytes);
-sw_status sw_safetensors_writer_finish(sw_safetensors_writer *writer);
-/* An unfinished file leaves nothing behind. Accepts NULL. */
-void sw_safetensors_writer_destroy(sw_safetensors_writer *writer);
 
 #endif

@@ -1,51 +1,19 @@
-#include "safetensors/safetensors.h"
+#include "safetensors/writer.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "safetensors/header.h"
 
-typedef enum writer_state {
-    DECLARING,
-    APPENDING,
-    CLOSED /* finished, or a write failed and the file has a gap */
-} writer_state;
-
-struct sw_safetensors_writer {
-    sw_file *file;
-    json_t *header; /* Jansson keeps keys in the order of insertion */
-    writer_state state;
-    int64_t declared_bytes, appended_bytes;
-};
-
-static sw_status misplaced(const sw_safetensors_writer *writer, const char *what)
-{
-    return SW_FAIL(SW_ERR_STATE, "%s: it is too late to %s", sw_file_path(writer->file), what);
-}
+#define CHUNK_BYTES ((int64_t)8 << 20)
 
 /* Takes `value`, which is NULL if it could not be made. */
 static sw_status set_member(json_t *object, const char *key, json_t *value)
 {
     if (json_object_set_new(object, key, value) == 0) return SW_OK;
     return SW_FAIL(SW_ERR_ARGUMENT, "cannot store \"%s\": not UTF-8, or out of memory", key);
-}
-
-sw_status sw_safetensors_writer_create(const char *path, sw_safetensors_writer **out)
-{
-    *out = NULL;
-    sw_safetensors_writer *writer = sw_calloc(1, sizeof *writer);
-    if (!writer) return SW_ERR_MEMORY;
-    writer->header = json_object();
-    sw_status status =
-        set_member(writer->header, SW_SAFETENSORS_METADATA_KEY, json_pack("{ss}", "format", "pt"));
-    if (status == SW_OK) status = sw_file_open_replacement(path, &writer->file);
-    if (status == SW_OK)
-        *out = writer;
-    else
-        sw_safetensors_writer_destroy(writer);
-    return status;
 }
 
 json_t *sw_safetensors_shape_json(int dim_count, const int64_t *shape)
@@ -68,39 +36,14 @@ sw_status sw_safetensors_header_add(json_t *header, const sw_stored_tensor *tens
                                 (json_int_t)begin + tensor->size_bytes));
 }
 
-sw_status sw_safetensors_writer_declare(sw_safetensors_writer *writer, const char *name,
-                                        const char *dtype, int dim_count, const int64_t *shape)
-{
-    if (writer->state != DECLARING) return misplaced(writer, "declare a tensor");
-    if (json_object_get(writer->header, name))
-        return SW_FAIL(SW_ERR_ARGUMENT, "the name %s is taken", name);
-    if (dim_count < 0 || dim_count > SW_SAFETENSORS_MAX_DIMS)
-        return SW_FAIL(SW_ERR_ARGUMENT, "%s has %d dimensions, and the limit is %d", name,
-                       dim_count, SW_SAFETENSORS_MAX_DIMS);
-    sw_stored_tensor tensor = {.name = name, .dtype = dtype, .dim_count = dim_count};
-    for (int dim = 0; dim < dim_count; dim++) tensor.shape[dim] = shape[dim];
-    if (sw_stored_tensor_measure(&tensor) != SW_OK) return SW_ERR_ARGUMENT;
-
-    int64_t begin = writer->declared_bytes, end;
-    if (__builtin_add_overflow(begin, tensor.size_bytes, &end))
-        return SW_FAIL(SW_ERR_ARGUMENT, "%s makes the file too large", name);
-    SW_TRY(sw_safetensors_header_add(writer->header, &tensor, begin));
-    writer->declared_bytes = end;
-    return SW_OK;
-}
-
-sw_status sw_safetensors_writer_set_metadata(sw_safetensors_writer *writer, const char *key,
-                                             const char *value)
-{
-    if (writer->state != DECLARING) return misplaced(writer, "set metadata");
-    return set_member(json_object_get(writer->header, SW_SAFETENSORS_METADATA_KEY), key,
-                      json_string(value));
-}
-
 sw_status sw_safetensors_header_format(const json_t *header, sw_buffer *out)
 {
-    SW_TRY(sw_buffer_resize(out, SW_SAFETENSORS_PREFIX_BYTES));
-    SW_TRY(sw_json_dump(header, JSON_COMPACT, out));
+    /* Measured first: Jansson passes over a failure to grow the text within a key. */
+    size_t text_size = json_dumpb(header, NULL, 0, JSON_COMPACT);
+    SW_TRY(sw_buffer_resize(out, SW_SAFETENSORS_PREFIX_BYTES + text_size));
+    char *text = out->data + SW_SAFETENSORS_PREFIX_BYTES;
+    if (text_size == 0 || json_dumpb(header, text, text_size, JSON_COMPACT) != text_size)
+        return SW_FAIL(SW_ERR_MEMORY, "out of memory while writing JSON");
     while (out->size % 8 != 0) SW_TRY(sw_buffer_append_text(out, " "));
     uint64_t json_size = out->size - SW_SAFETENSORS_PREFIX_BYTES;
     if (json_size > SW_SAFETENSORS_MAX_HEADER_BYTES)
@@ -110,43 +53,150 @@ sw_status sw_safetensors_header_format(const json_t *header, sw_buffer *out)
     return SW_OK;
 }
 
-static sw_status write_header(sw_safetensors_writer *writer)
+sw_status sw_safetensors_writer_add(sw_safetensors_writer *writer, const char *name,
+                                    const char *dtype, int dim_count, const int64_t *shape)
 {
-    sw_buffer header = {0};
-    sw_status status = sw_safetensors_header_format(writer->header, &header);
-    if (status == SW_OK) status = sw_file_append(writer->file, header.data, header.size);
-    sw_buffer_free(&header);
+    if (dim_count < 0 || dim_count > SW_SAFETENSORS_MAX_DIMS)
+        return SW_FAIL(SW_ERR_ARGUMENT, "%s has %d dimensions, and the limit is %d", name,
+                       dim_count, SW_SAFETENSORS_MAX_DIMS);
+    sw_stored_tensor tensor = {.name = name, .dtype = dtype, .dim_count = dim_count};
+    for (int dim = 0; dim < dim_count; dim++) tensor.shape[dim] = shape[dim];
+    if (sw_stored_tensor_measure(&tensor) != SW_OK) return SW_ERR_ARGUMENT;
+    SW_TRY(sw_reserve(&writer->tensors, &writer->tensor_capacity, writer->tensor_count + 1,
+                      sizeof tensor));
+    writer->tensors[writer->tensor_count++] = tensor;
+    return SW_OK;
+}
+
+static sw_status check_names(const sw_safetensors_writer *writer)
+{
+    json_t *taken = json_pack("{sn}", SW_SAFETENSORS_METADATA_KEY);
+    sw_status status = SW_OK;
+    for (size_t i = 0; status == SW_OK && i < writer->tensor_count; i++) {
+        const char *name = writer->tensors[i].name;
+        status = json_object_get(taken, name)
+                     ? SW_FAIL(SW_ERR_ARGUMENT, "the name %s is taken", name)
+                     : set_member(taken, name, json_null());
+    }
+    json_decref(taken);
     return status;
 }
 
-sw_status sw_safetensors_writer_append(sw_safetensors_writer *writer, const void *bytes,
-                                       size_t size_bytes)
+/* Adds a file with as many tensors from `first` on as fit, and at least one if any is left. */
+static sw_status add_file(sw_safetensors_writer *writer, size_t first, int64_t limit_bytes)
 {
-    if (writer->state == CLOSED) return misplaced(writer, "write");
-    if (size_bytes > (uint64_t)(writer->declared_bytes - writer->appended_bytes))
-        return SW_FAIL(SW_ERR_ARGUMENT, "%s: more data than the %" PRId64 " bytes declared",
-                       sw_file_path(writer->file), writer->declared_bytes);
-    sw_status status = writer->state == DECLARING ? write_header(writer) : SW_OK;
-    if (status == SW_OK) status = sw_file_append(writer->file, bytes, size_bytes);
-    writer->appended_bytes += (int64_t)size_bytes;
-    writer->state = status == SW_OK ? APPENDING : CLOSED;
+    SW_TRY(sw_reserve(&writer->files, &writer->file_capacity, writer->file_count + 1,
+                      sizeof *writer->files));
+    sw_planned_file *file = &writer->files[writer->file_count++];
+    *file = (sw_planned_file){.first_tensor = first};
+    json_t *header = json_pack("{s{ss}}", SW_SAFETENSORS_METADATA_KEY, "format", "pt");
+    sw_status status = SW_OK;
+    for (size_t i = first; status == SW_OK && i < writer->tensor_count; i++) {
+        sw_stored_tensor *tensor = &writer->tensors[i];
+        if (i > first && tensor->size_bytes > limit_bytes - file->size_bytes) break;
+        tensor->file_index = writer->file_count - 1;
+        tensor->offset_bytes = file->size_bytes;
+        status = sw_safetensors_header_add(header, tensor, tensor->offset_bytes);
+        file->size_bytes += tensor->size_bytes;
+        file->tensor_count++;
+    }
+    if (status == SW_OK) status = sw_safetensors_header_format(header, &file->header);
+    json_decref(header);
+    file->size_bytes += (int64_t)file->header.size;
+    for (size_t i = first; i < first + file->tensor_count; i++)
+        writer->tensors[i].offset_bytes += (int64_t)file->header.size;
     return status;
 }
 
-sw_status sw_safetensors_writer_finish(sw_safetensors_writer *writer)
+sw_status sw_safetensors_writer_lay_out(sw_safetensors_writer *writer, int64_t file_limit_bytes)
 {
-    SW_TRY(sw_safetensors_writer_append(writer, NULL, 0)); /* a file with no data has a header */
-    if (writer->appended_bytes != writer->declared_bytes)
-        return SW_FAIL(SW_ERR_STATE, "%s has %" PRId64 " of the %" PRId64 " bytes declared",
-                       sw_file_path(writer->file), writer->appended_bytes, writer->declared_bytes);
-    writer->state = CLOSED;
-    return sw_file_commit(writer->file);
+    SW_TRY(check_names(writer));
+    size_t placed_count = 0;
+    do {
+        SW_TRY(add_file(writer, placed_count, file_limit_bytes));
+        placed_count += writer->files[writer->file_count - 1].tensor_count;
+    } while (placed_count < writer->tensor_count);
+    for (size_t i = 0; i < writer->file_count; i++) {
+        sw_planned_file *file = &writer->files[i];
+        if (writer->file_count == 1)
+            snprintf(file->name, sizeof file->name, SW_SAFETENSORS_FILE);
+        else
+            snprintf(file->name, sizeof file->name, "model-%05zu-of-%05zu.safetensors", i + 1,
+                     writer->file_count);
+    }
+    writer->chunk = sw_pages_alloc(CHUNK_BYTES);
+    return writer->chunk ? SW_OK : SW_ERR_MEMORY;
 }
 
-void sw_safetensors_writer_destroy(sw_safetensors_writer *writer)
+static sw_status fill_chunk(sw_safetensors_writer *writer, const sw_planned_file *file,
+                            int64_t start, int64_t end)
 {
-    if (!writer) return;
-    sw_file_close(writer->file);
-    json_decref(writer->header);
-    sw_free(writer);
+    int64_t header_end = sw_min((int64_t)file->header.size, end);
+    if (start < header_end)
+        memcpy(writer->chunk, file->header.data + start, (size_t)(header_end - start));
+    for (size_t i = file->first_tensor; i < file->first_tensor + file->tensor_count; i++) {
+        const sw_stored_tensor *tensor = &writer->tensors[i];
+        int64_t from = sw_max(start, tensor->offset_bytes);
+        int64_t to = sw_min(end, tensor->offset_bytes + tensor->size_bytes);
+        if (from < to)
+            SW_TRY(writer->read(writer->context, i, from - tensor->offset_bytes, to - from,
+                                writer->chunk + (from - start)));
+    }
+    return SW_OK;
+}
+
+sw_status sw_safetensors_write_range(sw_safetensors_writer *writer, size_t file, int64_t start,
+                                     int64_t end, sw_file *to)
+{
+    for (int64_t at = start; at < end; at += CHUNK_BYTES) {
+        int64_t size = sw_min(CHUNK_BYTES, end - at);
+        SW_TRY(fill_chunk(writer, &writer->files[file], at, at + size));
+        SW_TRY(sw_file_write_at(to, at, writer->chunk, (size_t)size));
+        sw_file_start_flush(to, at, size);
+    }
+    return SW_OK;
+}
+
+sw_status sw_safetensors_write_index(const sw_safetensors_writer *writer, const char *folder)
+{
+    if (writer->file_count == 1) return SW_OK;
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/" SW_SAFETENSORS_INDEX_FILE, folder));
+    json_t *map = json_object();
+    json_int_t total_bytes = 0;
+    sw_status status = SW_OK;
+    for (size_t i = 0; status == SW_OK && i < writer->tensor_count; i++) {
+        const sw_stored_tensor *tensor = &writer->tensors[i];
+        total_bytes += tensor->size_bytes;
+        status = set_member(map, tensor->name, json_string(writer->files[tensor->file_index].name));
+    }
+    json_t *index =
+        json_pack("{s{sI} so}", "metadata", "total_size", total_bytes, "weight_map", map);
+    if (status == SW_OK) status = sw_json_write(path.text, index);
+    json_decref(index);
+    return status;
+}
+
+sw_status sw_safetensors_write_all(sw_safetensors_writer *writer, const char *folder)
+{
+    for (size_t i = 0; i < writer->file_count; i++) {
+        sw_path path;
+        sw_file *file;
+        SW_TRY(sw_path_format(&path, "%s/%s", folder, writer->files[i].name));
+        SW_TRY(sw_file_open_replacement(path.text, &file));
+        sw_status status =
+            sw_safetensors_write_range(writer, i, 0, writer->files[i].size_bytes, file);
+        if (status == SW_OK) status = sw_file_commit(file);
+        sw_file_close(file);
+        SW_TRY(status);
+    }
+    return sw_safetensors_write_index(writer, folder);
+}
+
+void sw_safetensors_writer_free(sw_safetensors_writer *writer)
+{
+    for (size_t i = 0; i < writer->file_count; i++) sw_buffer_free(&writer->files[i].header);
+    sw_free(writer->files);
+    sw_free(writer->tensors);
+    sw_pages_free(writer->chunk, CHUNK_BYTES);
 }

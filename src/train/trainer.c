@@ -30,6 +30,7 @@ typedef struct trainer {
     sw_summary summary;
     sw_file *metrics; /* these two are NULL except on rank 0 */
     sw_journal *journal;
+    bool shares_out;
     int64_t steps_per_epoch, total_steps;
     sw_place place;
     int64_t saved_step;
@@ -78,7 +79,8 @@ static sw_status set_up(trainer *run, sw_comm *comm)
     SW_TRY(sw_comm_agree(comm, create_optimizer(run)));
     if (run->resumed)
         SW_TRY(sw_resume_optimizer(run->resumed, &run->job, settings, run->optimizer, run->ema));
-    SW_TRY(sw_output_claim(comm, settings, observer, run->place.step, &run->metrics));
+    SW_TRY(sw_output_claim(comm, settings, observer, run->place.step, &run->metrics,
+                           &run->shares_out));
     SW_TRY(sw_timeline_open(&run->timeline, comm, settings->trace));
     if (!settings->no_checkpoints) run->reporter->became_stoppable(run->reporter->context);
     return sw_comm_agree(comm, open_output(run));
@@ -322,7 +324,7 @@ static sw_status save_model(trainer *run, sw_model *model, const char *name)
     SW_TRY(sw_path_format(&folder, "%s/%s", run->settings->out, name));
     if (!model)
         return sw_comm_agree(run->job.comm, run->metrics ? sw_path_remove(folder.text) : SW_OK);
-    SW_TRY(sw_export_model(&run->job.source, model, folder.text));
+    SW_TRY(sw_export_model(&run->job.source, model, folder.text, run->shares_out));
     sw_observer_noticef(&run->reporter->observer, "Saved %s", folder.text);
     return SW_OK;
 }
@@ -344,7 +346,7 @@ sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter
     if (status == SW_OK) status = run_steps(&run);
     sw_timeline_close(&run.timeline);
     status = sw_saver_close(&run.saver, status);
-    /* Saving needs room for a whole tensor, which must not add to the run's peak. */
+    /* The buffers for saving must not add to the run's peak. */
     release_training_memory(&run);
     if (status == SW_OK) status = save_model(&run, run.job.model, SW_OUTPUT_MODEL);
     if (status == SW_OK) status = save_model(&run, run.ema, SW_OUTPUT_EMA);

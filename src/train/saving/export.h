@@ -6,9 +6,11 @@
 
 #include "train/source/source.h"
 
-/* Rank 0 writes a unit at a time, beside `folder`, and renames the result when it is complete and
- * durable. An older `folder` is replaced. The bytes don't depend on the mesh. Collective. */
-sw_status sw_export_model(const sw_source *source, sw_model *model, const char *folder);
+/* Writes beside `folder`, and renames the result when it is complete and durable. An older `folder`
+ * is replaced. All ranks write if the place `is_shared`, and otherwise rank 0 alone. The bytes
+ * depend neither on that nor on the mesh. Collective. */
+sw_status sw_export_model(const sw_source *source, sw_model *model, const char *folder,
+                          bool is_shared);
 
 /* Adds to a state all that its export needs beside the trained weights. Borrows `source`. Not
  * collective. */
@@ -22,9 +24,9 @@ sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, cons
 /* Writes a file that is named as in a checkpoint to its place in `folder`. Not collective. */
 sw_status sw_export_file(const char *folder, const char *name, const void *bytes, size_t size);
 
-/* Has `fill` write durable files into a new folder, which then replaces `folder`. Not collective.
- */
-sw_status sw_publish_folder(const char *folder,
-                            sw_status (*fill)(void *context, const char *folder), void *context);
+/* The first makes the empty folder `partial`. The second, given the `status` of writing durable
+ * files into it, has it replace `folder` or removes it. Not collective. */
+sw_status sw_export_begin(const char *partial);
+sw_status sw_export_end(const char *partial, const char *folder, sw_status status);
 
 #endif

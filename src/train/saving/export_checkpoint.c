@@ -1,45 +1,36 @@
 /* From a checkpoint to a Hugging Face folder, a chunk at a time. */
 #include <string.h>
 
-#include "base/memory.h"
-#include "base/numbers.h"
-#include "safetensors/safetensors.h"
+#include "checkpoint/series.h"
 #include "train/saving/export.h"
 #include "train/saving/saver.h"
-
-#define CHUNK_BYTES (16 << 20)
+#include "train/saving/weight_files.h"
 
 typedef struct source {
     sw_checkpoint *checkpoint;
     const char *part;
+    sw_safetensors_writer writer;
 } source;
 
-/* NULL if it is not exported. */
-static const sw_tensor_info *tensor_at(const source *self, int index)
+static sw_status read_tensor(void *context, size_t tensor, int64_t first_byte, int64_t size_bytes,
+                             void *to)
 {
-    const sw_tensor_info *info = sw_checkpoint_tensor(self->checkpoint, index);
-    bool is_carried = strcmp(info->part, SW_PART_CARRIED) == 0;
-    return is_carried || strcmp(info->part, self->part) == 0 ? info : NULL;
+    const source *self = context;
+    const char *name = self->writer.tensors[tensor].name;
+    int index = sw_checkpoint_find(self->checkpoint, self->part, name);
+    if (index < 0) index = sw_checkpoint_find(self->checkpoint, SW_PART_CARRIED, name);
+    return sw_checkpoint_read(self->checkpoint, index, first_byte, size_bytes, to);
 }
 
-static sw_status copy_tensors(const source *self, sw_safetensors_writer *writer, char *chunk)
+static sw_status lay_out(source *self)
 {
-    int count = sw_checkpoint_tensor_count(self->checkpoint);
-    for (int i = 0; i < count; i++) {
-        const sw_tensor_info *info = tensor_at(self, i);
-        if (!info) continue;
-        SW_TRY(sw_safetensors_writer_declare(writer, info->name, info->dtype, info->ndim,
+    for (int i = 0; i < sw_checkpoint_tensor_count(self->checkpoint); i++) {
+        const sw_tensor_info *info = sw_checkpoint_tensor(self->checkpoint, i);
+        if (strcmp(info->part, self->part) == 0 || strcmp(info->part, SW_PART_CARRIED) == 0)
+            SW_TRY(sw_safetensors_writer_add(&self->writer, info->name, info->dtype, info->ndim,
                                              info->shape));
     }
-    for (int i = 0; i < count; i++) {
-        const sw_tensor_info *info = tensor_at(self, i);
-        for (int64_t at = 0; info && at < info->size_bytes; at += CHUNK_BYTES) {
-            int64_t size = sw_min(CHUNK_BYTES, info->size_bytes - at);
-            SW_TRY(sw_checkpoint_read(self->checkpoint, i, at, size, chunk));
-            SW_TRY(sw_safetensors_writer_append(writer, chunk, (size_t)size));
-        }
-    }
-    return sw_safetensors_writer_finish(writer);
+    return sw_safetensors_writer_lay_out(&self->writer, sw_weight_file_limit_bytes());
 }
 
 static sw_status copy_files(const source *self, const char *folder)
@@ -54,17 +45,22 @@ static sw_status copy_files(const source *self, const char *folder)
     return SW_OK;
 }
 
-static sw_status write_folder(void *context, const char *folder)
+static sw_status write_folder(source *self, const char *folder)
 {
-    sw_path path;
-    SW_TRY(sw_path_format(&path, "%s/" SW_SAFETENSORS_FILE, folder));
-    sw_safetensors_writer *writer = NULL;
-    char *chunk = sw_pages_alloc(CHUNK_BYTES);
-    sw_status status = chunk ? sw_safetensors_writer_create(path.text, &writer) : SW_ERR_MEMORY;
-    if (status == SW_OK) status = copy_tensors(context, writer, chunk);
-    sw_safetensors_writer_destroy(writer);
-    sw_pages_free(chunk, CHUNK_BYTES);
-    return status == SW_OK ? copy_files(context, folder) : status;
+    SW_TRY(sw_safetensors_write_all(&self->writer, folder));
+    /* Readers would take an earlier export's single file before the index. */
+    sw_path single;
+    SW_TRY(sw_path_format(&single, "%s/" SW_SAFETENSORS_FILE, folder));
+    if (self->writer.file_count > 1) SW_TRY(sw_path_remove(single.text));
+    return copy_files(self, folder);
+}
+
+static bool names_weights(const source *self, const char *name)
+{
+    for (size_t i = 0; i < self->writer.file_count; i++)
+        if (strcmp(name, self->writer.files[i].name) == 0) return true;
+    return strcmp(name, SW_SAFETENSORS_FILE) == 0 ||
+           (self->writer.file_count > 1 && strcmp(name, SW_SAFETENSORS_INDEX_FILE) == 0);
 }
 
 typedef struct target {
@@ -102,7 +98,7 @@ static sw_status check_entry(void *context, const char *name)
     self->inside = name;
     if (sw_path_is_dir(path.text))
         SW_TRY(sw_dir_visit(path.text, check_inner_entry, self));
-    else if (strcmp(name, SW_SAFETENSORS_FILE) != 0 && (!bytes || strcmp(name, SW_STATE_FILE) == 0))
+    else if (!names_weights(self->source, name) && (!bytes || strcmp(name, SW_STATE_FILE) == 0))
         return refuse_stranger(self, name);
     if (self->overwrite) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT,
@@ -121,26 +117,38 @@ static sw_status check_part(const source *self)
 
 static sw_status export_to_new(source *self, const char *folder)
 {
-    sw_path bare;
+    sw_path bare, partial;
     int length = (int)strnlen(folder, SW_PATH_CAPACITY);
     while (length > 1 && folder[length - 1] == '/') length--;
     SW_TRY(sw_path_format(&bare, "%.*s", length, folder));
-    return sw_publish_folder(bare.text, write_folder, self);
+    SW_TRY(sw_path_format(&partial, "%s" SW_PARTIAL_SUFFIX, bare.text));
+    sw_status status = sw_export_begin(partial.text);
+    if (status == SW_OK) status = write_folder(self, partial.text);
+    return sw_export_end(partial.text, bare.text, status);
 }
 
-sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, const char *folder,
-                               bool overwrite)
+static sw_status export_to(source *self, const char *folder, bool overwrite)
 {
-    source self = {checkpoint, part};
-    SW_TRY(check_part(&self));
-    if (!sw_path_exists(folder)) return export_to_new(&self, folder);
+    sw_checkpoint *checkpoint = self->checkpoint;
+    SW_TRY(check_part(self));
+    SW_TRY(lay_out(self));
+    if (!sw_path_exists(folder)) return export_to_new(self, folder);
     if (!sw_path_is_dir(folder)) return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", folder);
-    SW_TRY(sw_dir_visit(folder, check_entry, &(target){&self, folder, overwrite, NULL}));
+    SW_TRY(sw_dir_visit(folder, check_entry, &(target){self, folder, overwrite, NULL}));
 
     /* It may be a mount point or a shell's folder, so it stays, and gets one whole file at a time.
      * Damage must show before the first of them. */
     const char *name, *bytes;
     for (int i = 0; (name = sw_checkpoint_file_name(checkpoint, i)); i++)
         SW_TRY(sw_checkpoint_file(checkpoint, name, &bytes, NULL));
-    return write_folder(&self, folder);
+    return write_folder(self, folder);
+}
+
+sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, const char *folder,
+                               bool overwrite)
+{
+    source self = {checkpoint, part, {.read = read_tensor, .context = &self}};
+    sw_status status = export_to(&self, folder, overwrite);
+    sw_safetensors_writer_free(&self.writer);
+    return status;
 }

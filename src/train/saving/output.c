@@ -142,17 +142,22 @@ static sw_status find_probe(const char *path, const char *out)
                    out, host);
 }
 
-static sw_status check_shared(sw_comm *comm, const char *out)
+static sw_status check_shared(sw_comm *comm, const sw_settings *settings, bool *is_shared)
 {
+    const char *out = settings->out;
     bool leads = sw_comm_rank(comm) == 0;
     int64_t nonce = (int64_t)(sw_unix_time_s() * 1e6);
     SW_TRY(sw_comm_broadcast(comm, &nonce, sizeof nonce, 0));
     sw_path path;
     sw_status status = sw_path_format(&path, "%s/.shared-%" PRId64, out, nonce);
     SW_TRY(sw_comm_agree(comm, status == SW_OK && leads ? make_probe(path.text) : status));
-    status = sw_comm_agree(comm, find_probe(path.text, out));
+    status = find_probe(path.text, out);
+    if (status == SW_OK && settings->no_checkpoints) status = check_writable(out);
+    status = sw_comm_agree(comm, status);
     if (leads) unlink(path.text);
-    return status;
+    *is_shared = status == SW_OK;
+    /* Rank 0 can write the model alone. */
+    return status == SW_ERR_INPUT && settings->no_checkpoints ? SW_OK : status;
 }
 
 /* Cuts at the first line that is incomplete or of a later step. */
@@ -228,12 +233,12 @@ static sw_status forget_after(const sw_settings *settings, int64_t step, sw_file
 }
 
 sw_status sw_output_claim(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
-                          int64_t step, sw_file **metrics)
+                          int64_t step, sw_file **metrics, bool *is_shared)
 {
     bool leads = sw_comm_rank(comm) == 0;
     SW_TRY(sw_comm_agree(comm, leads ? lock_new(settings, observer, metrics) : SW_OK));
-    if (sw_comm_size(comm) > 1 && !settings->no_checkpoints)
-        SW_TRY(check_shared(comm, settings->out));
+    *is_shared = false;
+    if (sw_comm_size(comm) > 1) SW_TRY(check_shared(comm, settings, is_shared));
     return sw_comm_agree(comm, leads ? forget_after(settings, step, *metrics) : SW_OK);
 }
 

@@ -19,11 +19,11 @@
 sw_status sw_output_check(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
                           sw_file **metrics);
 
-/* Makes and locks the folder if need be, and checks that all ranks see it. Then it forgets what
- * came after the `step` that the run goes on from, or with 0 all of an earlier run, except a
- * model that this one starts from. Collective. */
+/* Makes and locks the folder if need be, and finds whether there are other ranks and all share it,
+ * as checkpoints need. Then it forgets what came after the `step` that the run goes on from, or
+ * with 0 all of an earlier run, except a model that this one starts from. Collective. */
 sw_status sw_output_claim(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
-                          int64_t step, sw_file **metrics);
+                          int64_t step, sw_file **metrics, bool *is_shared);
 
 /* For a run that stops before its end. Not collective. */
 void sw_output_warn_of_old_model(const char *out, const sw_observer *observer);

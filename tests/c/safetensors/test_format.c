@@ -1,31 +1,42 @@
 #include "support/scratch.h"
 
-#include "safetensors/safetensors.h"
+#include "safetensors/writer.h"
 
 static const float matrix[] = {1, -2, 3.5F, 4, 5, 6};
 static const uint16_t halves[] = {0x3C00, 0xC000, 0x0001}; /* as F16: 1, -2 and 2^-24 */
 
-static sw_status fill(sw_safetensors_writer *writer)
+static sw_status read_example(void *context, size_t tensor, int64_t first_byte, int64_t size_bytes,
+                              void *to)
 {
-    SW_TRY(sw_safetensors_writer_declare(writer, "matrix", "F32", 2, (int64_t[]){2, 3}));
-    SW_TRY(sw_safetensors_writer_declare(writer, "empty", "I64", 2, (int64_t[]){0, 5}));
-    SW_TRY(sw_safetensors_writer_declare(writer, "half", "F16", 1, (int64_t[]){3}));
-    SW_TRY(sw_safetensors_writer_declare(writer, "scalar", "BF16", 0, NULL));
-    SW_TRY(sw_safetensors_writer_set_metadata(writer, "step", "7"));
-    SW_TRY(sw_safetensors_writer_append(writer, matrix, 5));
-    SW_TRY(sw_safetensors_writer_append(writer, (const char *)matrix + 5, sizeof matrix - 5));
-    SW_TRY(sw_safetensors_writer_append(writer, halves, sizeof halves));
-    SW_TRY(sw_safetensors_writer_append(writer, &halves[1], sizeof *halves));
-    return sw_safetensors_writer_finish(writer);
+    const void *contents[] = {matrix, NULL, halves, &halves[1]};
+    if (context) return SW_FAIL(SW_ERR_INPUT, "%s", (const char *)context);
+    memcpy(to, (const char *)contents[tensor] + first_byte, (size_t)size_bytes);
+    return SW_OK;
 }
 
-static sw_status write_example(void *path)
+static sw_status lay_out_example(sw_safetensors_writer *writer, int64_t file_limit_bytes)
 {
-    sw_safetensors_writer *writer;
-    SW_TRY(sw_safetensors_writer_create(path, &writer));
-    sw_status status = fill(writer);
-    sw_safetensors_writer_destroy(writer);
+    *writer = (sw_safetensors_writer){.read = read_example};
+    SW_TRY(sw_safetensors_writer_add(writer, "matrix", "F32", 2, (int64_t[]){2, 3}));
+    SW_TRY(sw_safetensors_writer_add(writer, "empty", "I64", 2, (int64_t[]){0, 5}));
+    SW_TRY(sw_safetensors_writer_add(writer, "half", "F16", 1, (int64_t[]){3}));
+    SW_TRY(sw_safetensors_writer_add(writer, "scalar", "BF16", 0, NULL));
+    return sw_safetensors_writer_lay_out(writer, file_limit_bytes);
+}
+
+static sw_status write_here(void *file_limit_bytes)
+{
+    sw_safetensors_writer writer;
+    sw_status status = lay_out_example(&writer, *(int64_t *)file_limit_bytes);
+    if (status == SW_OK) status = sw_safetensors_write_all(&writer, ".");
+    sw_safetensors_writer_free(&writer);
     return status;
+}
+
+static sw_status write_example(const char *path)
+{
+    SW_TRY(write_here(&(int64_t){SW_SAFETENSORS_FILE_LIMIT_BYTES}));
+    return sw_path_rename(SW_SAFETENSORS_FILE, path);
 }
 
 static sw_status open_and_close(void *path)
@@ -36,16 +47,14 @@ static sw_status open_and_close(void *path)
     return status;
 }
 
-static void what_is_written_is_read(void **state)
+static void expect_example(void)
 {
-    (void)state;
     sw_safetensors *set;
     float values[4];
-    assert_ok(write_example(SW_SAFETENSORS_FILE));
     assert_ok(sw_safetensors_open(".", &set));
     assert_int_equal(sw_safetensors_count(set), 4);
     assert_string_equal(sw_safetensors_at(set, 0)->name, "empty");
-    assert_string_equal(sw_safetensors_metadata(set, "step"), "7");
+    assert_string_equal(sw_safetensors_metadata(set, "format"), "pt");
     assert_null(sw_safetensors_find(set, "absent"));
 
     const sw_stored_tensor *tensor = sw_safetensors_find(set, "matrix");
@@ -60,6 +69,37 @@ static void what_is_written_is_read(void **state)
     assert_fails(sw_safetensors_read_f32(set, sw_safetensors_at(set, 0), 0, 0, values),
                  SW_ERR_INPUT, "I64");
     sw_safetensors_close(set);
+}
+
+static void what_is_written_is_read(void **state)
+{
+    (void)state;
+    assert_ok(write_example(SW_SAFETENSORS_FILE));
+    assert_int_equal(count_files("."), 1);
+    expect_example();
+}
+
+static void files_are_filled_up_to_the_limit(void **state)
+{
+    (void)state;
+    assert_ok(write_here(&(int64_t){8})); /* the matrix is larger, and the rest just fits */
+    assert_int_equal(count_files("."), 3);
+    assert_true(sw_path_exists("model-00002-of-00002.safetensors"));
+    expect_example();
+}
+
+static void ranges_may_be_cut_anywhere(void **state)
+{
+    (void)state;
+    sw_safetensors_writer writer;
+    sw_file *file;
+    assert_ok(lay_out_example(&writer, SW_SAFETENSORS_FILE_LIMIT_BYTES));
+    assert_ok(sw_file_open_writable(SW_SAFETENSORS_FILE, &file));
+    for (int64_t end = writer.files[0].size_bytes; end > 0; end -= 5)
+        assert_ok(sw_safetensors_write_range(&writer, 0, end > 5 ? end - 5 : 0, end, file));
+    sw_file_close(file);
+    sw_safetensors_writer_free(&writer);
+    expect_example();
 }
 
 static void a_file_cut_anywhere_is_refused(void **state)
@@ -92,36 +132,39 @@ static void an_index_must_fit_its_files(void **state)
     }
 }
 
-static void a_misused_writer_leaves_nothing(void **state)
+static void a_failed_writer_leaves_nothing(void **state)
 {
     (void)state;
-    sw_safetensors_writer *writer;
-    assert_ok(sw_safetensors_writer_create("file", &writer));
-    assert_ok(sw_safetensors_writer_declare(writer, "a", "F32", 1, (int64_t[]){2}));
-    assert_fails(sw_safetensors_writer_declare(writer, "a", "F32", 0, NULL), SW_ERR_ARGUMENT,
-                 "taken");
-    assert_fails(sw_safetensors_writer_append(writer, matrix, 12), SW_ERR_ARGUMENT, "more data");
-    assert_ok(sw_safetensors_writer_append(writer, matrix, 4));
-    assert_fails(sw_safetensors_writer_declare(writer, "b", "F32", 0, NULL), SW_ERR_STATE,
-                 "too late");
-    assert_fails(sw_safetensors_writer_finish(writer), SW_ERR_STATE, "4 of the 8 bytes");
-    sw_safetensors_writer_destroy(writer);
+    sw_safetensors_writer writer = {0};
+    assert_ok(sw_safetensors_writer_add(&writer, "a", "F32", 1, (int64_t[]){2}));
+    assert_ok(sw_safetensors_writer_add(&writer, "a", "F32", 0, NULL));
+    assert_fails(sw_safetensors_writer_lay_out(&writer, 8), SW_ERR_ARGUMENT, "taken");
+    sw_safetensors_writer_free(&writer);
+
+    assert_ok(lay_out_example(&writer, 8));
+    writer.context = "unreadable";
+    assert_fails(sw_safetensors_write_all(&writer, "."), SW_ERR_INPUT, "unreadable");
+    sw_safetensors_writer_free(&writer);
     assert_int_equal(count_files("."), 0);
 }
 
 static void failed_allocations(void **state)
 {
     (void)state;
-    fail_each_allocation(write_example, "a");
+    fail_each_allocation(write_here, &(int64_t){SW_SAFETENSORS_FILE_LIMIT_BYTES});
+    assert_ok(sw_path_rename(SW_SAFETENSORS_FILE, "a"));
     write_text(SW_SAFETENSORS_INDEX_FILE, "{\"weight_map\": {\"matrix\": \"a\"}}");
     fail_each_allocation(open_and_close, ".");
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        scratch_test(what_is_written_is_read), scratch_test(a_file_cut_anywhere_is_refused),
-        scratch_test(an_index_must_fit_its_files), scratch_test(a_misused_writer_leaves_nothing),
-        scratch_test(failed_allocations)};
+    const struct CMUnitTest tests[] = {scratch_test(what_is_written_is_read),
+                                       scratch_test(a_file_cut_anywhere_is_refused),
+                                       scratch_test(an_index_must_fit_its_files),
+                                       scratch_test(a_failed_writer_leaves_nothing),
+                                       scratch_test(files_are_filled_up_to_the_limit),
+                                       scratch_test(ranges_may_be_cut_anywhere),
+                                       scratch_test(failed_allocations)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,7 +2,7 @@
  */
 #include "../harness.h"
 
-#include "safetensors/safetensors.h"
+#include "safetensors/writer.h"
 
 enum {
     WHOLE_FILE,
@@ -13,18 +13,28 @@ enum {
 
 static const char data_bytes[24];
 
+static sw_status read_zeros(void *context, size_t tensor, int64_t first_byte, int64_t size_bytes,
+                            void *to)
+{
+    (void)context, (void)tensor, (void)first_byte;
+    memset(to, 0, (size_t)size_bytes);
+    return SW_OK;
+}
+
 void fuzz_seeds(void)
 {
-    sw_safetensors_writer *writer;
+    sw_safetensors_writer writer = {.read = read_zeros};
+    sw_file *part;
     const char *path = fuzz_write("part.safetensors", "", 0);
-    FUZZ_EXPECT_OK(sw_safetensors_writer_create(path, &writer));
-    FUZZ_EXPECT_OK(sw_safetensors_writer_declare(writer, "a", "F32", 2, (int64_t[]){2, 2}));
-    FUZZ_EXPECT_OK(sw_safetensors_writer_declare(writer, "b", "BF16", 1, (int64_t[]){3}));
-    FUZZ_EXPECT_OK(sw_safetensors_writer_declare(writer, "c", "F16", 0, NULL));
-    FUZZ_EXPECT_OK(sw_safetensors_writer_declare(writer, "d", "I64", 1, (int64_t[]){0}));
-    FUZZ_EXPECT_OK(sw_safetensors_writer_append(writer, data_bytes, sizeof data_bytes));
-    FUZZ_EXPECT_OK(sw_safetensors_writer_finish(writer));
-    sw_safetensors_writer_destroy(writer);
+    FUZZ_EXPECT_OK(sw_safetensors_writer_add(&writer, "a", "F32", 2, (int64_t[]){2, 2}));
+    FUZZ_EXPECT_OK(sw_safetensors_writer_add(&writer, "b", "BF16", 1, (int64_t[]){3}));
+    FUZZ_EXPECT_OK(sw_safetensors_writer_add(&writer, "c", "F16", 0, NULL));
+    FUZZ_EXPECT_OK(sw_safetensors_writer_add(&writer, "d", "I64", 1, (int64_t[]){0}));
+    FUZZ_EXPECT_OK(sw_safetensors_writer_lay_out(&writer, sizeof data_bytes));
+    FUZZ_EXPECT_OK(sw_file_open_writable(path, &part));
+    FUZZ_EXPECT_OK(sw_safetensors_write_range(&writer, 0, 0, writer.files[0].size_bytes, part));
+    sw_file_close(part);
+    sw_safetensors_writer_free(&writer);
 
     sw_buffer file = {0};
     FUZZ_EXPECT_OK(sw_file_read_all(path, 1 << 20, &file));

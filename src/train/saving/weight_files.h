@@ -1,0 +1,26 @@
+/* Writes a model's weights as safetensors, all ranks at once.
+ *
+ * Note on pages. A network file system sends whole pages back to its server, so two hosts that
+ * write into one page may undo each other's bytes. Each page therefore has one writer: a rank whose
+ * shard holds its first byte, which fetches the rest of the page from its neighbours if need be.
+ * Replicas split their shard's pages, and rank 0 has those that start outside the parameters.
+ * Such a system also shows a change only to those who open the file after its writer has closed it.
+ * So rank 0 makes the files at their full size, and the ranks meet before they open them and again
+ * after they have closed them. */
+#ifndef SW_TRAIN_SAVING_WEIGHT_FILES_H
+#define SW_TRAIN_SAVING_WEIGHT_FILES_H
+
+#include <shardwright/model.h>
+
+#include "safetensors/writer.h"
+#include "train/source/carried.h"
+
+/* The most that goes into one file. Tests lower it with SHARDWRIGHT_TEST_FILE_BYTES. */
+int64_t sw_weight_file_limit_bytes(void);
+
+/* Writes durable files into rank 0's `folder`, which exists. The other ranks help if it
+ * `is_shared`. Weights that aren't finite are SW_ERR_NUMERIC. Collective. */
+sw_status sw_weight_files_write(sw_model *model, const sw_carried *carried, const char *folder,
+                                bool is_shared);
+
+#endif
