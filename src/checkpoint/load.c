@@ -5,7 +5,7 @@
 
 #include "checkpoint/optimizer_record.h"
 #include "checkpoint/reader.h"
-#include "checkpoint/state.h"
+#include "checkpoint/replicas.h"
 
 typedef struct loader {
     const sw_checkpoint *checkpoint;
@@ -121,25 +121,29 @@ static sw_status check_loadable(const loader *self, sw_call call)
     return SW_FAIL_WITHIN(status, "%s doesn't fit", self->checkpoint->path.text);
 }
 
+/* Replicas read a part each, and sw_replicas_share() completes it. */
 static sw_status list_reads(const loader *self, sw_reads *reads)
 {
     for (size_t i = 0; i < self->entries.count; i++) {
-        const sw_entry *entry = &self->entries.list[i];
+        sw_entry *entry = &self->entries.list[i];
         int source = source_of(self, entry);
         if (source < 0) continue;
-        const sw_model *model = entry->item->model;
-        if (model && model->site.topology.mesh.replicate_count > 1) reads->is_read_once = false;
         sw_shard shard;
         if (entry->item->kind == SW_ITEM_MODEL)
             SW_TRY(sw_shard_edit(entry->item->model, entry->param, &shard));
-        SW_TRY(
-            sw_reads_add_tensor(reads, source, entry->held, sw_entry_device(entry), entry->data));
+        sw_range part = entry->item->model
+                            ? sw_entry_saved_range(entry, sw_comm_rank(self->state->comm))
+                            : entry->held;
+        entry->is_loaded = true;
+        if (sw_range_size(part) == 0) continue;
+        SW_TRY(sw_reads_add_tensor(reads, source, part, sw_entry_device(entry),
+                                   entry->data + (part.start - entry->held.start)));
     }
     return SW_OK;
 }
 
 /* Collective. */
-static sw_status read_tensors(const loader *self)
+static sw_status read_tensors(const loader *self, sw_call call)
 {
     const sw_item *items = self->state->items;
     sw_status status = SW_OK;
@@ -152,6 +156,8 @@ static sw_status read_tensors(const loader *self)
     sw_reads reads = {.checkpoint = self->checkpoint, .is_read_once = true};
     if (status == SW_OK) status = list_reads(self, &reads);
     status = sw_reads_finish(&reads, sw_comm_pool(self->state->comm), status);
+    status = sw_agree(self->state->comm, call, status);
+    if (status == SW_OK) status = sw_replicas_share(self->state, &self->entries, call);
     for (size_t i = 0; i < opened_count; i++) {
         sw_model *model = items[i].model;
         if (items[i].kind == SW_ITEM_MODEL) (void)sw_edit_end(model);
@@ -181,7 +187,7 @@ static sw_status load(loader *self, sw_call call)
     SW_TRY(sw_entries_list(self->state, call, SW_OK, &self->entries));
     SW_TRY(sw_checkpoint_check_same(self->checkpoint, comm, call));
     SW_TRY(sw_agree(comm, call, check_loadable(self, call)));
-    sw_status status = read_tensors(self);
+    sw_status status = read_tensors(self, call);
     return sw_agree(comm, call, status == SW_OK ? restore_optimizers(self) : status);
 }
 

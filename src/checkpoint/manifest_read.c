@@ -123,6 +123,7 @@ static sw_status read_tensor(sw_manifest *self, const char *part, const char *na
         (sw_tensor_info){part, name, whole.dtype, whole.dim_count, {0}, whole.size_bytes};
     memcpy(tensor->info.shape, whole.shape, sizeof whole.shape);
     SW_TRY(read_pieces(self, json_object_get(entry, "pieces"), used, tensor));
+    json_object_del(entry, "pieces"); /* from thousands of ranks, they are most of the memory */
     if (json_object_set_new(entry, INDEX_KEY, json_integer(self->tensor_count++)) != 0)
         return SW_FAIL(SW_ERR_MEMORY, "out of memory");
     return SW_OK;

@@ -17,9 +17,10 @@ typedef struct search {
 /* `path` is empty past the last member. Collective. */
 static sw_status share_member(search *self, size_t index, sw_path *path)
 {
-    const char *name = index < self->series.count ? self->series.members[index].name : "";
-    SW_TRY(sw_exchange(self->comm, self->call, (sw_bytes){name, strlen(name) + 1}, true));
-    name = sw_exchanged(self->comm, 0).data;
+    sw_series_member member = {0};
+    if (index < self->series.count) member = self->series.members[index];
+    SW_TRY(sw_comm_broadcast(self->comm, member.name, sizeof member.name, 0));
+    const char *name = member.name;
     path->text[0] = '\0';
     return sw_agree(self->comm, self->call,
                     *name ? sw_path_format(path, "%s/%s", self->folder, name) : SW_OK);
@@ -32,7 +33,7 @@ static sw_status open_verified(search *self, const char *path, sw_checkpoint **o
     if (sw_comm_rank(self->comm) > 0 && !sw_path_exists(path))
         status = SW_FAIL(SW_ERR_SYSTEM, "%s is not there; all ranks must share the folder", path);
     SW_TRY(sw_agree(self->comm, self->call, status));
-    status = sw_agree(self->comm, self->call, sw_checkpoint_open(path, out));
+    status = sw_checkpoint_open_on(self->comm, self->call, path, out);
     if (status == SW_OK) status = sw_checkpoint_verify(*out, self->comm);
     if (status != SW_OK) {
         sw_checkpoint_close(*out);

@@ -21,14 +21,24 @@ sw_status sw_checkpoint_open_file(const sw_checkpoint *checkpoint, const char *n
     return status == SW_ERR_INPUT ? SW_ERR_SYSTEM : status;
 }
 
-static sw_status parse_manifest(sw_checkpoint *self, const sw_file *file, sw_buffer *text)
+static sw_status read_manifest(const sw_checkpoint *self, sw_buffer *text)
 {
-    if (sw_file_size(file) > SW_MANIFEST_LIMIT_BYTES)
-        return SW_FAIL(SW_ERR_INPUT, "%s is larger than the limit of %d bytes", sw_file_path(file),
-                       SW_MANIFEST_LIMIT_BYTES);
-    SW_TRY(sw_buffer_resize(text, (size_t)sw_file_size(file)));
-    SW_TRY(sw_file_read_at(file, 0, text->data, text->size));
-    SW_TRY(sw_manifest_parse(text->data, text->size, sw_file_path(file), &self->manifest));
+    sw_file *file;
+    SW_TRY(sw_checkpoint_open_file(self, SW_MANIFEST_FILE, &file));
+    sw_status status = sw_file_size(file) <= SW_MANIFEST_LIMIT_BYTES
+                           ? sw_buffer_resize(text, (size_t)sw_file_size(file))
+                           : SW_FAIL(SW_ERR_INPUT, "%s is larger than the limit of %d bytes",
+                                     sw_file_path(file), SW_MANIFEST_LIMIT_BYTES);
+    if (status == SW_OK) status = sw_file_read_at(file, 0, text->data, text->size);
+    sw_file_close(file);
+    return status;
+}
+
+static sw_status parse_manifest(sw_checkpoint *self, const sw_buffer *text)
+{
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/" SW_MANIFEST_FILE, self->path.text));
+    SW_TRY(sw_manifest_parse(text->data, text->size, path.text, &self->manifest));
     self->contents = sw_calloc((size_t)self->manifest.file_count, sizeof *self->contents);
     return self->contents ? SW_OK : SW_ERR_MEMORY;
 }
@@ -46,23 +56,36 @@ static sw_status locate(sw_checkpoint *self, const char *path)
     return SW_OK;
 }
 
+/* Collective. */
+static sw_status pass_on(sw_comm *comm, sw_call call, sw_status status, sw_buffer *text)
+{
+    SW_TRY(sw_agree(comm, call, status));
+    size_t size = text->size;
+    SW_TRY(sw_comm_broadcast(comm, &size, sizeof size, 0));
+    SW_TRY(sw_agree(comm, call, sw_buffer_resize(text, size)));
+    return sw_comm_broadcast(comm, text->data, size, 0);
+}
+
+sw_status sw_checkpoint_open_on(sw_comm *comm, sw_call call, const char *path, sw_checkpoint **out)
+{
+    sw_checkpoint *self = sw_calloc(1, sizeof *self);
+    sw_buffer text = {0};
+    sw_status status = self ? locate(self, path) : SW_ERR_MEMORY;
+    if (status == SW_OK && (!comm || sw_comm_rank(comm) == 0)) status = read_manifest(self, &text);
+    if (comm) status = pass_on(comm, call, status, &text);
+    if (status == SW_OK && self) status = parse_manifest(self, &text);
+    if (comm) status = sw_agree(comm, call, status);
+    sw_buffer_free(&text);
+    *out = status == SW_OK ? self : NULL;
+    if (status != SW_OK) sw_checkpoint_close(self);
+    return status;
+}
+
 sw_status sw_checkpoint_open(const char *path, sw_checkpoint **out)
 {
     if (out) *out = NULL;
     if (!path || !out) return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
-    sw_checkpoint *self = sw_calloc(1, sizeof *self);
-    sw_file *file = NULL;
-    sw_buffer text = {0};
-    sw_status status = self ? locate(self, path) : SW_ERR_MEMORY;
-    if (status == SW_OK) status = sw_checkpoint_open_file(self, SW_MANIFEST_FILE, &file);
-    if (status == SW_OK) status = parse_manifest(self, file, &text);
-    sw_buffer_free(&text);
-    sw_file_close(file);
-    if (status == SW_OK)
-        *out = self;
-    else
-        sw_checkpoint_close(self);
-    return status;
+    return sw_checkpoint_open_on(NULL, (sw_call){__func__, 0}, path, out);
 }
 
 void sw_checkpoint_close(sw_checkpoint *checkpoint)

@@ -17,6 +17,9 @@ struct sw_checkpoint {
 
 /* A file that is missing is SW_ERR_INPUT, and one that may not be read is SW_ERR_SYSTEM. */
 sw_status sw_checkpoint_open_file(const sw_checkpoint *checkpoint, const char *name, sw_file **out);
+/* sw_checkpoint_open(), with rank 0 reading the manifest for all. Collective unless `comm` is NULL.
+ */
+sw_status sw_checkpoint_open_on(sw_comm *comm, sw_call call, const char *path, sw_checkpoint **out);
 /* Fails on all ranks unless they have opened the same checkpoint. Collective. */
 sw_status sw_checkpoint_check_same(const sw_checkpoint *checkpoint, sw_comm *comm, sw_call call);
 

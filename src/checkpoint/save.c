@@ -1,6 +1,8 @@
 /* A save has two stages: every rank writes its share, and then rank 0 publishes the draft. Either
  * may run on a thread of its own, which never communicates; the ranks meet between the stages in
  * the caller's collective calls. */
+#include "checkpoint/save.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -8,6 +10,7 @@
 #include "base/thread.h"
 #include "checkpoint/draft.h"
 #include "checkpoint/series.h"
+#include "comm/any.h"
 
 typedef enum stage {
     WRITING,
@@ -179,24 +182,20 @@ void sw_save_detach(sw_save *save)
     if (save) sw_share_detach(&save->share, save->comm);
 }
 
-static sw_status ask_if_idle(sw_save *self, sw_call call, bool *all_are_idle)
+bool sw_save_is_busy(const sw_save *save)
 {
-    bool is_idle = self->is_idle;
-    SW_TRY(sw_exchange(self->comm, call, (sw_bytes){&is_idle, sizeof is_idle}, false));
-    *all_are_idle = true;
-    for (int rank = 0; rank < sw_comm_size(self->comm); rank++)
-        *all_are_idle &= *(const bool *)sw_exchanged(self->comm, rank).data;
-    return SW_OK;
+    return !save->is_idle;
 }
 
 sw_status sw_save_poll(sw_save *save, bool *is_done)
 {
     if (!save || !is_done) return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
     sw_call call = {__func__, 0};
-    bool all_are_idle = false;
-    *is_done = false;
-    if (save->stage != ENDED) SW_TRY(ask_if_idle(save, call, &all_are_idle));
-    if (all_are_idle) next_stage(save, call, true);
+    *is_done = save->stage == ENDED;
+    if (*is_done) return SW_OK;
+    bool is_busy = sw_save_is_busy(save);
+    SW_TRY(sw_any(save->comm, call, &is_busy));
+    if (!is_busy) next_stage(save, call, true);
     *is_done = save->stage == ENDED;
     return SW_OK;
 }

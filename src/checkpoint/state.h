@@ -41,6 +41,7 @@ typedef struct sw_entry {
     sw_stored_tensor whole;
     char *data;
     sw_range held;
+    bool is_loaded; /* during a load: the checkpoint has it */
 } sw_entry;
 
 typedef struct sw_entries {
@@ -55,7 +56,7 @@ sw_status sw_entries_list(const sw_state *state, sw_call call, sw_status status,
                           sw_entries *entries);
 void sw_entries_free(sw_entries *entries);
 
-/* The part of `held` that this rank saves: replicas share the work. */
+/* The part of `held` that a rank saves and loads: replicas share the work. */
 sw_range sw_entry_saved_range(const sw_entry *entry, int rank);
 /* Where its memory is; NULL for the host. */
 const sw_device *sw_entry_device(const sw_entry *entry);

@@ -1,6 +1,8 @@
 """Fixtures for all tests. The files behind those of a session are shared: copy before changing."""
 
 import os
+import shutil
+import subprocess
 
 import pytest
 
@@ -39,3 +41,18 @@ def records_file(tmp_path_factory, records):
 def text_file(tmp_path_factory):
     """Text in the vocabulary of small_bert."""
     return models.write_text(tmp_path_factory.mktemp("data") / "text.txt", 67)
+
+
+@pytest.fixture
+def traced(shardwright, tmp_path_factory):
+    """Runs the command, and gives a text for each thread with its system calls of some kinds."""
+    if not shutil.which("strace") or subprocess.run(["strace", "-o/dev/null", "true"]).returncode:
+        pytest.skip("strace is missing, or may not trace")
+
+    def run(calls, *words, **settings):
+        folder = tmp_path_factory.mktemp("calls")
+        launcher = ["strace", "-ffy", "-s0", f"-etrace={calls}", f"-o{folder}/thread"]
+        shardwright(*words, **settings, launcher=launcher, env={"ASAN_OPTIONS": "detect_leaks=0"})
+        return [path.read_text() for path in folder.iterdir()]
+
+    return run

@@ -137,3 +137,16 @@ def test_an_old_checkpoint_still_resumes(shardwright, sample, tmp_path):
     shardwright("train", config="settings.json", resume=True, ranks=3, cwd=folder)
     losses = {str(step["step"]): step["loss"] for step in read_metrics(folder / "run")}
     assert losses == pytest.approx(expected["losses"], rel=1e-5)
+
+
+def test_replicas_read_a_checkpoint_once(shardwright, traced, small_bert, text_file, tmp_path):
+    settings = {"model": small_bert, "data": text_file, "steps": 2, "threads": 1}
+    settings |= {"ranks": 3, "strategy": "ddp"}
+    shardwright("train", **settings, out=tmp_path / "unbroken")
+    shardwright("train", **settings, out=tmp_path / "run", stop_after=1)
+    calls = traced("pread64,preadv2", "train", **settings, out=tmp_path / "run", resume=True)
+    assert weights_digest(tmp_path / "run") == weights_digest(tmp_path / "unbroken")
+    # A file is one block here. Its rank verifies it, or another; and its rank loads it.
+    readers = [set(re.findall(r"step-000001/(shard-\d+)", text)) for text in calls]
+    assert 3 <= sum(map(len, readers)) <= 6
+    assert sum("step-000001/manifest.json" in text for text in calls) == 1

@@ -3,8 +3,6 @@
 import functools
 import json
 import re
-import shutil
-import subprocess
 from collections import defaultdict
 
 import numpy as np
@@ -99,25 +97,11 @@ def test_a_weight_that_is_not_finite_on_the_last_rank(shardwright, recipe, tmp_p
     assert not list(out.glob("model*"))
 
 
-@pytest.fixture
-def traced(shardwright, tmp_path):
-    """Runs the command, and gives the lines of each thread's system calls of some kinds."""
-    if not shutil.which("strace") or subprocess.run(["strace", "-o/dev/null", "true"]).returncode:
-        pytest.skip("strace is missing, or may not trace")
-
-    def run(calls, *words, **settings):
-        launcher = ["strace", "-ffy", "-s0", f"-etrace={calls}", f"-o{tmp_path}/calls"]
-        shardwright(*words, **settings, launcher=launcher, env={"ASAN_OPTIONS": "detect_leaks=0"})
-        return {path.suffix: path.read_text().splitlines() for path in tmp_path.glob("calls.*")}
-
-    return run
-
-
 def test_ranks_write_equal_parts_and_never_the_same_page(traced, recipe, tmp_path):
     writers = defaultdict(list)
     calls = traced("pwrite64", "train", **recipe, mesh="2x2", out=tmp_path / "run")
-    for thread, lines in calls.items():
-        for size, at in re.findall(r"/model\.safetensors>, .*, (\d+), (\d+)\)", "\n".join(lines)):
+    for thread, text in enumerate(calls):
+        for size, at in re.findall(r"/model\.safetensors>, .*, (\d+), (\d+)\)", text):
             for page in range(int(at) // PAGE_BYTES, (int(at) + int(size) - 1) // PAGE_BYTES + 1):
                 writers[page].append(thread)
     assert all(len(threads) == 1 for threads in writers.values())

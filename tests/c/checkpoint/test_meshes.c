@@ -109,10 +109,7 @@ static void each_rank_writes_and_reads_only_its_share(sw_comm *comm)
 
         sw_checkpoint *checkpoint;
         assert_ok(sw_checkpoint_open(own.text, &checkpoint));
-        if (strategy == SW_FSDP)
-            assert_ok(sw_checkpoint_load(checkpoint, state, 0));
-        else
-            assert_fails(sw_checkpoint_load(checkpoint, state, 0), SW_ERR_INPUT, "is missing");
+        assert_ok(sw_checkpoint_load(checkpoint, state, 0));
         sw_checkpoint_close(checkpoint);
         sw_state_destroy(state);
         sw_model_destroy(model);
