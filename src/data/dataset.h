@@ -37,6 +37,9 @@ typedef struct sw_token_rules {
     int32_t end_id;           /* or SW_NO_TOKEN */
     int thread_count;         /* the samples don't depend on it */
     const char *cache_folder; /* NULL for the user's */
+    /* May be NULL. If it is empty, it gets where the data was found. Another process of this host
+     * that passes those bytes with the same source and rules needn't look through the files. */
+    sw_buffer *whereabouts;
 } sw_token_rules;
 
 typedef struct sw_sample {

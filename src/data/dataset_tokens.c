@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "data/cutter.h"
 #include "data/token_cache.h"
+#include "data/whereabouts.h"
 
 #define MAX_NOTICE_BYTES 4096
 
@@ -104,14 +105,27 @@ static void tell_changes(const sw_data_source *source, const sw_token_rules *rul
     tell_count(source, store->info.empty_count, "left out, with no token to learn from");
 }
 
+static sw_status find(const sw_data_source *source, const sw_token_rules *rules,
+                      sw_token_store *store)
+{
+    sw_file_list list = {0};
+    sw_path entry = {""};
+    sw_buffer *whereabouts = rules->whereabouts;
+    bool is_known = whereabouts && whereabouts->size;
+    sw_status status = is_known ? sw_whereabouts_read(whereabouts, &entry, &list) : SW_OK;
+    if (status == SW_OK && entry.text[0] && sw_token_cache_open(entry.text, store)) return SW_OK;
+
+    if (status == SW_OK && list.count == 0) status = sw_file_list_make(source, &list);
+    if (status == SW_OK) status = sw_token_cache_get(source, &list, rules, tokenize, store, &entry);
+    if (status == SW_OK && whereabouts && !is_known)
+        status = sw_whereabouts_write(entry.text, &list, whereabouts);
+    sw_file_list_free(&list);
+    return status;
+}
+
 static sw_status fill(sw_dataset *dataset, const sw_data_source *source, const void *rules)
 {
-    sw_file_list list;
-    sw_status status = sw_file_list_make(source, &list);
-    if (status == SW_OK)
-        status = sw_token_cache_get(source, &list, rules, tokenize, &dataset->store);
-    sw_file_list_free(&list);
-    SW_TRY(status);
+    SW_TRY(find(source, rules, &dataset->store));
     dataset->info = dataset->store.info;
     tell_changes(source, rules, &dataset->store);
     return SW_OK;

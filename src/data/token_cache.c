@@ -78,17 +78,21 @@ static sw_status take_stamp(const sw_file_list *list, uint64_t *stamp, double *u
     return SW_OK;
 }
 
-static bool open_entry(const request *job, sw_token_store *store)
+bool sw_token_cache_open(const char *entry, sw_token_store *store)
 {
-    if (sw_file_open(job->entry.text, &store->bytes.file) == SW_OK) {
+    if (sw_file_open(entry, &store->bytes.file) == SW_OK) {
         sw_file_share_lock(store->bytes.file);
-        if (sw_token_store_open(store) == SW_OK) {
-            utimensat(AT_FDCWD, job->entry.text, NULL, 0); /* says when it was last used */
-            return true;
-        }
+        if (sw_token_store_open(store) == SW_OK) return true;
     }
     sw_token_store_free(store);
     return false;
+}
+
+static bool open_entry(const request *job, sw_token_store *store)
+{
+    if (!sw_token_cache_open(job->entry.text, store)) return false;
+    utimensat(AT_FDCWD, job->entry.text, NULL, 0); /* says when it was last used */
+    return true;
 }
 
 /* Also true of an entry's temporary. */
@@ -181,15 +185,19 @@ static sw_status lock_identity(const request *job, sw_path *path, sw_file **lock
 
 sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *list,
                              const sw_token_rules *rules, sw_store_filler fill,
-                             sw_token_store *store)
+                             sw_token_store *store, sw_path *entry)
 {
+    entry->text[0] = '\0';
     request job = {.source = source, .list = list, .rules = rules, .fill = fill};
     if (list->total_bytes < SW_CACHE_MIN_BYTES) return fill_uncached(&job, store);
     sw_source_label(source, job.label, sizeof job.label);
     job.identity = identity_of(source, list, rules);
     SW_TRY(take_stamp(list, &job.stamp, &job.unsettled_s));
     sw_status status = locate(&job);
-    if (status == SW_OK && open_entry(&job, store)) return SW_OK;
+    if (status == SW_OK && open_entry(&job, store)) {
+        *entry = job.entry;
+        return SW_OK;
+    }
 
     sw_path lock_path;
     sw_file *lock = NULL;
@@ -202,6 +210,7 @@ sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *l
         return fill_uncached(&job, store);
     }
     status = open_entry(&job, store) ? SW_OK : make_entry(&job, lock != NULL, store);
+    *entry = job.entry;
     if (lock) unlink(lock_path.text);
     sw_file_close(lock);
     return status;

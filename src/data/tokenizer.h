@@ -30,10 +30,13 @@ bool sw_tokenizer_in_folder(const char *folder);
  * sw_tokenizer_destroy(); it is NULL on failure. */
 sw_status sw_tokenizer_load(const char *folder, sw_tokenizer **out);
 
-/* Learns an uncased BERT tokenizer of at most `vocab_size` tokens from the text records of
- * `source`. The same text gives the same vocabulary, which starts with [PAD], [UNK], [CLS], [SEP]
- * and [MASK]; with no text records it has only those. `*out` is as for sw_tokenizer_load(). */
-sw_status sw_tokenizer_learn(const sw_data_source *source, int32_t vocab_size, sw_tokenizer **out);
+/* Learns the vocab.txt of an uncased BERT tokenizer, with at most `vocab_size` tokens, from the
+ * text records of `source`. The same text gives the same vocabulary, which starts with [PAD],
+ * [UNK], [CLS], [SEP] and [MASK]; with no text records it has only those. Free `vocab_txt`, which
+ * starts empty, whatever the outcome. */
+sw_status sw_vocab_learn(const sw_data_source *source, int32_t vocab_size, sw_buffer *vocab_txt);
+/* That tokenizer, with all of its files. `*out` is as for sw_tokenizer_load(). */
+sw_status sw_tokenizer_from_vocab(const sw_buffer *vocab_txt, sw_tokenizer **out);
 
 /* Accepts NULL. */
 void sw_tokenizer_destroy(sw_tokenizer *tokenizer);

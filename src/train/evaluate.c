@@ -4,9 +4,12 @@
 
 #include "base/clock.h"
 #include "base/exact_sum.h"
-#include "base/memory.h"
+#include "base/numbers.h"
+#include "comm/comm.h"
 
 #define ROLL_CALL_INTERVAL_S 0.5
+/* The first few samples may be far shorter than the rest. */
+#define MAX_QUOTA_GROWTH 4
 
 typedef struct totals {
     sw_exact_sum loss;
@@ -27,50 +30,67 @@ static sw_status evaluate_microbatch(sw_job *job, sw_feed *feed, sw_stretch all,
     return SW_OK;
 }
 
-/* Ranks work at their own pace, and meet now and then to ask who has work left and who is to stop.
- */
-static sw_status evaluate_share(sw_job *job, sw_feed *feed, const sw_observer *observer,
-                                const sw_stop_check *stop, totals *mine)
+/* Ranks meet now and then to ask who has work left and who is to stop. They all do so after the
+ * same number of micro-batches, or they would leave the regular schedule. */
+typedef struct roll_call {
+    totals totals; /* so far */
+    int64_t quota; /* of micro-batches for each rank until the next one */
+    int32_t signal, has_work;
+} roll_call;
+
+static void merge(void *into, const void *from, size_t size_bytes)
+{
+    (void)size_bytes;
+    roll_call *call = into;
+    const roll_call *other = from;
+    sw_exact_sum_merge(&call->totals.loss, &other->totals.loss);
+    call->totals.label_count += other->totals.label_count;
+    call->totals.correct_count += other->totals.correct_count;
+    call->totals.token_count += other->totals.token_count;
+    call->quota = sw_min(call->quota, other->quota);
+    call->signal = (int32_t)sw_max(call->signal, other->signal);
+    call->has_work |= other->has_work;
+}
+
+static int64_t next_quota(int64_t quota, double took_s)
+{
+    double growth = fmin(ROLL_CALL_INTERVAL_S / fmax(took_s, 1e-9), MAX_QUOTA_GROWTH);
+    return sw_max(1, (int64_t)((double)quota * growth));
+}
+
+static sw_status evaluate_together(sw_job *job, sw_feed *feed, const sw_observer *observer,
+                                   sw_stop_check *stop, totals *sum)
 {
     sw_stretch all = {SW_EVAL_EPOCH, 0, sw_feed_info(feed)->sample_count};
-    int64_t count = sw_feed_microbatch_count(feed, all), next = sw_comm_rank(job->comm);
-    for (bool is_done = false; !is_done;) {
-        double meet_at_s = stop ? sw_now_s() + ROLL_CALL_INTERVAL_S : INFINITY;
-        for (; next < count && sw_now_s() < meet_at_s; next += sw_comm_size(job->comm)) {
+    int64_t count = sw_feed_microbatch_count(feed, all);
+    int64_t turn = 0, next = sw_job_own_microbatch(job, count, turn);
+    totals mine = {0};
+    roll_call call = {.quota = stop ? 1 : count, .has_work = true};
+    while (call.has_work && !call.signal) {
+        double started_s = sw_now_s();
+        for (int64_t left = call.quota; left > 0 && next >= 0; left--) {
             sw_observer_progress(observer, "evaluating", next, count);
-            SW_TRY(evaluate_microbatch(job, feed, all, next, mine));
+            SW_TRY(evaluate_microbatch(job, feed, all, next, &mine));
+            next = sw_job_own_microbatch(job, count, ++turn);
         }
-        double busy_and_stopping[2] = {next < count, stop && stop->signal(stop->context)};
-        SW_TRY(sw_comm_sum(job->comm, busy_and_stopping, 2));
-        is_done = busy_and_stopping[0] == 0;
-        if (!is_done && busy_and_stopping[1] > 0)
-            return SW_FAIL(SW_ERR_INTERRUPTED, "the evaluation was interrupted");
+        call = (roll_call){mine, next_quota(call.quota, sw_now_s() - started_s),
+                           stop ? stop->signal(stop->context) : 0, next >= 0};
+        SW_TRY(sw_combine(job->comm, (sw_call){"the evaluation", 0}, &call, sizeof call, merge));
+    }
+    if (stop && call.has_work) {
+        stop->agreed_signal = call.signal;
+        return SW_FAIL(SW_ERR_INTERRUPTED, "the evaluation was interrupted");
     }
     sw_observer_progress(observer, "evaluating", count, count);
+    *sum = call.totals;
     return SW_OK;
 }
 
-static sw_status add_up(sw_comm *comm, const totals *mine, totals *sum)
-{
-    totals *all = sw_calloc((size_t)sw_comm_size(comm), sizeof *all);
-    if (!all) return sw_comm_abort(comm, SW_ERR_MEMORY);
-    sw_status status = sw_comm_allgather(comm, mine, sizeof *mine, all);
-    for (int rank = 0; rank < sw_comm_size(comm); rank++) {
-        sw_exact_sum_merge(&sum->loss, &all[rank].loss);
-        sum->label_count += all[rank].label_count;
-        sum->correct_count += all[rank].correct_count;
-        sum->token_count += all[rank].token_count;
-    }
-    sw_free(all);
-    return status;
-}
-
 sw_status sw_evaluate_feed(sw_job *job, sw_feed *feed, const sw_observer *observer,
-                           const sw_stop_check *stop, sw_evaluation *out)
+                           sw_stop_check *stop, sw_evaluation *out)
 {
-    totals mine = {0}, sum = {0};
-    SW_TRY(evaluate_share(job, feed, observer, stop, &mine));
-    SW_TRY(add_up(job->comm, &mine, &sum));
+    totals sum = {0};
+    SW_TRY(evaluate_together(job, feed, observer, stop, &sum));
 
     double labels = sum.label_count ? (double)sum.label_count : NAN;
     *out = (sw_evaluation){.loss = sw_exact_sum_value(&sum.loss) / labels,

@@ -10,16 +10,16 @@ typedef struct sw_evaluation {
     int64_t label_count, token_count, sample_count;
 } sw_evaluation;
 
-/* Gives the number of a signal that tells this rank to stop, or 0. */
 typedef struct sw_stop_check {
-    int (*signal)(void *context);
+    int (*signal)(void *context); /* the number of one that tells this rank to stop, or 0 */
     void *context;
+    int agreed_signal; /* is set on all ranks alike if they left off */
 } sw_stop_check;
 
 /* Evaluates the model that the job's runner has now. Soon after any rank's `stop`, which may be
  * NULL, gives a signal, all ranks leave off with SW_ERR_INTERRUPTED. Collective. */
 sw_status sw_evaluate_feed(sw_job *job, sw_feed *feed, const sw_observer *observer,
-                           const sw_stop_check *stop, sw_evaluation *out);
+                           sw_stop_check *stop, sw_evaluation *out);
 
 /* Evaluates the settings' model on their data. Collective. */
 sw_status sw_evaluate(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,

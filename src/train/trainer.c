@@ -4,7 +4,6 @@
 #include <math.h>
 #include <shardwright/gradients.h>
 #include <shardwright/trace.h>
-#include <signal.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -16,6 +15,7 @@
 #include "train/saving/export.h"
 #include "train/saving/output.h"
 #include "train/saving/resume.h"
+#include "train/step_news.h"
 
 #define REPLICA_CHECK_INTERVAL 100
 /* If gradients overflow even so, a lower scale won't mend them. */
@@ -33,6 +33,7 @@ typedef struct trainer {
     bool shares_out;
     int64_t steps_per_epoch, total_steps;
     sw_place place;
+    sw_step_news news; /* as of that place */
     int64_t saved_step;
     sw_checkpoint *resumed; /* during set-up, or NULL */
     sw_saver saver;
@@ -121,23 +122,45 @@ static void warn_of_waste(const trainer *run)
                             run->total_steps);
 }
 
-/* Micro-batch m goes to rank m mod W, which is how the engine numbers them. */
-static sw_status accumulate(trainer *run, sw_stretch batch, int64_t label_count)
+static int64_t own_microbatch(const trainer *run, sw_stretch batch, int64_t turn)
+{
+    return sw_job_own_microbatch(&run->job, sw_feed_microbatch_count(run->job.data, batch), turn);
+}
+
+static sw_status accumulate(trainer *run, sw_stretch batch, int64_t *token_count)
 {
     sw_job *job = &run->job;
     /* Dividing before backward, and not after it, keeps fp16 gradients in range. */
-    double factor = sw_optimizer_loss_scale(run->optimizer) / (double)sw_max(label_count, 1);
-    int64_t count = sw_feed_microbatch_count(job->data, batch);
-    for (int64_t i = sw_comm_rank(job->comm); i < count; i += sw_comm_size(job->comm)) {
+    double factor =
+        sw_optimizer_loss_scale(run->optimizer) / (double)sw_max(run->news.next_label_count, 1);
+    for (int64_t turn = 0, i; (i = own_microbatch(run, batch, turn)) >= 0; turn++) {
         sw_trace_phase(job->comm, "micro-batch");
         sw_batch microbatch = sw_feed_microbatch(job->data, batch, i);
         microbatch.step = (uint64_t)run->place.step;
+        *token_count += microbatch.offsets[microbatch.sample_count];
         sw_batch_result result;
         SW_TRY(sw_microbatch_begin(job->model));
         SW_TRY(sw_runner_train(job->runner, &microbatch, (float)factor, &result));
         SW_TRY(sw_microbatch_end(job->model, result.loss_sum, result.label_count));
     }
     return SW_OK;
+}
+
+/* Completes this rank's `news` of the last step, and merges it with the others'. A signal doesn't
+ * stop a run that has only its model left to write. */
+static sw_status share_news(trainer *run, sw_step_news news)
+{
+    if (run->place.step < run->total_steps) {
+        sw_trace_phase(run->job.comm, "counting labels");
+        sw_stretch batch = next_batch(run);
+        for (int64_t turn = 0, i; (i = own_microbatch(run, batch, turn)) >= 0; turn++)
+            news.next_label_count += sw_feed_label_count(run->job.data, batch, i);
+        if (!run->settings->no_checkpoints)
+            news.signal = run->reporter->stop_signal(run->reporter->context);
+    }
+    news.is_saving = sw_saver_is_busy(&run->saver);
+    run->news = news;
+    return sw_step_news_share(run->job.comm, &run->news);
 }
 
 /* Releases `entry`. */
@@ -170,24 +193,24 @@ static sw_status take_step(trainer *run)
 {
     sw_comm *comm = run->job.comm;
     double started_s = sw_now_s(), waited_before_s = waited_s(comm);
-    sw_trace_phase(comm, "counting labels");
     sw_stretch batch = next_batch(run);
-    sw_feed_counts tally = sw_feed_count(run->job.data, batch);
+    sw_step_news mine = {0};
     sw_step_report report = {.result = SW_STEP_RESULT_INIT,
                              .epoch = batch.epoch + 1,
                              .sample_count = batch.count,
-                             .token_count = tally.token_count,
                              .scales_loss = sw_model_compute_dtype(run->job.model) == SW_F16};
 
-    sw_status status = accumulate(run, batch, tally.label_count);
+    sw_status status = accumulate(run, batch, &mine.token_count);
     if (status != SW_OK) return sw_comm_abort(run->job.comm, status);
     sw_trace_phase(comm, "optimizer step");
     sw_save_detach(run->saver.save);
     SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
-    sw_trace_phase(comm, "reports and checkpoints");
     move_past(run, batch);
-    report.wait_seconds = (waited_s(comm) - waited_before_s) / sw_comm_size(comm);
-    SW_TRY(sw_comm_sum(comm, &report.wait_seconds, 1));
+    mine.wait_ns = llround((waited_s(comm) - waited_before_s) * 1e9);
+    SW_TRY(share_news(run, mine));
+    sw_trace_phase(comm, "reports and checkpoints");
+    report.token_count = run->news.token_count;
+    report.wait_seconds = 1e-9 * (double)run->news.wait_ns / sw_comm_size(comm);
     report.seconds = sw_now_s() - started_s;
 
     if (run->journal) SW_TRY(record(run, sw_metrics_of_step(&report)));
@@ -196,23 +219,21 @@ static sw_status take_step(trainer *run)
     return SW_OK;
 }
 
-static sw_status evaluate_model(trainer *run, sw_model *model, sw_evaluation *out)
+static sw_status evaluate_model(trainer *run, sw_model *model, sw_stop_check *stop,
+                                sw_evaluation *out)
 {
     sw_job *job = &run->job;
-    const sw_reporter *reporter = run->reporter;
-    sw_stop_check stop = {reporter->stop_signal, reporter->context};
     SW_TRY(sw_runner_set_model(job->runner, model));
-    SW_TRY(sw_evaluate_feed(job, job->eval_data, &reporter->observer,
-                            run->settings->no_checkpoints ? NULL : &stop, out));
+    SW_TRY(sw_evaluate_feed(job, job->eval_data, &run->reporter->observer, stop, out));
     return sw_runner_set_model(job->runner, job->model);
 }
 
-static sw_status evaluate(trainer *run)
+static sw_status evaluate(trainer *run, sw_stop_check *stop)
 {
     sw_trace_phase(run->job.comm, "evaluation");
     sw_eval_report report = {.step = run->place.step, .has_ema = run->ema != NULL};
-    SW_TRY(evaluate_model(run, run->job.model, &report.model));
-    if (run->ema) SW_TRY(evaluate_model(run, run->ema, &report.ema));
+    SW_TRY(evaluate_model(run, run->job.model, stop, &report.model));
+    if (run->ema) SW_TRY(evaluate_model(run, run->ema, stop, &report.ema));
     if (run->journal) SW_TRY(record(run, sw_metrics_of_eval(&report)));
     run->reporter->evaluated(run->reporter->context, &report);
     return SW_OK;
@@ -253,38 +274,23 @@ static bool is_past_stop(const trainer *run)
     return stop_after && run->place.step >= stop_after && run->place.step < run->total_steps;
 }
 
-/* Any rank may have got a signal, and all must stop after the same step. */
-static sw_status agree_on_signal(const trainer *run, int *signal)
-{
-    double counts[NSIG] = {0};
-    counts[run->reporter->stop_signal(run->reporter->context)] = 1;
-    SW_TRY(sw_comm_sum(run->job.comm, counts, NSIG));
-    for (int number = NSIG - 1; number > 0; number--)
-        if (counts[number] > 0) *signal = number;
-    return SW_OK;
-}
-
 /* An evaluation may outlast the time between a signal and the kill that follows it. So no save is
  * left open during one, a signal ends it, and a resume makes up for it. */
 static sw_status evaluate_or_stop(trainer *run)
 {
     SW_TRY(sw_saver_wait(&run->saver));
-    sw_status status = evaluate(run);
-    if (status != SW_ERR_INTERRUPTED) return status;
-    int signal = 0;
-    SW_TRY(agree_on_signal(run, &signal));
-    return save_and_stop(run, signal);
+    sw_stop_check stop = {.signal = run->reporter->stop_signal, .context = run->reporter->context};
+    sw_status status = evaluate(run, run->settings->no_checkpoints ? NULL : &stop);
+    return stop.agreed_signal ? save_and_stop(run, stop.agreed_signal) : status;
 }
 
-/* A signal doesn't stop a run that has only its model left to write. */
 static sw_status save_if_due(trainer *run)
 {
     if (run->settings->no_checkpoints) return SW_OK;
-    int signal = 0;
+    if (run->news.signal) return save_and_stop(run, run->news.signal);
+    if (!is_due(run, run->settings->save_every))
+        return run->news.is_saving ? SW_OK : sw_saver_poll(&run->saver);
     bool is_last = run->place.step == run->total_steps;
-    if (!is_last) SW_TRY(agree_on_signal(run, &signal));
-    if (signal) return save_and_stop(run, signal);
-    if (!is_due(run, run->settings->save_every)) return sw_saver_poll(&run->saver);
     return save(run, is_last || is_evaluation_due(run) || is_past_stop(run));
 }
 
@@ -304,6 +310,7 @@ static sw_status run_steps(trainer *run)
 
     run->saved_step = run->place.step;
     SW_TRY(make_first_evaluation(run));
+    SW_TRY(share_news(run, (sw_step_news){0}));
     SW_TRY(sw_timeline_start(&run->timeline));
     while (run->place.step < run->total_steps) {
         if (is_past_stop(run)) return save_and_stop(run, 0);

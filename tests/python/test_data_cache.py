@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -169,3 +170,23 @@ def test_bad_data_leaves_nothing(evaluate, corpus, cache):
     corpus.write_text(corpus.read_text() + "a,b,c\n")
     assert f"{corpus}, line 24" in evaluate(ranks=2, status=2).stderr
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["cached", "small", "preset"])
+def test_one_rank_of_a_host_lists_the_data(traced, small_bert, corpus, cache, tmp_path, kind):
+    folder = tmp_path / "folder"
+    folder.mkdir()
+    if kind == "cached":
+        corpus.rename(folder / "a.csv")
+    else:
+        models.write_text(folder / "a.txt", 20)
+    model = "bert-tiny" if kind == "preset" else small_bert
+    settings = {"model": model, "data": folder, "cache_dir": cache, "ranks": 3, "threads": 1}
+    calls = traced("getdents64,openat", "eval", **settings, seq_len=32)
+
+    def count_threads(pattern):
+        return sum(bool(re.search(pattern, text)) for text in calls)
+
+    assert count_threads(rf"getdents64\(\d+<{re.escape(str(folder))}>") == 1
+    if kind == "cached":
+        assert count_threads(r"/a\.csv") == 1 and count_threads(r"\.tokens") == 3

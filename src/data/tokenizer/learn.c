@@ -132,20 +132,18 @@ static sw_status learn_vocab(learner *learn, const sw_data_source *source, int64
     return SW_OK;
 }
 
-sw_status sw_tokenizer_learn(const sw_data_source *source, int32_t vocab_size, sw_tokenizer **out)
+sw_status sw_vocab_learn(const sw_data_source *source, int32_t vocab_size, sw_buffer *vocab_txt)
 {
-    *out = NULL;
     if (vocab_size < SPECIAL_TOKEN_COUNT || vocab_size > SW_MAX_TOKEN_ID + 1)
         return SW_FAIL(SW_ERR_ARGUMENT, "a vocabulary must have from %d to %d tokens, not %d",
                        SPECIAL_TOKEN_COUNT, SW_MAX_TOKEN_ID + 1, (int)vocab_size);
     learner learn = {0};
     sw_status status = learn_vocab(&learn, source, vocab_size);
-    if (status == SW_OK) status = sw_tokenizer_from_vocab(&learn.vocab_txt, out);
+    *vocab_txt = learn.vocab_txt;
     sw_tokenizer_destroy(learn.tokenizer);
     sw_string_map_free(&learn.words);
     sw_string_map_free(&learn.candidates);
     sw_splitter_free(&learn.splitter);
     sw_buffer_free(&learn.scratch);
-    sw_buffer_free(&learn.vocab_txt);
     return status;
 }

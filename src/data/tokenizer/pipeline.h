@@ -53,7 +53,4 @@ sw_status sw_spec_from_vocab(const sw_buffer *vocab_txt, const json_t *settings,
 sw_status sw_spec_from_merges(json_t *vocab, const sw_buffer *merges_txt, const json_t *settings,
                               json_t *added, json_t **out);
 
-/* An uncased BERT tokenizer with all of its files. `*out` is as for sw_tokenizer_load(). */
-sw_status sw_tokenizer_from_vocab(const sw_buffer *vocab_txt, sw_tokenizer **out);
-
 #endif

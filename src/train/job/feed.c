@@ -20,7 +20,7 @@ struct sw_feed {
 };
 
 static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_data_source *files,
-                             const char *cache_folder, int thread_count)
+                             const char *cache_folder, int thread_count, sw_buffer *whereabouts)
 {
     int64_t vocab_size = sw_arch_get_facts(source->arch)->vocab_size;
     feed->is_causal = sw_arch_get_facts(source->arch)->objective == SW_CAUSAL_LM;
@@ -30,7 +30,8 @@ static sw_status load_tokens(sw_feed *feed, const sw_source *source, const sw_da
                             .is_causal = feed->is_causal,
                             .end_id = source->end_id,
                             .thread_count = thread_count,
-                            .cache_folder = cache_folder};
+                            .cache_folder = cache_folder,
+                            .whereabouts = whereabouts};
     SW_TRY(sw_dataset_load_tokens(files, &rules, &feed->dataset));
     const sw_dataset_info *info = feed->info = sw_dataset_get_info(feed->dataset);
     if (feed->is_causal) return SW_OK;
@@ -84,7 +85,7 @@ static sw_status allocate_microbatch(sw_feed *feed, bool takes_tokens)
 
 sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
                          const sw_paths *paths, int thread_count, const sw_observer *observer,
-                         sw_feed **out)
+                         sw_buffer *whereabouts, sw_feed **out)
 {
     sw_feed *feed = *out = sw_calloc(1, sizeof *feed);
     if (!feed) return SW_ERR_MEMORY;
@@ -93,8 +94,9 @@ sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
 
     sw_data_source files = sw_data_source_of(settings, paths, observer);
     bool takes_tokens = sw_source_takes_tokens(source);
-    SW_TRY(takes_tokens ? load_tokens(feed, source, &files, settings->cache_dir, thread_count)
-                        : load_images(feed, source, &files));
+    SW_TRY(takes_tokens
+               ? load_tokens(feed, source, &files, settings->cache_dir, thread_count, whereabouts)
+               : load_images(feed, source, &files));
     feed->microbatch_size =
         sw_min(sw_min(settings->microbatch_size, settings->batch_size), feed->info->sample_count);
     return allocate_microbatch(feed, takes_tokens);
@@ -123,20 +125,26 @@ static int64_t sample_at(const sw_feed *feed, int64_t epoch, int64_t position)
     return sw_shuffle_at(feed->seed, epoch, feed->info->sample_count, position);
 }
 
-sw_feed_counts sw_feed_count(const sw_feed *feed, sw_stretch stretch)
+static sw_stretch part_of(const sw_feed *feed, sw_stretch stretch, int64_t microbatch)
 {
-    if (feed->features) return (sw_feed_counts){stretch.count, stretch.count};
-    sw_feed_counts tally = {0};
-    for (int64_t i = 0; i < stretch.count; i++) {
-        int64_t index = sample_at(feed, stretch.epoch, stretch.first + i);
-        sw_sample sample = sw_dataset_sample(feed->dataset, index);
-        tally.token_count += sample.length;
-        tally.label_count += feed->is_causal
-                                 ? sw_next_token_count(&sample)
-                                 : sw_masking_count(&feed->masking, stretch.epoch, &sample);
+    int64_t skipped = microbatch * feed->microbatch_size;
+    return (sw_stretch){stretch.epoch, stretch.first + skipped,
+                        sw_min(feed->microbatch_size, stretch.count - skipped)};
+}
+
+int64_t sw_feed_label_count(const sw_feed *feed, sw_stretch stretch, int64_t index)
+{
+    sw_stretch part = part_of(feed, stretch, index);
+    if (feed->features) return part.count;
+    int64_t count = 0;
+    for (int64_t i = 0; i < part.count; i++) {
+        sw_sample sample =
+            sw_dataset_sample(feed->dataset, sample_at(feed, part.epoch, part.first + i));
+        count += feed->is_causal ? sw_next_token_count(&sample)
+                                 : sw_masking_count(&feed->masking, part.epoch, &sample);
         sw_dataset_release(feed->dataset, &sample);
     }
-    return tally;
+    return count;
 }
 
 int64_t sw_feed_microbatch_count(const sw_feed *feed, sw_stretch stretch)
@@ -163,14 +171,13 @@ static int32_t place_sample(sw_feed *feed, int64_t epoch, int64_t index, int32_t
 
 sw_batch sw_feed_microbatch(sw_feed *feed, sw_stretch stretch, int64_t index)
 {
-    int64_t skipped = index * feed->microbatch_size;
-    int64_t count = sw_min(feed->microbatch_size, stretch.count - skipped);
-    for (int64_t i = 0; i < count; i++) {
+    sw_stretch part = part_of(feed, stretch, index);
+    for (int64_t i = 0; i < part.count; i++) {
         int32_t row = feed->offsets[i];
-        feed->sample_ids[i] = sample_at(feed, stretch.epoch, stretch.first + skipped + i);
-        feed->offsets[i + 1] = row + place_sample(feed, stretch.epoch, feed->sample_ids[i], row);
+        feed->sample_ids[i] = sample_at(feed, part.epoch, part.first + i);
+        feed->offsets[i + 1] = row + place_sample(feed, part.epoch, feed->sample_ids[i], row);
     }
-    return (sw_batch){.sample_count = count,
+    return (sw_batch){.sample_count = part.count,
                       .offsets = feed->offsets,
                       .token_ids = feed->token_ids,
                       .features = feed->features,

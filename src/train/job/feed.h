@@ -14,22 +14,19 @@ typedef struct sw_stretch {
     int64_t epoch, first, count;
 } sw_stretch;
 
-typedef struct sw_feed_counts {
-    int64_t token_count; /* one a sample for a model of features */
-    int64_t label_count;
-} sw_feed_counts;
-
 /* Loads the files and checks that they suit the model. Borrows `source`, which must outlive the
- * feed. Release `*out` with sw_feed_destroy() whatever the outcome. */
+ * feed. `whereabouts` is as in sw_token_rules. Release `*out` with sw_feed_destroy() whatever the
+ * outcome. */
 sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
                          const sw_paths *paths, int thread_count, const sw_observer *observer,
-                         sw_feed **out);
+                         sw_buffer *whereabouts, sw_feed **out);
 /* Accepts NULL. */
 void sw_feed_destroy(sw_feed *feed);
 
 const sw_dataset_info *sw_feed_info(const sw_feed *feed);
-sw_feed_counts sw_feed_count(const sw_feed *feed, sw_stretch stretch);
 int64_t sw_feed_microbatch_count(const sw_feed *feed, sw_stretch stretch);
+/* Of micro-batch `index`, without making it. */
+int64_t sw_feed_label_count(const sw_feed *feed, sw_stretch stretch, int64_t index);
 
 /* Micro-batch `index` of a stretch, with `step` left 0. Its arrays last until the next call. */
 sw_batch sw_feed_microbatch(sw_feed *feed, sw_stretch stretch, int64_t index);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 #include "train/job/agreement.h"
 #include "train/job/lead.h"
@@ -22,43 +24,83 @@ static sw_status refuse_pipes(const sw_paths *paths)
     return SW_OK;
 }
 
-static sw_status open_source(sw_job *job, const sw_settings *settings, const sw_observer *observer)
+static uint64_t hash_paths(uint64_t hash, const sw_paths *paths)
 {
-    if (sw_comm_size(job->comm) > 1 || sw_names_preset(settings->model)) {
-        SW_TRY(refuse_pipes(&settings->data));
-        SW_TRY(refuse_pipes(&settings->eval_data));
-    }
-    return sw_source_open(&job->source, settings, observer);
+    hash = XXH3_64bits_withSeed(&paths->count, sizeof paths->count, hash);
+    for (size_t i = 0; i < paths->count; i++)
+        hash = XXH3_64bits_withSeed(paths->items[i], strlen(paths->items[i]), hash);
+    return hash;
+}
+
+/* Ranks of a host that have this in common mean the same files. */
+static uint64_t data_subject(const sw_settings *settings)
+{
+    sw_path here = {""};
+    if (!getcwd(here.text, sizeof here.text)) here.text[0] = '\0';
+    uint64_t hash = XXH3_64bits(here.text, strlen(here.text));
+    return hash_paths(hash_paths(hash, &settings->data), &settings->eval_data);
 }
 
 typedef struct reading {
     sw_job *job;
     const sw_settings *settings;
     int thread_count;
+    const sw_paths *paths; /* these two are of the feed that is being opened */
+    sw_feed **feed;
+    sw_buffer note; /* from a host's first rank to the others */
 } reading;
 
-static sw_status open_feeds(void *context, const sw_observer *observer)
+/* It learns its vocabulary from the data. */
+static sw_status open_preset(void *context, const sw_observer *observer)
 {
-    const reading *task = context;
-    sw_job *job = task->job;
-    const sw_settings *settings = task->settings;
-    if (settings->data.count)
-        SW_TRY(sw_feed_create(&job->source, settings, &settings->data, task->thread_count, observer,
-                              &job->data));
-    if (settings->eval_data.count)
-        SW_TRY(sw_feed_create(&job->source, settings, &settings->eval_data, task->thread_count,
-                              observer, &job->eval_data));
-    return SW_OK;
+    reading *task = context;
+    if (task->job->source.folder.text[0]) return SW_OK;
+    return sw_source_open_preset(&task->job->source, task->settings, observer, &task->note);
 }
 
-/* One rank tokenizes on all of its host's threads, and the others then find the cache filled. */
-static sw_status read_data(sw_job *job, const sw_settings *settings, const sw_observer *observer)
+static sw_status open_feed(void *context, const sw_observer *observer)
+{
+    reading *task = context;
+    if (task->paths->count == 0) return SW_OK;
+    return sw_feed_create(&task->job->source, task->settings, task->paths, task->thread_count,
+                          observer, &task->note, task->feed);
+}
+
+/* One rank goes through the data on all of its host's threads, and tells the others what it found.
+ */
+static sw_status read_once_a_host(sw_lead_task read, reading task, const sw_observer *observer)
+{
+    sw_comm *comm = task.job->comm;
+    task.thread_count = sw_comm_thread_count(comm) * sw_comm_local_size(comm);
+    sw_status status = sw_lead(comm, read, &task, observer);
+    if (status == SW_OK) status = sw_lead_pass_on(comm, data_subject(task.settings), &task.note);
+    task.thread_count = sw_comm_thread_count(comm);
+    if (status == SW_OK)
+        status = sw_comm_agree(comm, sw_comm_local_rank(comm) == 0 ? SW_OK : read(&task, observer));
+    sw_buffer_free(&task.note);
+    return status;
+}
+
+static sw_status open_source(sw_job *job, const sw_settings *settings, const sw_observer *observer)
 {
     sw_comm *comm = job->comm;
-    reading task = {job, settings, sw_comm_thread_count(comm) * sw_comm_local_size(comm)};
-    SW_TRY(sw_lead(comm, open_feeds, &task, observer));
-    task.thread_count = sw_comm_thread_count(comm);
-    return sw_comm_agree(comm, sw_comm_local_rank(comm) == 0 ? SW_OK : open_feeds(&task, observer));
+    bool is_folder = job->source.folder.text[0] != '\0';
+    sw_status status = SW_OK;
+    if (sw_comm_size(comm) > 1 || !is_folder) {
+        status = refuse_pipes(&settings->data);
+        if (status == SW_OK) status = refuse_pipes(&settings->eval_data);
+    }
+    if (status == SW_OK && is_folder) status = sw_source_open(&job->source, settings, observer);
+    SW_TRY(sw_comm_agree(comm, status));
+    return read_once_a_host(open_preset, (reading){.job = job, .settings = settings}, observer);
+}
+
+static sw_status read_data(sw_job *job, const sw_settings *settings, const sw_observer *observer)
+{
+    reading data = {job, settings, .paths = &settings->data, .feed = &job->data};
+    reading eval_data = {job, settings, .paths = &settings->eval_data, .feed = &job->eval_data};
+    SW_TRY(read_once_a_host(open_feed, data, observer));
+    return read_once_a_host(open_feed, eval_data, observer);
 }
 
 sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
@@ -70,7 +112,7 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
     sw_hub_options hub = {
         .skip_weights = settings->from_scratch, .check_context = settings, .observer = *observer};
     SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
-    SW_TRY(sw_comm_agree(comm, open_source(job, settings, observer)));
+    SW_TRY(open_source(job, settings, observer));
     SW_TRY(sw_check_same_source(comm, &job->source));
     SW_TRY(read_data(job, settings, observer));
     SW_TRY(sw_check_same_data(comm, "--data", job->data));
@@ -99,6 +141,13 @@ sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *sett
         sw_observer_noticef(observer, "warning: %s has no weights, so they are random",
                             settings->model);
     return SW_OK;
+}
+
+/* Micro-batch m goes to rank m mod W, which is how the engine numbers them. */
+int64_t sw_job_own_microbatch(const sw_job *job, int64_t count, int64_t turn)
+{
+    int64_t index = turn * sw_comm_size(job->comm) + sw_comm_rank(job->comm);
+    return index < count ? index : -1;
 }
 
 void sw_job_close(sw_job *job)

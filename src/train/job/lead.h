@@ -4,6 +4,7 @@
 
 #include <shardwright/comm.h>
 
+#include "base/buffer.h"
 #include "base/observer.h"
 
 typedef sw_status (*sw_lead_task)(void *context, const sw_observer *observer);
@@ -12,5 +13,9 @@ typedef sw_status (*sw_lead_task)(void *context, const sw_observer *observer);
  * reports progress to the observer that it is given, which lasts until it returns. All ranks get
  * the same outcome. Collective. */
 sw_status sw_lead(sw_comm *comm, sw_lead_task task, void *context, const sw_observer *observer);
+
+/* Afterwards, copies what a host's first rank found to the empty `note` of its other ranks. One
+ * that was asked something else, as its `subject` shows, gets nothing. Collective. */
+sw_status sw_lead_pass_on(sw_comm *comm, uint64_t subject, sw_buffer *note);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/json.h"
+#include "checkpoint/save.h"
 #include "train/saving/export.h"
 #include "train/saving/output.h"
 #include "train/saving/recipe.h"
@@ -64,6 +65,11 @@ sw_status sw_saver_save(sw_saver *saver, sw_place place, sw_file *metrics, bool 
     SW_TRY(sw_save_begin(saver->state, saver->path.text, (int)saver->settings->keep_count,
                          waits ? 0 : SW_SAVE_LAZY, &saver->save));
     return waits ? sw_saver_wait(saver) : SW_OK;
+}
+
+bool sw_saver_is_busy(const sw_saver *saver)
+{
+    return saver->save && sw_save_is_busy(saver->save);
 }
 
 sw_status sw_saver_poll(sw_saver *saver)

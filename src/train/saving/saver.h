@@ -39,7 +39,10 @@ sw_status sw_saver_open(sw_saver *saver, const sw_job *job, const sw_settings *s
  * detached before the next optimizer step. Collective. */
 sw_status sw_saver_save(sw_saver *saver, sw_place place, sw_file *metrics, bool waits);
 
-/* Moves a save in the background on. Collective. */
+/* Whether this rank's part of a save in the background is still at work. Not collective. */
+bool sw_saver_is_busy(const sw_saver *saver);
+
+/* Moves such a save on, which is in vain while any rank is busy. Collective. */
 sw_status sw_saver_poll(sw_saver *saver);
 
 /* Completes it. Collective. */

@@ -116,7 +116,7 @@ static sw_status choose_task(sw_source *source, int asked)
 }
 
 static sw_status open_preset(sw_source *source, const sw_settings *settings,
-                             const sw_observer *observer)
+                             const sw_observer *observer, sw_buffer *vocab)
 {
     json_t *config = NULL;
     SW_TRY(sw_arch_preset(settings->model, settings->vocab_size, &config));
@@ -126,7 +126,8 @@ static sw_status open_preset(sw_source *source, const sw_settings *settings,
 
     sw_data_source text = sw_data_source_of(settings, &settings->data, observer);
     text.observer.notice = NULL; /* the feed reads the files again, and tells the same */
-    SW_TRY(sw_tokenizer_learn(&text, (int32_t)settings->vocab_size, &source->tokenizer));
+    if (!vocab->size) SW_TRY(sw_vocab_learn(&text, (int32_t)settings->vocab_size, vocab));
+    SW_TRY(sw_tokenizer_from_vocab(vocab, &source->tokenizer));
     const sw_tokenizer_info *learned = sw_tokenizer_get_info(source->tokenizer);
     if ((size_t)learned->vocab_size == learned->special.count) { /* the data is tokenized */
         sw_tokenizer_destroy(source->tokenizer);
@@ -176,11 +177,9 @@ sw_status sw_source_check(const void *settings, const char *folder, const sw_obs
     return status;
 }
 
-sw_status sw_source_open(sw_source *source, const sw_settings *settings,
-                         const sw_observer *observer)
+static sw_status apply_settings(sw_source *source, const sw_settings *settings,
+                                const sw_observer *observer)
 {
-    SW_TRY(source->folder.text[0] ? open_folder(source, settings, observer)
-                                  : open_preset(source, settings, observer));
     SW_TRY(sw_freeze_matching(source->arch, &settings->freeze));
     source->end_id = sw_end_token_choose(source->arch, source->tokenizer, observer);
 
@@ -192,6 +191,23 @@ sw_status sw_source_open(sw_source *source, const sw_settings *settings,
     source->seq_len =
         settings->seq_len == SW_AUTO ? sw_min(positions, DEFAULT_SEQ_LEN) : settings->seq_len;
     return SW_OK;
+}
+
+sw_status sw_source_open_preset(sw_source *source, const sw_settings *settings,
+                                const sw_observer *observer, sw_buffer *vocab)
+{
+    SW_TRY(open_preset(source, settings, observer, vocab));
+    return apply_settings(source, settings, observer);
+}
+
+sw_status sw_source_open(sw_source *source, const sw_settings *settings,
+                         const sw_observer *observer)
+{
+    sw_buffer vocab = {0};
+    sw_status status = source->folder.text[0] ? open_folder(source, settings, observer)
+                                              : open_preset(source, settings, observer, &vocab);
+    sw_buffer_free(&vocab);
+    return status == SW_OK ? apply_settings(source, settings, observer) : status;
 }
 
 void sw_source_close(sw_source *source)

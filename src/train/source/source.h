@@ -23,6 +23,10 @@ typedef struct sw_source {
  * sw_source_close() whatever the outcome. */
 sw_status sw_source_open(sw_source *source, const sw_settings *settings,
                          const sw_observer *observer);
+/* The same for a preset, which takes `vocab` unless that is empty, and else leaves there what it
+ * has learned. */
+sw_status sw_source_open_preset(sw_source *source, const sw_settings *settings,
+                                const sw_observer *observer, sw_buffer *vocab);
 void sw_source_close(sw_source *source);
 
 /* Refuses a folder as sw_source_open() would, as far as that shows without its weights. `settings`

@@ -38,8 +38,10 @@ static void a_learned_vocabulary_is_saved_and_loaded(void **state)
     sw_tokenizer *learned, *loaded;
     sw_ids ids = {0};
     write_text(path, "weaving weaving\nweavers weave, weaving\n");
-    assert_ok(
-        sw_tokenizer_learn(&(sw_data_source){.paths = &path, .path_count = 1}, 100, &learned));
+    sw_buffer vocab = {0};
+    assert_ok(sw_vocab_learn(&(sw_data_source){.paths = &path, .path_count = 1}, 100, &vocab));
+    assert_ok(sw_tokenizer_from_vocab(&vocab, &learned));
+    sw_buffer_free(&vocab);
     assert_ok(sw_tokenizer_visit_files(learned, save_file, NULL));
     assert_ok(sw_tokenizer_load(".", &loaded));
     assert_int_equal(sw_tokenizer_get_info(loaded)->digest, sw_tokenizer_get_info(learned)->digest);
