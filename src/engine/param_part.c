@@ -5,27 +5,24 @@
 sw_status sw_param_read_part(sw_model *model, int param, int64_t first, int64_t count,
                              float *weights)
 {
-    const sw_device *device = model->device;
+    const sw_site *site = &model->site;
+    const sw_device *device = site->device;
     size_t size_bytes = (size_t)count * sizeof *weights;
     float *on_device = device->is_host ? weights : device->alloc(device, size_bytes);
     if (!on_device) return SW_ERR_MEMORY;
-    int64_t start = sw_param_range(&model->place, param).start + first;
-    int pending = 0;
-    sw_comm_settle(model->comm);
-    sw_comm_lock(model->comm);
-    sw_status status = sw_writes_await(model, __func__);
-    if (status == SW_OK) {
-        sw_model_read(model, sw_comm_mark(model->comm), SW_MASTER,
-                      model->layout->params[param].unit, (sw_range){start, start + count},
-                      on_device, &pending);
-        status = sw_window_await(model->comm, __func__, &pending);
-    }
-    sw_comm_unlock(model->comm);
+    int64_t start = sw_param_range(&site->place, param).start + first;
+    sw_comm_settle(site->comm);
+    sw_comm_lock(site->comm);
+    sw_status status = sw_writes_await(&model->writes, __func__);
+    if (status == SW_OK)
+        status = sw_sharded_fetch(sw_store_master(&model->store), site->layout->params[param].unit,
+                                  (sw_range){start, start + count}, on_device, __func__);
+    sw_comm_unlock(site->comm);
     if (device->is_host) return status;
 
     if (status == SW_OK) status = device->download(device, weights, on_device, size_bytes);
-    sw_comm_lock(model->comm);
-    sw_comm_free_buffer(model->comm, on_device, size_bytes);
-    sw_comm_unlock(model->comm);
+    sw_comm_lock(site->comm);
+    sw_comm_free_buffer(site->comm, on_device, size_bytes);
+    sw_comm_unlock(site->comm);
     return status;
 }
