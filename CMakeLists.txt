@@ -25,8 +25,11 @@ if(SKBUILD)
   include(cmake/Wheel.cmake)
   return()
 endif()
-add_subdirectory(bench)
 add_subdirectory(examples)
+
+# Benchmarks and tests may reach into any layer.
+include_directories(src)
+add_subdirectory(bench)
 
 if(SW_BUILD_TESTS)
   enable_testing()

@@ -90,12 +90,14 @@ function(sw_add_cuda name)
   set_property(GLOBAL APPEND PROPERTY SW_CUDA_SOURCES ${sources})
   # Relative paths let a compiler cache serve every checkout.
   file(RELATIVE_PATH root ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR})
+  # The layers that have kernels stand on these two. See the note on layers.
+  set(views -Iown/src -I../device/offered/src -I../base/offered/src)
   foreach(source ${sources})
     get_filename_component(file ${source} NAME)
     file(RELATIVE_PATH path ${CMAKE_CURRENT_BINARY_DIR} ${source})
     add_custom_command(OUTPUT ${file}.o DEPENDS ${source} DEPFILE ${file}.d VERBATIM
                        COMMAND ${CMAKE_C_COMPILER_LAUNCHER} ${SW_NVCC} ${sw_nvcc_flags} ${ARGN}
-                               -I${root}/include -I${root}/src -MD -MF ${file}.d -c ${path}
+                               -I${root}/include ${views} -MD -MF ${file}.d -c ${path}
                                -o ${file}.o
                        COMMENT "Building CUDA object ${name}/cuda/${file}.o")
     list(APPEND objects ${CMAKE_CURRENT_BINARY_DIR}/${file}.o)

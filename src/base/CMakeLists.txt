@@ -1,5 +1,6 @@
 sw_require(jansson libjansson-dev)
 sw_require(libxxhash libxxhash-dev)
 sw_add_layer(base Threads::Threads PkgConfig::jansson PkgConfig::libxxhash m)
-target_include_directories(sw_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+sw_offer(base *.h)
+target_include_directories(sw_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(sw_base PRIVATE SW_VERSION_STRING="${PROJECT_VERSION}")

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(shardwright_command ${sources})
+sw_see_own_headers(shardwright_command cli)
 target_link_libraries(shardwright_command PRIVATE sw_train sw_check)
 set_target_properties(shardwright_command PROPERTIES OUTPUT_NAME shardwright
                                                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

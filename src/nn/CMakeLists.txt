@@ -6,6 +6,8 @@ if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
 endif()
 
 sw_add_layer(nn sw_device ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+sw_offer(nn backend.h cpu/backend.h cpu/loops.h cuda/backend.h dropout.h harness/harness.h
+         harness/rig.h kernels.h matrix.h ops.h tape.h)
 sw_add_cuda(nn)
 target_include_directories(sw_nn SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
