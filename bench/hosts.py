@@ -170,7 +170,7 @@ def planned_link_bytes(args: argparse.Namespace, work: Work, name: str) -> float
         argv = [args.shardwright, "plan", "--json", *planned_flags(work, name, folder)]
         argv += ["-n", work.cluster.ranks, "--ranks-per-host", work.cluster.ranks_per_host]
         plan = json.loads(subprocess.check_output(list(map(str, argv))))
-    size: float | None = plan["strategies"][work.strategy].get("link_bytes")
+    size: float = plan["strategies"][work.strategy]["link_bytes"]
     return size
 
 
@@ -213,7 +213,7 @@ def crowd(args: argparse.Namespace, ranks: int) -> Work:
 
 
 def most_messages(steps: list[Step]) -> float:
-    return float(max(step.get("messages", math.nan) for step in steps))
+    return float(max(step["messages"] for step in steps))
 
 
 def messages(args: argparse.Namespace) -> Iterator[tuple[str, Rows]]:

@@ -67,6 +67,9 @@ static bool read_value(const cli_flag *flag, const char *text, void *field)
     case CLI_FILES: paths->items[paths->count++] = text; return text[0] != '\0';
     case CLI_CHOICE: return read_choice(flag, text, field);
     case CLI_INTEGER: return read_integer(flag, &text, '\0', integer);
+    case CLI_INTEGER_OR_AUTO:
+        *integer = SW_AUTO;
+        return strcmp(text, "auto") == 0 || read_integer(flag, &text, '\0', integer);
     case CLI_REAL: return read_real(&text, '\0', MAX_REAL, real);
     case CLI_POSITIVE: return read_real(&text, '\0', MAX_REAL, real) && *real >= MIN_POSITIVE;
     case CLI_FRACTION: return read_real(&text, '\0', 1, real);
@@ -141,9 +144,10 @@ sw_status cli_flag_store(const cli_flag *flag, const char *text, cli_options *op
         [CLI_BETAS] = "two numbers from 0 to below 1, such as 0.9,0.999",
         [CLI_MESH] = "replicas and shards, such as 2x4"};
     cli_value_name expected = cli_flag_value_name(flag);
-    if (flag->kind == CLI_INTEGER)
-        snprintf(expected.text, sizeof expected.text, "a whole number from %" PRId64 " to %" PRId64,
-                 flag->min, flag->max);
+    if (flag->kind == CLI_INTEGER || flag->kind == CLI_INTEGER_OR_AUTO)
+        snprintf(expected.text, sizeof expected.text,
+                 "%sa whole number from %" PRId64 " to %" PRId64,
+                 flag->kind == CLI_INTEGER ? "" : "auto or ", flag->min, flag->max);
     else if (expected_by_kind[flag->kind])
         snprintf(expected.text, sizeof expected.text, "%s", expected_by_kind[flag->kind]);
     return SW_FAIL(SW_ERR_ARGUMENT, "%s%s%s takes %s, not '%s'",

@@ -103,8 +103,13 @@ const cli_flag cli_flags[] = {
     {"--mesh", "RxS", SIZED, CLI_MESH, SETTING(mesh), .min = 1, .max = MAX_RANKS,
      .help = "R replicas of S shards each. Default for hsdp: one replica a host."},
     {"--reduce", NULL, SIZED, CLI_CHOICE, SETTING(reduce), .choices = sw_reduce_names,
-     .help = "exact gives the same bits on any number of ranks. The default, auto, takes it unless "
-             "it would send more between hosts than fast."},
+     .help = "exact adds gradients in the order that --sum-group fixes. fast adds them where they "
+             "arise, so its bits depend on the mesh. The default, auto, is exact."},
+    {"--sum-group", "N|auto", PLANNED, CLI_INTEGER_OR_AUTO, SETTING(sum_group), .min = 1,
+     .max = MAX_COUNT,
+     .help = "Add up each N micro-batches, and then those sums. One N gives the same bits on any "
+             "mesh, and auto is the N that sends least on this one. Default 1, or auto where hosts "
+             "hold replicas and --reduce is not given. A resume keeps the checkpoint's."},
     {"--precision", NULL, COMPUTING, CLI_CHOICE, SETTING(precision), .choices = sw_precision_names,
      .help = "Master weights stay fp32. Default: bf16 where the processor has it, else fp32."},
     {"--recompute", NULL, PLANNED, CLI_SWITCH, SETTING(recompute),

@@ -5,17 +5,18 @@
 #include "cli/options.h"
 
 typedef enum cli_kind {
-    CLI_HEADING,  /* starts a section of --help */
-    CLI_SWITCH,   /* bool */
-    CLI_TEXT,     /* const char * */
-    CLI_FILES,    /* sw_paths */
-    CLI_CHOICE,   /* int, an index into `choices` */
-    CLI_INTEGER,  /* int64_t in [min, max] */
-    CLI_REAL,     /* double, not negative */
-    CLI_POSITIVE, /* double above 0 */
-    CLI_FRACTION, /* double in [0, 1) */
-    CLI_BETAS,    /* two fractions */
-    CLI_MESH      /* two integers in [min, max] */
+    CLI_HEADING,         /* starts a section of --help */
+    CLI_SWITCH,          /* bool */
+    CLI_TEXT,            /* const char * */
+    CLI_FILES,           /* sw_paths */
+    CLI_CHOICE,          /* int, an index into `choices` */
+    CLI_INTEGER,         /* int64_t in [min, max] */
+    CLI_INTEGER_OR_AUTO, /* the same, or SW_AUTO */
+    CLI_REAL,            /* double, not negative */
+    CLI_POSITIVE,        /* double above 0 */
+    CLI_FRACTION,        /* double in [0, 1) */
+    CLI_BETAS,           /* two fractions */
+    CLI_MESH             /* two integers in [min, max] */
 } cli_kind;
 
 typedef struct cli_flag {

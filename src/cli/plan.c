@@ -32,6 +32,7 @@ static const struct {
     {"process", "process_bytes", offsetof(sw_estimate, process_bytes)},
     {"peak a rank", "peak_bytes", offsetof(sw_estimate, peak_bytes)},
     {"traffic a step", "traffic_bytes", offsetof(sw_estimate, engine.traffic_bytes)},
+    {"a host sends", "link_bytes", offsetof(sw_estimate, engine.link_bytes)},
 };
 
 static int64_t figure_of(const sw_estimate *estimate, size_t figure)
@@ -69,12 +70,19 @@ static void print_table(const report *plan, const sw_settings *settings)
     printf("\n%-16s", "reduction");
     for (const sw_estimate *e = first; e < end; e++)
         printf("%11s", sw_reduce_names[e->engine.reduce]);
+    printf("\n%-16s", "sum group");
+    for (const sw_estimate *e = first; e < end; e++)
+        e->engine.sum_group ? printf("%11" PRId64, e->engine.sum_group) : printf("%11s", "none");
     for (size_t i = 0; i < SW_COUNT_OF(figures); i++) {
         printf("\n%-16s", figures[i].title);
         for (const sw_estimate *e = first; e < end; e++)
             printf("%11s", sw_format_bytes(figure_of(e, i)).text);
     }
     putchar('\n');
+    for (const sw_estimate *e = first; e < end; e++)
+        if (sw_estimate_saving_percent(e))
+            printf("Under %s, a host would send %d%% less with --sum-group auto\n",
+                   sw_strategy_name(e->strategy), sw_estimate_saving_percent(e));
 }
 
 /* None of the strings comes from the user, so none needs escaping. */
@@ -91,7 +99,10 @@ static void print_json(const report *plan)
                sw_reduce_names[estimate->engine.reduce]);
         for (size_t figure = 0; figure < SW_COUNT_OF(figures); figure++)
             printf(",\"%s\":%" PRId64, figures[figure].key, figure_of(estimate, figure));
-        putchar('}');
+        printf(",\"least_link_bytes\":%" PRId64 ",\"sum_group\":%" PRId64 ",\"messages\":%" PRId64
+               ",\"transfers\":%" PRId64 "}",
+               estimate->least_link_bytes, estimate->engine.sum_group,
+               estimate->engine.message_count, estimate->engine.transfer_count);
     }
     puts("}}");
 }
@@ -108,7 +119,7 @@ static sw_status describe_cluster(const cli_options *options, sw_cluster *cluste
                        ranks);
     int64_t threads =
         options->thread_count ? options->thread_count : sw_max(sw_cpu_usable_cores() / local, 1);
-    *cluster = (sw_cluster){(int)ranks, (int)local, (int)threads, .maps_memory = local == ranks};
+    *cluster = (sw_cluster){(int)ranks, (int)local, (int)threads, .maps_memory = true};
     return SW_OK;
 }
 

@@ -57,6 +57,9 @@ static json_t *value_of(const cli_flag *flag, const void *field)
     case CLI_CHOICE: return json_string(*choice == SW_AUTO ? "not given" : flag->choices[*choice]);
     case CLI_INTEGER:
         return *integer == SW_AUTO ? json_string("not given") : json_integer(*integer);
+    case CLI_INTEGER_OR_AUTO:
+        if (*integer == SW_AUTO) return json_string("auto");
+        return *integer ? json_integer(*integer) : json_string("not given");
     case CLI_REAL:
     case CLI_POSITIVE:
     case CLI_FRACTION: return *real == SW_AUTO ? json_string("not given") : json_real(*real);

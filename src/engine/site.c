@@ -20,8 +20,7 @@ sw_status sw_site_init(sw_site *self, const sw_layout *layout, const sw_model_co
                        bool is_frozen)
 {
     sw_comm *comm = self->comm;
-    sw_hosts hosts = {sw_comm_size(comm), sw_comm_host_count(comm), sw_comm_host_size(comm),
-                      sw_comm_mapped_size(comm)};
+    sw_hosts hosts = sw_hosts_of(comm);
     self->device = sw_comm_device(comm);
     self->rank = sw_comm_rank(comm);
     self->dtype = config->compute_dtype;

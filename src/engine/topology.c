@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "comm/comm.h"
 
 #define MOST_RANKS_WITHOUT_VOTES 8
 
@@ -9,6 +10,12 @@ const char *sw_strategy_name(sw_strategy strategy)
 {
     static const char *const names[] = {"ddp", "zero1", "zero2", "fsdp", "hsdp"};
     return (unsigned)strategy < SW_COUNT_OF(names) ? names[strategy] : NULL;
+}
+
+sw_hosts sw_hosts_of(const sw_comm *comm)
+{
+    return (sw_hosts){sw_comm_size(comm), sw_comm_host_count(comm), sw_comm_host_size(comm),
+                      sw_comm_mapped_size(comm)};
 }
 
 bool sw_run_votes(const sw_topology *self, int count, bool is_under_test)

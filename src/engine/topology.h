@@ -13,6 +13,8 @@ typedef struct sw_hosts {
     int host_size, mapped_size; /* as the communicator gives them */
 } sw_hosts;
 
+sw_hosts sw_hosts_of(const sw_comm *comm);
+
 typedef struct sw_topology {
     sw_mesh mesh;
     sw_hosts hosts;

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "comm/comm.h"
 #include "models/staged_batch.h"
+#include "nn/backend.h"
 #include "nn/cpu/backend.h"
 #include "nn/cuda/backend.h"
 
@@ -75,17 +76,6 @@ sw_status sw_runner_set_model(sw_runner *runner, sw_model *model)
     return SW_OK;
 }
 
-static sw_status create_backend(const sw_device *device, int thread_count, sw_backend *backend)
-{
-#if SW_HAVE_CUDA
-    if (device->kind == SW_DEVICE_CUDA) return sw_backend_create_cuda(device, backend);
-#endif
-    (void)device;
-    sw_cpu_options options;
-    SW_TRY(sw_cpu_choose(sw_cpu_isa(), &options));
-    return sw_backend_create_cpu(&options, thread_count, backend);
-}
-
 static int64_t head_rows_on(sw_device_kind device)
 {
     return device == SW_DEVICE_CUDA ? SW_CUDA_HEAD_ROWS : 0;
@@ -99,7 +89,7 @@ sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_coun
     runner->arch = arch;
     sw_status status = sw_runner_set_model(runner, model);
     const sw_device *device = sw_comm_device(sw_model_comm(model));
-    if (status == SW_OK) status = create_backend(device, thread_count, &runner->backend);
+    if (status == SW_OK) status = sw_backend_create(device, thread_count, &runner->backend);
     if (status == SW_OK) status = sw_tape_create(&runner->backend, &runner->tape);
     if (status == SW_OK)
         *out = runner;

@@ -63,18 +63,18 @@ static sw_status evaluate_together(sw_job *job, sw_feed *feed, const sw_observer
 {
     sw_stretch all = {SW_EVAL_EPOCH, 0, sw_feed_info(feed)->sample_count};
     int64_t count = sw_feed_microbatch_count(feed, all);
-    int64_t turn = 0, next = sw_job_own_microbatch(job, count, turn);
+    int64_t next = sw_comm_rank(job->comm);
     totals mine = {0};
     roll_call call = {.quota = stop ? 1 : count, .has_work = true};
     while (call.has_work && !call.signal) {
         double started_s = sw_now_s();
-        for (int64_t left = call.quota; left > 0 && next >= 0; left--) {
+        for (int64_t left = call.quota; left > 0 && next < count; left--) {
             sw_observer_progress(observer, "evaluating", next, count);
             SW_TRY(evaluate_microbatch(job, feed, all, next, &mine));
-            next = sw_job_own_microbatch(job, count, ++turn);
+            next += sw_comm_size(job->comm);
         }
         call = (roll_call){mine, next_quota(call.quota, sw_now_s() - started_s),
-                           stop ? stop->signal(stop->context) : 0, next >= 0};
+                           stop ? stop->signal(stop->context) : 0, next < count};
         SW_TRY(sw_combine(job->comm, (sw_call){"the evaluation", 0}, &call, sizeof call, merge));
     }
     if (stop && call.has_work) {

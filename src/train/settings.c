@@ -100,6 +100,9 @@ sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count)
             "use hsdp, or leave one of them out",
             mesh[0], mesh[1], sw_strategy_names[settings->strategy], is_ddp ? "shard" : "replica");
 
+    if (settings->sum_group && settings->reduce == SW_REDUCE_FAST)
+        return SW_FAIL(SW_ERR_ARGUMENT, "--sum-group contradicts --reduce fast");
+
     const sw_optimizer_config optimizer = SW_OPTIMIZER_CONFIG_INIT;
     if (settings->schedule == SW_SCHEDULE_POLYNOMIAL && settings->lr <= optimizer.end_lr)
         return SW_FAIL(SW_ERR_ARGUMENT,
@@ -153,6 +156,9 @@ sw_model_config sw_settings_model_config(const sw_settings *settings)
     config.compute_dtype = precision_of(settings);
     config.microbatches_per_step =
         (int)sw_ceil_div(settings->batch_size, settings->microbatch_size);
+    config.sum_group =
+        settings->sum_group == SW_AUTO ? SW_SUM_GROUP_AUTO : (int)settings->sum_group;
+    config.deals_microbatches = true;
     return config;
 }
 

@@ -39,11 +39,12 @@ typedef struct sw_settings {
     bool no_shuffle;
     int64_t seed;
 
-    int device;      /* sw_device_kind */
-    int strategy;    /* sw_strategy or SW_AUTO */
-    int64_t mesh[2]; /* replicas and shards, or zeros */
-    int reduce;      /* sw_reduce */
-    int precision;   /* sw_dtype or SW_AUTO */
+    int device;        /* sw_device_kind */
+    int strategy;      /* sw_strategy or SW_AUTO */
+    int64_t mesh[2];   /* replicas and shards, or zeros */
+    int reduce;        /* sw_reduce */
+    int64_t sum_group; /* SW_AUTO for the one that sends least, or 0 to leave it to `reduce` */
+    int precision;     /* sw_dtype or SW_AUTO */
     bool recompute;
     bool offloads_optimizer;
 

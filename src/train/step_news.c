@@ -10,6 +10,8 @@ static void merge(void *into, const void *from, size_t size_bytes)
     const sw_step_news *other = from;
     news->token_count += other->token_count;
     news->wait_ns += other->wait_ns;
+    news->sent_bytes = sw_max(news->sent_bytes, other->sent_bytes);
+    news->message_count = sw_max(news->message_count, other->message_count);
     news->next_label_count += other->next_label_count;
     news->signal = (int32_t)sw_max(news->signal, other->signal);
     news->is_saving |= other->is_saving;

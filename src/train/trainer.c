@@ -36,6 +36,7 @@ typedef struct trainer {
     sw_step_news news; /* as of that place */
     int64_t saved_step;
     sw_checkpoint *resumed; /* during set-up, or NULL */
+    sw_comm_stats reported; /* as of the last step's report */
     sw_saver saver;
     sw_timeline timeline;
 } trainer;
@@ -122,9 +123,11 @@ static void warn_of_waste(const trainer *run)
                             run->total_steps);
 }
 
+/* The one that this rank takes at its `turn`, from 0, or -1 once it has none left. */
 static int64_t own_microbatch(const trainer *run, sw_stretch batch, int64_t turn)
 {
-    return sw_job_own_microbatch(&run->job, sw_feed_microbatch_count(run->job.data, batch), turn);
+    int64_t index = sw_microbatch_index(run->job.model, turn);
+    return index < sw_feed_microbatch_count(run->job.data, batch) ? index : -1;
 }
 
 static sw_status accumulate(trainer *run, sw_stretch batch, int64_t *token_count)
@@ -140,6 +143,7 @@ static sw_status accumulate(trainer *run, sw_stretch batch, int64_t *token_count
         *token_count += microbatch.offsets[microbatch.sample_count];
         sw_batch_result result;
         SW_TRY(sw_microbatch_begin(job->model));
+        if (own_microbatch(run, batch, turn + 1) < 0) SW_TRY(sw_microbatch_mark_last(job->model));
         SW_TRY(sw_runner_train(job->runner, &microbatch, (float)factor, &result));
         SW_TRY(sw_microbatch_end(job->model, result.loss_sum, result.label_count));
     }
@@ -182,17 +186,17 @@ static sw_status check_finite(const sw_step_report *report)
                    report->scales_loss ? " or --precision bf16" : "");
 }
 
-static double waited_s(sw_comm *comm)
+static sw_comm_stats stats_of(sw_comm *comm)
 {
     sw_comm_stats stats = SW_COMM_STATS_INIT;
     sw_comm_get_stats(comm, &stats);
-    return stats.wait_s;
+    return stats;
 }
 
 static sw_status take_step(trainer *run)
 {
     sw_comm *comm = run->job.comm;
-    double started_s = sw_now_s(), waited_before_s = waited_s(comm);
+    double started_s = sw_now_s(), waited_before_s = stats_of(comm).wait_s;
     sw_stretch batch = next_batch(run);
     sw_step_news mine = {0};
     sw_step_report report = {.result = SW_STEP_RESULT_INIT,
@@ -206,10 +210,16 @@ static sw_status take_step(trainer *run)
     sw_save_detach(run->saver.save);
     SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
     move_past(run, batch);
-    mine.wait_ns = llround((waited_s(comm) - waited_before_s) * 1e9);
+    sw_comm_stats stats = stats_of(comm);
+    mine.wait_ns = llround((stats.wait_s - waited_before_s) * 1e9);
+    mine.sent_bytes = stats.bytes_sent - run->reported.bytes_sent;
+    mine.message_count = stats.messages_sent - run->reported.messages_sent;
+    run->reported = stats;
     SW_TRY(share_news(run, mine));
     sw_trace_phase(comm, "reports and checkpoints");
     report.token_count = run->news.token_count;
+    report.sent_bytes = run->news.sent_bytes;
+    report.message_count = run->news.message_count;
     report.wait_seconds = 1e-9 * (double)run->news.wait_ns / sw_comm_size(comm);
     report.seconds = sw_now_s() - started_s;
 
@@ -309,6 +319,7 @@ static sw_status run_steps(trainer *run)
     warn_of_waste(run);
 
     run->saved_step = run->place.step;
+    run->reported = stats_of(job->comm);
     SW_TRY(make_first_evaluation(run));
     SW_TRY(share_news(run, (sw_step_news){0}));
     SW_TRY(sw_timeline_start(&run->timeline));

@@ -10,7 +10,8 @@ typedef struct sw_step_report {
     int64_t epoch; /* from 1 */
     int64_t sample_count, token_count;
     double seconds;
-    double wait_seconds; /* for other ranks or transfers; the mean over ranks */
+    double wait_seconds;               /* for other ranks or transfers; the mean over ranks */
+    int64_t sent_bytes, message_count; /* the most of any rank, since the step before */
     bool scales_loss;
 } sw_step_report;
 

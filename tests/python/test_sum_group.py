@@ -93,18 +93,19 @@ def test_refusals(train, settings, message):
     assert message in train(status=2, **settings)[1]
 
 
-@pytest.mark.parametrize("sum_group", [1, "auto"])
-def test_plan_predicts_what_a_host_sends(shardwright, model, train, sum_group):
-    settings = {"strategy": "fsdp", "batch_size": 12, "sum_group": sum_group, "precision": "fp32"}
-    out, text = train(**hosts(2, 2), **settings)
+def test_plan_and_the_summary_say_what_auto_saves(shardwright, model, train):
+    settings = {"strategy": "fsdp", "batch_size": 12, "precision": "fp32"}
     where = {"model": model, "ranks": 4, "ranks_per_host": 2, "micro_batch_size": 3}
+    runs = [train(**hosts(2, 2), **settings, sum_group=size) for size in [1, "auto"]]
+    sent, sent_with_auto = (read_metrics(out)[-1]["sent_bytes"] for out, _ in runs)
     plan = json.loads(shardwright("plan", json=True, **where, **settings).stdout)
-    predicted = plan["strategies"]["fsdp"]["link_bytes"]
-    # Each of a host's ranks sends half, but for the padding that makes shards equal.
-    assert 2 * read_metrics(out)[-1]["sent_bytes"] == pytest.approx(predicted, rel=0.1)
-    saving = "% less with --sum-group auto"
-    assert (saving in text) == (saving in shardwright("plan", **where, **settings).stdout)
-    assert (saving in text) == (sum_group == 1)
+    figures = plan["strategies"]["fsdp"]
+    saved = figures["link_bytes"] - figures["least_link_bytes"]
+    # Each of a host's ranks saves half, but for the padding that makes shards equal.
+    assert 2 * (sent - sent_with_auto) == pytest.approx(saved, rel=0.1)
+    advice = f" {saved / figures['link_bytes']:.0%} less with --sum-group auto"
+    assert advice in runs[0][1] and advice in shardwright("plan", **where, **settings).stdout
+    assert "less with" not in runs[1][1]
 
 
 def test_control_messages_grow_no_faster_than_the_logarithm_of_the_ranks(train):

@@ -143,11 +143,10 @@ sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *sett
     return SW_OK;
 }
 
-/* Micro-batch m goes to rank m mod W, which is how the engine numbers them. */
-int64_t sw_job_own_microbatch(const sw_job *job, int64_t count, int64_t turn)
+sw_status sw_job_topology(const sw_job *job, const sw_settings *settings, sw_topology *out)
 {
-    int64_t index = turn * sw_comm_size(job->comm) + sw_comm_rank(job->comm);
-    return index < count ? index : -1;
+    sw_model_config config = sw_settings_model_config(settings);
+    return sw_topology_choose(&config, sw_hosts_of(job->comm), out);
 }
 
 void sw_job_close(sw_job *job)

@@ -7,6 +7,7 @@
 #ifndef SW_TRAIN_JOB_JOB_H
 #define SW_TRAIN_JOB_JOB_H
 
+#include "engine/topology.h"
 #include "train/job/feed.h"
 
 typedef struct sw_job {
@@ -30,9 +31,8 @@ sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observe
 sw_status sw_job_open_frozen(sw_job *job, sw_comm *comm, const sw_settings *settings,
                              const sw_observer *observer);
 
-/* Of `count` micro-batches, the one that this rank takes at its `turn`, from 0, or -1 once it has
- * none left. Not collective. */
-int64_t sw_job_own_microbatch(const sw_job *job, int64_t count, int64_t turn);
+/* What the job's model has, or would have with these settings. Not collective. */
+sw_status sw_job_topology(const sw_job *job, const sw_settings *settings, sw_topology *out);
 
 /* Accepts a zeroed job. Not collective. */
 void sw_job_close(sw_job *job);

@@ -8,6 +8,7 @@
 
 #define PROCESS_BYTES (24 << 20)
 #define LABELLED_PERCENT 15
+#define LEAST_SAVING_PERCENT 15
 
 static int optimizer_slots(const sw_settings *settings)
 {
@@ -54,6 +55,24 @@ static sw_batch_shape microbatch_shape(const sw_source *source, const sw_setting
     return (sw_batch_shape){samples, length, labels, (sw_device_kind)settings->device};
 }
 
+static sw_status find_least_link_bytes(const sw_arch *arch, sw_model_config model,
+                                       const sw_plan_config *config, int64_t *out)
+{
+    sw_plan plan = SW_PLAN_INIT;
+    model.reduce = SW_REDUCE_EXACT;
+    model.sum_group = SW_SUM_GROUP_AUTO;
+    SW_TRY(sw_plan_compute(sw_arch_layout(arch), &model, config, &plan));
+    *out = plan.link_bytes;
+    return SW_OK;
+}
+
+int sw_estimate_saving_percent(const sw_estimate *estimate)
+{
+    double bytes = (double)estimate->engine.link_bytes;
+    int percent = bytes > 0 ? (int)(100.5 - 100 * (double)estimate->least_link_bytes / bytes) : 0;
+    return percent >= LEAST_SAVING_PERCENT ? percent : 0;
+}
+
 sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
                           const sw_cluster *cluster, sw_estimate *out)
 {
@@ -71,6 +90,7 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
                          .engine = SW_PLAN_INIT,
                          .process_bytes = on_gpu ? 0 : PROCESS_BYTES};
     SW_TRY(sw_plan_compute(sw_arch_layout(source->arch), &model, &config, &out->engine));
+    SW_TRY(find_least_link_bytes(source->arch, model, &config, &out->least_link_bytes));
     if (settings->algorithm == SW_MUON)
         SW_TRY(add_second_moments(source->arch, &model, &config, &out->engine));
     if (on_gpu && settings->offloads_optimizer) out->engine.optimizer_bytes = 0;

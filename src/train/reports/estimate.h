@@ -21,10 +21,14 @@ typedef struct sw_estimate {
     int64_t activation_bytes;
     int64_t process_bytes; /* code, libraries and stacks */
     int64_t peak_bytes;
+    int64_t least_link_bytes; /* engine.link_bytes under --sum-group auto */
 } sw_estimate;
 
 sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
                           const sw_cluster *cluster, sw_estimate *out);
+
+/* How much less --sum-group auto would send between hosts, or 0 if that is little. */
+int sw_estimate_saving_percent(const sw_estimate *estimate);
 
 typedef struct sw_advice {
     char text[256];

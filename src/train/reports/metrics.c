@@ -21,7 +21,7 @@ json_t *sw_metrics_of_step(const sw_step_report *report)
     const sw_step_result *result = &report->result;
     const char *skipped = result->applied ? NULL : result->overflow ? "overflow" : "no labels";
     /* clang-format off */
-    return json_pack("{ss sI so so so sI so so sI sI sI so* ss*}",
+    return json_pack("{ss sI so so so sI so so sI sI sI sI sI so* ss*}",
         "event", "step",
         "step", (json_int_t)result->step,
         "loss", number(result->label_count ? result->loss : NAN),
@@ -33,6 +33,8 @@ json_t *sw_metrics_of_step(const sw_step_report *report)
         "labels", (json_int_t)result->label_count,
         "samples", (json_int_t)report->sample_count,
         "epoch", (json_int_t)report->epoch,
+        "sent_bytes", (json_int_t)report->sent_bytes,
+        "messages", (json_int_t)report->message_count,
         "loss_scale", report->scales_loss ? number(result->loss_scale) : NULL,
         "skipped", skipped);
     /* clang-format on */

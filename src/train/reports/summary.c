@@ -68,7 +68,7 @@ static void describe_data(sw_summary *out, const char *title, const sw_feed *fee
                        passed[0] ? passed : "none");
 }
 
-static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_estimate *estimate)
+static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_topology *topology)
 {
     int threads = sw_comm_thread_count(comm), hosts = sw_comm_host_count(comm);
     sw_summary_add(out, "Ranks", "%d with %d thread%s each, on %d host%s; transport %s%s",
@@ -77,10 +77,23 @@ static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_estima
     if (sw_comm_device_kind(comm) == SW_DEVICE_CUDA)
         sw_summary_add(out, "Device", "cuda%s%s", sw_comm_size(comm) > 1 ? "; transfers: " : "",
                        sw_comm_size(comm) > 1 ? sw_comm_carrier(comm) : "");
-    sw_summary_add(out, "Mesh", "%s %dx%d; %s reduction; precision %s",
-                   sw_strategy_name(estimate->strategy), estimate->engine.replicate_count,
-                   estimate->engine.shard_count, sw_reduce_names[estimate->engine.reduce],
-                   sw_dtype_name(out->dtype));
+    const sw_mesh *mesh = &topology->mesh;
+    char sum_group[32] = "";
+    if (mesh->reduce == SW_REDUCE_EXACT)
+        snprintf(sum_group, sizeof sum_group, "; sum group %d", topology->sum_group);
+    sw_summary_add(out, "Mesh", "%s %dx%d; %s reduction; precision %s%s",
+                   sw_strategy_name(mesh->strategy), mesh->replicate_count, mesh->shard_count,
+                   sw_reduce_names[mesh->reduce], sw_dtype_name(out->dtype), sum_group);
+}
+
+static void describe_network(sw_summary *out, const sw_estimate *estimate)
+{
+    char saving[64] = "";
+    int percent = sw_estimate_saving_percent(estimate);
+    if (percent) snprintf(saving, sizeof saving, "; %d%% less with --sum-group auto", percent);
+    if (estimate->engine.link_bytes > 0)
+        sw_summary_add(out, "Network", "a host sends about %s a step%s",
+                       sw_format_bytes(estimate->engine.link_bytes).text, saving);
 }
 
 static void describe_steps(sw_summary *out, const sw_job *job, const sw_settings *settings)
@@ -150,15 +163,18 @@ sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t t
     sized.batch_size = sw_min(settings->batch_size, data->sample_count);
     sized.seq_len = sw_max(data->max_length, 1);
     sw_cluster cluster = {sw_comm_size(comm), sw_comm_local_size(comm), sw_comm_thread_count(comm),
-                          sw_comm_maps_memory(comm)};
+                          sw_comm_mapped_size(comm) > 0};
     sw_estimate estimate;
     SW_TRY(sw_estimate_run(&job->source, &sized, &cluster, &estimate));
+    sw_topology topology;
+    SW_TRY(sw_job_topology(job, settings, &topology));
 
     describe_model(out, &job->source, settings);
     describe_task(out, &job->source);
     describe_data(out, "Data", job->data);
     if (job->eval_data) describe_data(out, "Eval", job->eval_data);
-    describe_ranks(out, comm, &estimate);
+    describe_ranks(out, comm, &topology);
+    describe_network(out, &estimate);
     describe_steps(out, job, settings);
     if (settings->device == SW_DEVICE_CUDA)
         return describe_gpu_memory(out, job, &sized, &cluster, &estimate);

@@ -12,7 +12,7 @@
 /* What rank 0 reads and decides for all. */
 typedef struct decision {
     sw_place place;
-    int64_t warmup_steps;
+    int64_t warmup_steps, sum_group;
 } decision;
 
 typedef struct comparison {
@@ -45,6 +45,8 @@ static sw_status read_saved(comparison *self, decision *out)
     SW_TRY(read_count(self->state, "step", &out->place.step));
     SW_TRY(read_count(self->state, "epoch", &out->place.epoch));
     SW_TRY(read_count(self->state, "sample", &out->place.sample));
+    SW_TRY(sw_json_get_int(self->state, SW_SUM_GROUP_MEMBER, SW_STATE_FILE, 0, INT32_MAX,
+                           &out->sum_group));
     SW_TRY(sw_recipe_read(self->state, &self->saved_recipe));
     return read_count(self->saved_recipe, SW_RECIPE_WARMUP, &out->warmup_steps);
 }
@@ -111,6 +113,21 @@ static sw_status decide(comparison *self, const sw_job *job, sw_settings setting
     return SW_OK;
 }
 
+static sw_status keep_sum_group(const sw_job *job, sw_settings *settings, int64_t saved,
+                                const sw_observer *observer)
+{
+    if (saved == 0) return SW_OK;
+    if (settings->sum_group == 0 && settings->reduce != SW_REDUCE_FAST) settings->sum_group = saved;
+    sw_topology topology;
+    SW_TRY(sw_job_topology(job, settings, &topology));
+    if (topology.sum_group != saved)
+        sw_observer_noticef(observer,
+                            "--sum-group was %" PRId64
+                            ", so the bits will differ from those of an unbroken run",
+                            saved);
+    return SW_OK;
+}
+
 sw_status sw_resume_open(const sw_job *job, sw_settings *settings, int64_t total_steps,
                          const sw_observer *observer, sw_place *place, sw_checkpoint **out)
 {
@@ -140,7 +157,7 @@ sw_status sw_resume_open(const sw_job *job, sw_settings *settings, int64_t total
     settings->warmup_steps = decided.warmup_steps;
     settings->skips_weights = true;
     sw_observer_noticef(observer, "Resuming from %s", sw_checkpoint_path(*out));
-    return SW_OK;
+    return keep_sum_group(job, settings, decided.sum_group, observer);
 }
 
 /* Releases `state`. A checkpoint that doesn't fit is the user's input, not a fault of the ranks. */

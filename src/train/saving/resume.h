@@ -5,9 +5,9 @@
 #include "train/saving/saver.h"
 
 /* Opens the newest good checkpoint in --out, or gives NULL if there is none, and refuses it if the
- * settings differ. With one, it sets `place`, and changes `settings` so that the warm-up stays as
- * long as it was and no initial weights are read. Release `*out` with sw_checkpoint_close()
- * whatever the outcome. */
+ * settings differ. With one, it sets `place`, and changes `settings` so that the warm-up and the
+ * sum group stay as they were, and no initial weights are read. Release `*out` with
+ * sw_checkpoint_close() whatever the outcome. */
 sw_status sw_resume_open(const sw_job *job, sw_settings *settings, int64_t total_steps,
                          const sw_observer *observer, sw_place *place, sw_checkpoint **out);
 

@@ -23,7 +23,10 @@ sw_status sw_saver_open(sw_saver *saver, const sw_job *job, const sw_settings *s
                         int64_t total_steps, sw_optimizer *optimizer, sw_model *ema,
                         const sw_observer *observer)
 {
-    *saver = (sw_saver){.settings = settings, .observer = observer, .comm = job->comm};
+    *saver = (sw_saver){.settings = settings,
+                        .observer = observer,
+                        .comm = job->comm,
+                        .sum_group = sw_model_sum_group(job->model)};
     SW_TRY(sw_state_create(job->comm, &saver->state));
     SW_TRY(sw_state_add_model(saver->state, SW_PART_MODEL, job->model));
     SW_TRY(sw_state_add_optimizer(saver->state, SW_PART_OPTIMIZER, optimizer));
@@ -49,10 +52,10 @@ static sw_status describe_place(sw_saver *saver, sw_place place, sw_file *metric
                           saver->settings->out, place.step));
     if (!metrics) return SW_OK;
     SW_TRY(sw_file_commit(metrics));
-    json_t *state =
-        json_pack("{sI sI sI si sO}", "step", (json_int_t)place.step, "epoch",
-                  (json_int_t)place.epoch, "sample", (json_int_t)place.sample,
-                  SW_RECIPE_VERSION_MEMBER, SW_RECIPE_VERSION, SW_RECIPE_MEMBER, saver->recipe);
+    json_t *state = json_pack("{sI sI sI si si sO}", "step", (json_int_t)place.step, "epoch",
+                              (json_int_t)place.epoch, "sample", (json_int_t)place.sample,
+                              SW_SUM_GROUP_MEMBER, saver->sum_group, SW_RECIPE_VERSION_MEMBER,
+                              SW_RECIPE_VERSION, SW_RECIPE_MEMBER, saver->recipe);
     sw_status status = set_json_file(saver->state, SW_STATE_FILE, state);
     json_decref(state);
     return status;

@@ -10,6 +10,7 @@
 #define SW_PART_EMA "ema"
 #define SW_PART_OPTIMIZER "optimizer"
 #define SW_STATE_FILE "state.json"
+#define SW_SUM_GROUP_MEMBER "sum_group" /* of SW_STATE_FILE; 0 or absent if there is none */
 #define SW_CONFIG_FILE "config.json"
 
 /* How far a run has come. The order of samples follows from the seed and the epoch. */
@@ -22,6 +23,7 @@ typedef struct sw_saver {
     const sw_settings *settings;
     const sw_observer *observer;
     sw_comm *comm;
+    int sum_group;
     sw_state *state;
     json_t *recipe; /* NULL except on rank 0 */
     sw_save *save;  /* or NULL if none is under way */
