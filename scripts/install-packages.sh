@@ -9,7 +9,7 @@ build="gcc libc6-dev cmake ninja-build pkg-config ca-certificates libdnnl-dev li
 case "${1-}" in
 build) wanted=$build ;;
 demo) wanted="$build fortunes fortunes-min" ;;
-test) wanted="$build g++ libcmocka-dev python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev
+test) wanted="$build g++ libcmocka-dev strace python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev
               iproute2 groff-base fortunes fortunes-min dataset-fashion-mnist clang libclang-rt-dev" ;;
 bench) wanted="$build g++ python3 python3-dev python3-venv libtcmalloc-minimal4 fortunes fortunes-min" ;;
 hosts) wanted="$build python3 python3-venv libtcmalloc-minimal4 openmpi-bin libopenmpi-dev iproute2" ;;

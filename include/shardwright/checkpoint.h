@@ -152,10 +152,10 @@ typedef enum sw_load_flag {
     SW_LOAD_PARTIAL = 1
 } sw_load_flag;
 
-/** Fills all that `state` lists. Each rank reads and checks its own shards alone. Parts that the
- *  state doesn't name are passed over. If names, shapes or types don't fit, it fails with
- *  SW_ERR_MISMATCH and has changed nothing. Damage is found on the way, and leaves tensors partly
- *  loaded; sw_checkpoint_verify() finds it beforehand. Collective. */
+/** Fills all that `state` lists. Each rank reads and checks its own shards, and replicas a part
+ * each. Parts that the state doesn't name are passed over. If names, shapes or types don't fit, it
+ * fails with SW_ERR_MISMATCH and has changed nothing. Damage is found on the way, and leaves
+ * tensors partly loaded; sw_checkpoint_verify() finds it beforehand. Collective. */
 SW_API sw_status sw_checkpoint_load(const sw_checkpoint *checkpoint, const sw_state *state,
                                     unsigned flags);
 

@@ -114,15 +114,24 @@ sw_status sw_json_read(const char *path, json_t **out)
     return status;
 }
 
-static int append_piece(const char *piece, size_t size, void *buffer)
+typedef struct dump {
+    sw_buffer *out;
+    bool has_failed; /* Jansson goes on after a failure within a key */
+} dump;
+
+static int append_piece(const char *piece, size_t size, void *context)
 {
-    return sw_buffer_append(buffer, piece, size) == SW_OK ? 0 : -1;
+    dump *self = context;
+    self->has_failed |= sw_buffer_append(self->out, piece, size) != SW_OK;
+    return self->has_failed ? -1 : 0;
 }
 
 sw_status sw_json_dump(const json_t *value, size_t jansson_flags, sw_buffer *out)
 {
+    dump self = {out, false};
     if (!value ||
-        json_dump_callback(value, append_piece, out, jansson_flags | JSON_ENCODE_ANY) != 0)
+        json_dump_callback(value, append_piece, &self, jansson_flags | JSON_ENCODE_ANY) != 0 ||
+        self.has_failed)
         return SW_FAIL(SW_ERR_MEMORY, "out of memory while writing JSON");
     return SW_OK;
 }

@@ -238,7 +238,7 @@ static void warn(sw_comm *comm)
 
 void sw_comm_watch_for_end(sw_comm *comm, bool (*is_ending)(void))
 {
-    if (!comm->transport->ops->has_died) comm->is_ending = is_ending;
+    if (comm->transport->misses_deaths) comm->is_ending = is_ending;
 }
 
 static bool has_long_been_silent(void *context, int rank)

@@ -93,9 +93,10 @@ def test_refusals(train, settings, message):
     assert message in train(status=2, **settings)[1]
 
 
-def test_plan_and_the_summary_say_what_auto_saves(shardwright, model, train):
-    settings = {"strategy": "fsdp", "batch_size": 12, "precision": "fp32"}
-    where = {"model": model, "ranks": 4, "ranks_per_host": 2, "micro_batch_size": 3}
+def test_plan_and_the_summary_say_what_auto_saves(shardwright, train, tmp_path):
+    model = models.make_bert(tmp_path, hidden_size=192)
+    settings = {"model": model, "strategy": "fsdp", "batch_size": 12, "precision": "fp32"}
+    where = {"ranks": 4, "ranks_per_host": 2, "micro_batch_size": 3}
     runs = [train(**hosts(2, 2), **settings, sum_group=size) for size in [1, "auto"]]
     sent, sent_with_auto = (read_metrics(out)[-1]["sent_bytes"] for out, _ in runs)
     plan = json.loads(shardwright("plan", json=True, **where, **settings).stdout)
