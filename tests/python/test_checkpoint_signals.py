@@ -93,7 +93,8 @@ def test_a_signal_ends_an_evaluation(shardwright, recipe, text_file, out, tmp_pa
 
 def test_a_silent_rank_is_taken_for_dead_when_the_job_is_told_to_end(shardwright, recipe, out):
     """As under Slurm, which sends SIGTERM to the survivors and kills them 30 s later."""
-    with Running(shardwright, out, **recipe, launcher=mpirun(2)) as run:
+    two_hosts = ["env", "SHARDWRIGHT_TEST_HOST_SIZE=1", *mpirun(2)]
+    with Running(shardwright, out, **recipe, launcher=two_hosts) as run:
         run.wait_for_step(2)
         first, second = run.ranks
         try:

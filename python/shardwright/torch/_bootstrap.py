@@ -44,7 +44,7 @@ class _Meeting:
 
         # Which ranks share this host, and how many hosts there are.
         self.host_store = PrefixStore(_host_name(dist.get_rank()), self.store)
-        self.host_store.append("ranks", f"{self.rank} ")
+        self.host_store.append("ranks", f"{self.rank} ")  # type: ignore[attr-defined]
         self.host_count = self.count("hosts", self.host_store.add("arrivals", 1) == 1)
         neighbours = sorted(map(int, self.host_store.get("ranks").split()))
         self.local_rank, self.local_size = neighbours.index(self.rank), len(neighbours)
