@@ -43,7 +43,9 @@ void sw_failure_receive(sw_comm *comm, int from, sw_status status, sw_bytes mess
     record(comm, status, message.data);
     if (from == comm->rank || !comm->transport->ops->has_died) return;
     /* Or a rank that has yet to hear of it could take this one's exit for the cause. */
-    for (int rank = 0; rank < comm->size; rank++)
+    sw_group watchers = sw_group_around(
+        comm->rank, comm->transport->misses_deaths ? comm->transport->host_size : comm->size);
+    for (int rank = watchers.first; rank < watchers.first + watchers.count; rank++)
         if (rank != comm->rank && rank != from)
             sw_message_send(comm, rank, SW_MESSAGE_FAILURE, (int)status, message, (sw_bytes){0});
 }

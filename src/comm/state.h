@@ -149,7 +149,6 @@ void sw_votes_advance(sw_endpoint *endpoint, bool *moved);
 void sw_votes_abandon(sw_endpoint *endpoint);
 /* Whether one that may break has a ballot without a verdict. */
 bool sw_votes_are_open(const sw_endpoint *endpoint);
-void sw_votes_pause(sw_comm *comm);
 void sw_votes_lose_patience(sw_comm *comm);
 
 /* window.c: a place in this rank's buffer of that window, or NULL. */

@@ -9,8 +9,7 @@
  * owner restarts the vote. The owner has a way to do a refused thing alone, with the same result.
  * So a clock may decide how fast a job is, but never whether it ends, or with what.
  *
- * A collective on host data casts a ballot of its own, so that a rank that is in one doesn't keep
- * the others waiting for a verdict. All functions but the first two are locked. */
+ * All functions but the first two are locked. */
 #ifndef SW_COMM_VOTE_H
 #define SW_COMM_VOTE_H
 
@@ -63,6 +62,9 @@ void sw_vote_open(sw_vote *self, sw_endpoint *endpoint);
 void sw_vote_cast(sw_vote *self, sw_ballot ballot);
 /* All ranks restart a broken vote after the same refused ballot. */
 void sw_vote_restart(sw_vote *self);
+/* Casts a ballot that needs no verdict in every breakable vote. For a rank that is about to wait
+ * for all the others: those that go on instead then find their votes broken at once. */
+void sw_votes_pause(sw_comm *comm);
 
 static inline bool sw_vote_is_broken(const sw_vote *self)
 {

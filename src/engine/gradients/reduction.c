@@ -210,6 +210,7 @@ static bool is_unfinished(void *context, int rank)
 sw_status sw_reduction_await_team(sw_reduction *self, const char *call)
 {
     const sw_site *site = self->site;
+    sw_votes_pause(site->comm);
     mark_open(self);
     self->progress.is_finished = true;
     uint64_t value =
