@@ -92,9 +92,11 @@ static size_t list_pieces(sw_all_gather *self, const sw_gather_job *job, step ho
             all, self->range_of(place, job->unit, sw_group_rank(self->group, member)));
         if (!job->is_used) count = add_piece(self, count, own, job->base, to);
         for (int cursor = 0; job->is_used && cursor < place->units[job->unit].param_count;)
-            count = add_piece(self, count,
-                              sw_next_used_range(place, job->unit, job->is_used, own, &cursor),
-                              job->base, to);
+            count = add_piece(
+                self, count,
+                sw_packed_range(&place->trainable, job->unit,
+                                sw_next_used_range(place, job->unit, job->is_used, own, &cursor)),
+                job->base, to);
     }
     return count;
 }

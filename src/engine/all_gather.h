@@ -17,7 +17,7 @@
 typedef struct sw_gather_job {
     int unit;
     int64_t base;        /* where the unit would start in the window, in elements */
-    const bool *is_used; /* by a tensor's place in the unit; NULL for all */
+    const bool *is_used; /* of a gradient, by a tensor's place in the unit; NULL for weights */
 
     /* The all-gather's own. */
     int64_t number;

@@ -138,11 +138,12 @@ static sw_status copy_first_replica(sw_model *model, const char *call)
     sw_comm_lock(model->site.comm);
     for (int unit = 0; unit < model->site.layout->unit_count; unit++) {
         sw_range range = sw_shard_range(&model->site.place, unit, shard);
-        size_t offset_bytes =
-            (size_t)sw_buffer_offset(&model->site.place, unit, range.start, model->store.is_whole) *
-            sizeof(float);
+        size_t offset_bytes = (size_t)sw_buffer_offset(&model->site.place.all, unit, range.start,
+                                                       model->store.is_whole) *
+                              sizeof(float);
         sw_window_read(model->site.comm, &model->store.master, shard, offset_bytes,
-                       (size_t)sw_range_size(range) * sizeof(float),
+                       (size_t)sw_range_size(sw_packed_range(&model->site.place.all, unit, range)) *
+                           sizeof(float),
                        model->store.master.memory + offset_bytes, &pending);
     }
     sw_status status = sw_window_await(model->site.comm, call, &pending);

@@ -32,6 +32,11 @@ static void add_home(sw_unit_place *place, int home)
     place->homes[place->home_count++] = home;
 }
 
+static bool is_trainable(const sw_param_info *info)
+{
+    return !info->frozen;
+}
+
 sw_status sw_placement_init(sw_placement *self, const sw_layout *layout,
                             const sw_topology *topology)
 {
@@ -64,18 +69,15 @@ sw_status sw_placement_init(sw_placement *self, const sw_layout *layout,
         sw_unit_place *place = &self->units[unit];
         place->shard_elems =
             sw_ceil_div(place->elem_count / SW_BLOCK_ELEMS, self->shard_count) * SW_BLOCK_ELEMS;
-        place->local_offset = self->local_elems;
-        self->local_elems += place->shard_elems;
-        place->slice_offset = self->slice_elems;
-        self->slice_elems +=
-            sw_ceil_div(place->shard_elems / SW_BLOCK_ELEMS, self->replicate_count) *
-            SW_BLOCK_ELEMS;
     }
-    return SW_OK;
+    SW_TRY(sw_packing_init(&self->all, self, NULL));
+    return sw_packing_init(&self->trainable, self, is_trainable);
 }
 
 void sw_placement_free(sw_placement *self)
 {
+    sw_packing_free(&self->all);
+    sw_packing_free(&self->trainable);
     sw_free(self->units);
     sw_free(self->param_positions);
     sw_free(self->lists);
@@ -154,19 +156,11 @@ sw_range sw_param_in_shard(const sw_placement *self, int param, int shard)
                          sw_shard_range(self, self->layout->params[param].unit, shard));
 }
 
-int64_t sw_buffer_offset(const sw_placement *self, int unit, int64_t position, bool is_whole)
-{
-    const sw_unit_place *place = &self->units[unit];
-    if (is_whole) return place->local_offset * self->shard_count + position;
-    return place->local_offset + (place->shard_elems ? position % place->shard_elems : 0);
-}
-
 int64_t sw_largest_trainable_shard(const sw_placement *self)
 {
     int64_t largest = 0;
     for (int unit = 0; unit < self->layout->unit_count; unit++)
-        if (self->units[unit].is_trainable)
-            largest = sw_max(largest, self->units[unit].shard_elems);
+        largest = sw_max(largest, self->trainable.units[unit].shard_elems);
     return largest;
 }
 
@@ -174,8 +168,7 @@ int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t 
 {
     int64_t largest[WORKING_UNITS] = {0}, total = 0, sum = 0;
     for (int unit = 0; unit < self->layout->unit_count; unit++) {
-        if (trainable_only && !self->units[unit].is_trainable) continue;
-        int64_t size = self->units[unit].elem_count;
+        int64_t size = (trainable_only ? &self->trainable : &self->all)->units[unit].elem_count;
         total += size;
         for (int i = 0; i < WORKING_UNITS; i++) {
             int64_t smaller = sw_min(size, largest[i]);

@@ -28,9 +28,7 @@ static inline sw_range sw_range_meet(sw_range a, sw_range b)
 typedef struct sw_unit_place {
     int64_t elem_count; /* up to the end of its last block */
     int64_t shard_elems;
-    int64_t local_offset; /* in a buffer of one shard of each unit */
-    int64_t slice_offset; /* in a buffer of one slice of each unit */
-    int first_flag;       /* in a list of all tensors, unit by unit */
+    int first_flag; /* in a list of all tensors, unit by unit */
     int *params;
     int param_count;
     int *homes; /* the other units that store tensors tied into this one */
@@ -38,13 +36,30 @@ typedef struct sw_unit_place {
     bool is_trainable;
 } sw_unit_place;
 
+typedef struct sw_packed_unit {
+    int64_t elem_count, shard_elems; /* of the whole, and of the fullest shard */
+    int64_t whole_offset;            /* in a buffer of whole units */
+    int64_t local_offset;            /* in a buffer of one shard of each unit */
+    int64_t slice_offset;            /* in a buffer of one slice of each unit */
+} sw_packed_unit;
+
+/* The buffers for some of the tensors, in which these move up to close the others' gaps. Owners go
+ * by positions, and addresses by packed positions. All ranks' buffers have the same sizes. */
+typedef struct sw_packing {
+    const struct sw_placement *place;
+    sw_packed_unit *units;
+    int64_t *param_positions;
+    int64_t whole_elems, local_elems, slice_elems;
+} sw_packing;
+
 typedef struct sw_placement {
     const sw_layout *layout;
     int shard_count, replicate_count, team_size;
     sw_unit_place *units;
     int64_t *param_positions;
     int *lists; /* the memory behind `params` and `homes` */
-    int64_t local_elems, slice_elems;
+    sw_packing all;
+    sw_packing trainable; /* for gradients and optimizer state */
     int most_unit_params;
 } sw_placement;
 
@@ -67,14 +82,24 @@ sw_range sw_next_used_range(const sw_placement *self, int unit, const bool *is_u
 /* The part of a tensor that lies in a shard. */
 sw_range sw_param_in_shard(const sw_placement *self, int param, int shard);
 
-/* Where a position lies in a buffer of whole units, or in its owner's buffer of shards. */
-int64_t sw_buffer_offset(const sw_placement *self, int unit, int64_t position, bool is_whole);
-
 /* Room for the few units that are in use or on their way at one time. Small models get `least`,
  * or room for all their units, since they would gain nothing by waiting. */
 int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least);
 #define SW_LEAST_WORKING_ELEMS ((int64_t)1 << 22)
 /* In elements, over all units. */
 int64_t sw_largest_trainable_shard(const sw_placement *self);
+
+/* packing.c */
+
+/* Borrows `place`. `holds` is NULL for all tensors. Free it after a failure too. */
+sw_status sw_packing_init(sw_packing *self, const sw_placement *place,
+                          bool (*holds)(const sw_param_info *info));
+void sw_packing_free(sw_packing *self);
+
+/* How many of the unit's elements before `position` the packing holds. */
+int64_t sw_packed_position(const sw_packing *self, int unit, int64_t position);
+sw_range sw_packed_range(const sw_packing *self, int unit, sw_range range);
+/* Where a position lies in a buffer of whole units, or in its owner's buffer of shards. */
+int64_t sw_buffer_offset(const sw_packing *self, int unit, int64_t position, bool is_whole);
 
 #endif

@@ -60,8 +60,9 @@ static sw_scatter_shape shape_of(const question *self, bool is_between_teams)
 static counts count_stored(const question *self, int shard)
 {
     if (!is_on_gpu(self)) return shard < 0 ? self->whole : count_elems(self->place, shard);
-    int64_t all = self->place->local_elems * (shard < 0 ? self->mesh->shard_count : 1);
-    return (counts){all, self->whole.trainable > 0 ? all : 0};
+    const sw_placement *place = self->place;
+    if (shard < 0) return (counts){place->all.whole_elems, place->trainable.whole_elems};
+    return (counts){place->all.local_elems, place->trainable.local_elems};
 }
 
 static void plan_state(const question *self, counts own, sw_plan *plan)
@@ -112,7 +113,7 @@ static int64_t buffer_bytes(const question *self)
     if (self->whole.trainable > 0) {
         elems += shape_of(self, false).inbox_elems;
         if (sw_team_count(topology) > 1) elems += shape_of(self, true).inbox_elems;
-        if (sw_sum_needs_spare(topology)) elems += self->place->slice_elems;
+        if (sw_sum_needs_spare(topology)) elems += self->place->trainable.slice_elems;
     }
     int cache_count = self->config->ema && is_on_gpu(self) ? 2 : 1;
     return cache_count * cache_elems(self) * self->copy_bytes + elems * (int64_t)sizeof(float);

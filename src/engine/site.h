@@ -63,9 +63,4 @@ uint64_t sw_note_digest(sw_note note, sw_bytes flags);
 /* sw_working_elems(), except that tests' small models run out of room as large ones do. */
 int64_t sw_site_working_elems(const sw_site *self, bool trainable_only);
 
-static inline int64_t sw_site_whole_elems(const sw_site *self)
-{
-    return self->place.local_elems * self->place.shard_count;
-}
-
 #endif

@@ -8,7 +8,7 @@
 
 static size_t slot_bytes(const sw_model *model)
 {
-    return ((size_t)model->site.place.local_elems + 1) * sizeof(float);
+    return ((size_t)model->site.place.trainable.local_elems + 1) * sizeof(float);
 }
 
 static sw_status provide_slots(sw_optimizer *self, const sw_group_config *group)
@@ -187,7 +187,8 @@ sw_status sw_optimizer_get_state(const sw_optimizer *optimizer, int param, sw_pa
     if (ours.group >= 0) ours.slot_count = sw_group_slot_count(&optimizer->groups[ours.group]);
     for (int slot = 0; slot < ours.slot_count; slot++)
         ours.slots[slot] =
-            sw_shard_in(&optimizer->model->site, param, optimizer->slots[slot], false);
+            sw_shard_in(&optimizer->model->site, &optimizer->model->site.place.trainable, param,
+                        optimizer->slots[slot], false);
     sw_config_write(state, &ours);
     return SW_OK;
 }

@@ -17,7 +17,7 @@ sw_update_buffers sw_span_buffers(const sw_optimizer *optimizer, const sw_span *
         buffers.average = sw_store_at(&optimizer->average->store, span->unit, start);
     if (!tensor->is_updated) return buffers;
     int slot_count = sw_group_slot_count(&optimizer->groups[tensor->group]);
-    int64_t offset = sw_buffer_offset(&model->site.place, span->unit, start, false);
+    int64_t offset = sw_buffer_offset(&model->site.place.trainable, span->unit, start, false);
     buffers.gradient = sw_sum_at(&model->reduction.sum, span->unit, start);
     buffers.first = slot_count > 0 ? optimizer->slots[0] + offset : NULL;
     buffers.second = slot_count > 1 ? optimizer->slots[1] + offset : NULL;

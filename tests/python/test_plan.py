@@ -86,12 +86,14 @@ def test_optimizer_state_and_ema(plan_for, settings, slots):
     assert fsdp["ema_bytes"] == pytest.approx(plan["parameters"], rel=0.002)
 
 
-def test_freezing_spares_a_gpu_no_state(plan_for):
-    settings = {"device": "cuda", "strategy": "fsdp", "precision": "bf16"}
-    plan = plan_for(4, 1024, freeze="bert", **settings)
-    assert state_bytes(plan["strategies"]["fsdp"]) == pytest.approx(
-        18 * plan["parameters"], rel=0.002
+def test_freezing_spares_a_gpu_what_it_spares_the_cpu(plan_for):
+    settings = {"strategy": "fsdp", "precision": "bf16", "freeze": "*.attention"}
+    on_cpu, on_gpu = (
+        plan_for(4, 1024, device=device, **settings)["strategies"]["fsdp"]
+        for device in ["cpu", "cuda"]
     )
+    for name in ["gradient_bytes", "optimizer_bytes"]:
+        assert on_gpu[name] == pytest.approx(on_cpu[name], rel=0.002)
 
 
 def test_an_impossible_cluster_is_refused(shardwright):

@@ -84,7 +84,8 @@ static bool can_write_in_place(const sw_model *model, int unit)
 static sw_status start_contribution(sw_model *model, int unit, const char *call)
 {
     sw_contribution *contribution = &model->microbatches.units[unit];
-    if (model->site.place.units[unit].elem_count == 0 || can_write_in_place(model, unit)) {
+    if (model->site.place.trainable.units[unit].elem_count == 0 ||
+        can_write_in_place(model, unit)) {
         contribution->offset = SW_NOT_STAGED;
         contribution->gradient = sw_sum_at(&model->reduction.sum, unit, 0);
         return SW_OK;
@@ -112,7 +113,7 @@ sw_status sw_param_gradient(sw_model *model, int param, float **gradient, bool *
                        __func__, info->name);
     if (!contribution->gradient) SW_TRY(start_contribution(model, info->unit, __func__));
 
-    *gradient = contribution->gradient + model->site.place.param_positions[param];
+    *gradient = contribution->gradient + model->site.place.trainable.param_positions[param];
     if (fresh)
         *fresh = !self->is_used[param];
     else if (!self->is_used[param])

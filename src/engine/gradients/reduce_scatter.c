@@ -157,7 +157,9 @@ static int64_t inbox_base(stripe self, int member, int owner, bool is_outgoing)
     int64_t term_count = shape->member_count / shape->presummed_count;
     int64_t row = self.number % SW_STRIPES_AT_A_TIME + (is_outgoing ? SW_STRIPES_AT_A_TIME : 0);
     int64_t column = (is_outgoing ? owner : member) / shape->presummed_count;
-    return (row * term_count + column) * shape->stripe_elems - range_of(self, owner).start;
+    return (row * term_count + column) * shape->stripe_elems -
+           sw_packed_position(&self.site->place.trainable, self.job->unit,
+                              range_of(self, owner).start);
 }
 
 static bool *flags_of(const sw_reduce_scatter *self, int64_t stripe_number, int member)
@@ -173,8 +175,9 @@ static size_t list_pieces(stripe self, int owner, int64_t from, int64_t to)
     sw_range range = range_of(self, owner);
     size_t count = 0;
     for (int cursor = 0; cursor < place->units[self.job->unit].param_count;) {
-        sw_range used =
-            sw_next_used_range(place, self.job->unit, self.job->is_used, range, &cursor);
+        sw_range used = sw_packed_range(
+            &place->trainable, self.job->unit,
+            sw_next_used_range(place, self.job->unit, self.job->is_used, range, &cursor));
         if (sw_range_size(used) > 0)
             self.scatter->pieces[count++] =
                 (sw_put_piece){(size_t)(from + used.start) * sizeof(float),

@@ -17,7 +17,7 @@ sw_status sw_staging_init(sw_staging *self, const sw_site *site)
 sw_status sw_staging_open(sw_staging *self, sw_call call)
 {
     const sw_site *site = self->site;
-    size_t all = site->is_trainable ? (size_t)(self->arena.size + sw_site_whole_elems(site)) : 0;
+    size_t all = (size_t)(self->arena.size + site->place.trainable.whole_elems);
     size_t used = self->arena.size > 0 ? (size_t)self->arena.size : all;
     return sw_window_reserve(site->comm, call, all * sizeof(float), used * sizeof(float), false,
                              &self->window);
@@ -56,12 +56,12 @@ static sw_parcel *oldest_in_the_way(const sw_staging *self, int unit)
 sw_status sw_staging_try_take(sw_staging *self, int unit, int64_t *offset, int64_t *in_the_way)
 {
     const sw_site *site = self->site;
-    int64_t count = site->place.units[unit].elem_count;
+    int64_t count = site->place.trainable.units[unit].elem_count;
     if (sw_site_vote_kind(site, site->team) == SW_VOTE_NEVER) sw_staging_sweep(self);
     while ((*offset = sw_arena_claim(&self->arena, count)) < 0) {
         sw_parcel *parcel = oldest_in_the_way(self, unit);
         if (!parcel) {
-            *offset = self->arena.size + sw_buffer_offset(&site->place, unit, 0, true);
+            *offset = self->arena.size + site->place.trainable.units[unit].whole_offset;
             return sw_window_claim(&self->window, (size_t)*offset * sizeof(float),
                                    (size_t)count * sizeof(float));
         }

@@ -16,7 +16,8 @@ sw_status sw_sum_init(sw_sum *self, const sw_site *site)
 
     /* Room for two micro-batches from each rank, so that a steady step allocates nothing. */
     size_t terms = 2 * (size_t)site->layout->unit_count * (size_t)site->topology.hosts.rank_count;
-    size_t chunks = (size_t)(sw_site_whole_elems(site) / SW_ADDER_CHUNK_ELEMS) + param_count;
+    size_t chunks =
+        (size_t)(site->place.trainable.whole_elems / SW_ADDER_CHUNK_ELEMS) + param_count;
     return sw_adder_init(&self->adder, site->comm, site->is_trainable ? 2 * (terms + chunks) : 1,
                          sw_largest_trainable_shard(&site->place));
 }
@@ -24,14 +25,13 @@ sw_status sw_sum_init(sw_sum *self, const sw_site *site)
 sw_status sw_sum_open(sw_sum *self, sw_call call)
 {
     const sw_site *site = self->site;
-    /* Pages that are never touched, such as those of frozen tensors, take no memory. */
-    size_t bytes = (size_t)(self->is_whole ? sw_site_whole_elems(site) : site->place.local_elems) *
-                   sizeof(float);
+    const sw_packing *packing = &site->place.trainable;
+    size_t bytes =
+        (size_t)(self->is_whole ? packing->whole_elems : packing->local_elems) * sizeof(float);
     bool stays = site->replica_group.count == 1 && sw_team_count(&site->topology) == 1;
-    SW_TRY(sw_window_reserve(site->comm, call, bytes, site->is_trainable ? bytes : 0, stays,
-                             &self->window));
+    SW_TRY(sw_window_reserve(site->comm, call, bytes, bytes, stays, &self->window));
     if (!site->is_trainable || !sw_sum_needs_spare(&site->topology)) return SW_OK;
-    bytes = (size_t)site->place.slice_elems * sizeof(float);
+    bytes = (size_t)packing->slice_elems * sizeof(float);
     return sw_window_reserve(site->comm, call, bytes, bytes, true, &self->spare);
 }
 
@@ -49,24 +49,27 @@ void sw_sum_free(sw_sum *self)
 float *sw_sum_at(const sw_sum *self, int unit, int64_t position)
 {
     return (float *)self->window.memory +
-           sw_buffer_offset(&self->site->place, unit, position, self->is_whole);
+           sw_buffer_offset(&self->site->place.trainable, unit, position, self->is_whole);
 }
 
 int64_t sw_sum_base(const sw_sum *self, int unit)
 {
     const sw_site *site = self->site;
     int64_t start = sw_shard_range(&site->place, unit, site->topology.mesh.shard_index).start;
-    return sw_buffer_offset(&site->place, unit, start, self->is_whole) - start;
+    return sw_buffer_offset(&site->place.trainable, unit, start, self->is_whole) -
+           sw_packed_position(&site->place.trainable, unit, start);
 }
 
 sw_shard sw_sum_shard(const sw_sum *self, int param)
 {
-    return sw_shard_in(self->site, param, (float *)self->window.memory, self->is_whole);
+    return sw_shard_in(self->site, &self->site->place.trainable, param,
+                       (float *)self->window.memory, self->is_whole);
 }
 
 sw_sharded sw_sum_sharded(const sw_sum *self)
 {
-    return (sw_sharded){self->site, &self->window, sizeof(float), self->is_whole};
+    return (sw_sharded){self->site, &self->site->place.trainable, &self->window, sizeof(float),
+                        self->is_whole};
 }
 
 /* The two buffers, as terms. */
@@ -83,13 +86,16 @@ static sw_range own_slice(const sw_sum *self, int unit)
 
 static sw_term the_spare(const sw_sum *self, int unit)
 {
-    int64_t base = self->site->place.units[unit].slice_offset - own_slice(self, unit).start;
+    const sw_packing *packing = &self->site->place.trainable;
+    int64_t base = packing->units[unit].slice_offset -
+                   sw_packed_position(packing, unit, own_slice(self, unit).start);
     return (sw_term){&self->spare, self->site->rank, .base = base};
 }
 
-static void push(sw_sum *self, sw_term to, sw_term from, sw_range range, bool is_first)
+static void push(sw_sum *self, int unit, sw_term to, sw_term from, sw_range range, bool is_first)
 {
     if (sw_range_size(range) == 0 || !from.window) return;
+    range = sw_packed_range(&self->site->place.trainable, unit, range);
     sw_adder_push(&self->adder,
                   (sw_addition){.window = from.window,
                                 .rank = from.rank,
@@ -101,13 +107,14 @@ static void push(sw_sum *self, sw_term to, sw_term from, sw_range range, bool is
 
 static void close_group(sw_sum *self, sw_tensor_sum *tensor, int unit, sw_range range)
 {
-    if (tensor->has_partial) push(self, the_sum(self, unit), the_spare(self, unit), range, false);
+    if (tensor->has_partial)
+        push(self, unit, the_sum(self, unit), the_spare(self, unit), range, false);
     tensor->has_partial = false;
 }
 
 static void keep_carried(sw_sum *self, int unit, sw_range range)
 {
-    push(self, the_spare(self, unit), the_sum(self, unit),
+    push(self, unit, the_spare(self, unit), the_sum(self, unit),
          sw_range_meet(range, own_slice(self, unit)), true);
 }
 
@@ -119,7 +126,7 @@ static void add_term(sw_sum *self, sw_tensor_sum *tensor, int param, sw_term ter
     tensor->is_fresh = true;
     if (sw_team_count(topology) > 1) {
         if (is_carried && !was_fresh) keep_carried(self, unit, range);
-        push(self, the_sum(self, unit), term, range, !was_fresh);
+        push(self, unit, the_sum(self, unit), term, range, !was_fresh);
         return;
     }
     int64_t group = term.index / topology->sum_group;
@@ -130,9 +137,9 @@ static void add_term(sw_sum *self, sw_tensor_sum *tensor, int param, sw_term ter
         tensor->has_partial = has_sum && term.count < topology->sum_group;
     }
     if (tensor->has_partial)
-        push(self, the_spare(self, unit), term, range, starts_group);
+        push(self, unit, the_spare(self, unit), term, range, starts_group);
     else
-        push(self, the_sum(self, unit), term, range, !has_sum);
+        push(self, unit, the_sum(self, unit), term, range, !has_sum);
 }
 
 void sw_sum_add(sw_sum *self, int unit, const sw_term *terms, int count, sw_range range,
@@ -171,10 +178,10 @@ void sw_sum_add_teams(sw_sum *self, int unit, const sw_term *terms, int count, s
             if (!term->is_used[i]) continue;
             if (!is_summed && is_carried && !self->tensors[param].is_fresh)
                 keep_carried(self, unit, part);
-            push(self, the_spare(self, unit), *term, part, !is_summed && !is_carried);
+            push(self, unit, the_spare(self, unit), *term, part, !is_summed && !is_carried);
             is_summed = true;
         }
-        if (is_summed) push(self, the_sum(self, unit), the_spare(self, unit), part, true);
+        if (is_summed) push(self, unit, the_sum(self, unit), the_spare(self, unit), part, true);
         self->is_summed[place->units[unit].first_flag + i] = is_summed;
     }
 }

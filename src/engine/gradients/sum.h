@@ -15,7 +15,7 @@
 typedef struct sw_term {
     const sw_window *window; /* NULL if it was written straight into the sum */
     int rank;
-    int64_t base;        /* where the unit would start in that rank's window */
+    int64_t base;        /* where the packed unit would start in that rank's window */
     const bool *is_used; /* by a tensor's place in the unit */
     int64_t index;       /* of its first micro-batch, within the team */
     int count;           /* of its micro-batches */

@@ -1,5 +1,5 @@
 /* Work on whole gradients, shared out among the ranks a tensor each. The staging is idle after a
- * finish and has room for any unit, so the tensors go there. */
+ * finish and has room for any unit's gradient, so the tensors go there. */
 #include "engine/model.h"
 
 static sw_status collect(sw_model *model, const char *call, int param)

@@ -78,7 +78,7 @@ sw_status sw_cache_open(sw_cache *self, sw_call call)
     if (!self->entries) return SW_OK;
     int64_t room = self->arena.size;
     return sw_window_reserve(self->site->comm, call,
-                             bytes_of(self, room + sw_site_whole_elems(self->site) + 1),
+                             bytes_of(self, room + self->site->place.all.whole_elems + 1),
                              bytes_of(self, room), false, &self->window);
 }
 
@@ -131,7 +131,7 @@ static void evict(sw_cache *self, sw_cache_entry *entry)
 
 static sw_status take_own_place(sw_cache *self, int unit)
 {
-    int64_t offset = self->arena.size + sw_buffer_offset(&self->site->place, unit, 0, true);
+    int64_t offset = self->arena.size + self->site->place.all.units[unit].whole_offset;
     SW_TRY(sw_window_claim(&self->window, bytes_of(self, offset),
                            bytes_of(self, elems_of(self, unit))));
     self->entries[unit].offset = offset;
@@ -256,7 +256,7 @@ static void copy_own_shard(sw_cache *self, sw_fetch *fetch)
     sw_range own = sw_range_meet((sw_range){0, elems_of(self, unit)},
                                  shard_of(&site->place, unit, site->rank));
     const char *from = sw_store_rounded(self->store).window->memory +
-                       bytes_of(self, site->place.units[unit].local_offset);
+                       bytes_of(self, site->place.all.units[unit].local_offset);
     site->device->copy(site->device, SW_TRANSFER,
                        memory_at(self, fetch->job.base) + bytes_of(self, own.start), from,
                        bytes_of(self, sw_range_size(own)));

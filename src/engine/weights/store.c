@@ -20,7 +20,7 @@ sw_status sw_store_init(sw_store *self, const sw_site *site)
 {
     int param_count = site->layout->param_count;
     int64_t span_elems = site->device->is_host ? SPAN_ELEMS : GPU_SPAN_ELEMS;
-    size_t capacity = (size_t)(site->place.local_elems / span_elems + param_count);
+    size_t capacity = (size_t)(site->place.all.local_elems / span_elems + param_count);
     self->site = site;
     self->is_whole = sw_run_is_mapped(&site->topology, site->shard_group.count);
     self->spans = sw_calloc(capacity, sizeof *self->spans);
@@ -41,7 +41,8 @@ sw_status sw_store_open(sw_store *self, sw_call call)
 {
     const sw_site *site = self->site;
     int sharer_count = self->is_whole ? site->shard_group.count : 1;
-    size_t count = (size_t)site->place.local_elems * (size_t)sharer_count;
+    size_t count =
+        (size_t)(self->is_whole ? site->place.all.whole_elems : site->place.all.local_elems);
     SW_TRY(sw_window_open(site->comm, call, count * sizeof(float), sharer_count, &self->master));
     if (site->dtype == SW_F32) return SW_OK;
     return sw_window_open(site->comm, call, count * sw_dtype_size(site->dtype), sharer_count,
@@ -70,20 +71,23 @@ void sw_store_run_spans(const sw_store *self, sw_task_fn run, void *context)
 sw_weights sw_store_at(const sw_store *self, int unit, int64_t position)
 {
     sw_weights all = {(float *)self->master.memory, self->compute_copy.memory, self->site->dtype};
-    return sw_weights_at(all, sw_buffer_offset(&self->site->place, unit, position, self->is_whole));
+    return sw_weights_at(all,
+                         sw_buffer_offset(&self->site->place.all, unit, position, self->is_whole));
 }
 
-sw_shard sw_shard_in(const sw_site *site, int param, float *buffer, bool is_whole)
+sw_shard sw_shard_in(const sw_site *site, const sw_packing *packing, int param, float *buffer,
+                     bool is_whole)
 {
     sw_range range = sw_param_in_shard(&site->place, param, site->topology.mesh.shard_index);
     int unit = site->layout->params[param].unit;
-    return (sw_shard){buffer + sw_buffer_offset(&site->place, unit, range.start, is_whole),
+    return (sw_shard){buffer + sw_buffer_offset(packing, unit, range.start, is_whole),
                       range.start - site->place.param_positions[param], sw_range_size(range)};
 }
 
 sw_shard sw_store_shard(const sw_store *self, int param)
 {
-    return sw_shard_in(self->site, param, (float *)self->master.memory, self->is_whole);
+    return sw_shard_in(self->site, &self->site->place.all, param, (float *)self->master.memory,
+                       self->is_whole);
 }
 
 typedef struct refresh {
@@ -111,14 +115,16 @@ void sw_store_refresh_copy(const sw_store *self, const bool *params)
 
 sw_sharded sw_store_master(const sw_store *self)
 {
-    return (sw_sharded){self->site, &self->master, sizeof(float), self->is_whole};
+    return (sw_sharded){self->site, &self->site->place.all, &self->master, sizeof(float),
+                        self->is_whole};
 }
 
 sw_sharded sw_store_rounded(const sw_store *self)
 {
     sw_dtype dtype = self->site->dtype;
     if (dtype == SW_F32) return sw_store_master(self);
-    return (sw_sharded){self->site, &self->compute_copy, sw_dtype_size(dtype), self->is_whole};
+    return (sw_sharded){self->site, &self->site->place.all, &self->compute_copy,
+                        sw_dtype_size(dtype), self->is_whole};
 }
 
 void sw_sharded_read(sw_sharded from, int unit, sw_range range, bool skips_own, sw_mark mark,
@@ -131,7 +137,7 @@ void sw_sharded_read(sw_sharded from, int unit, sw_range range, bool skips_own, 
         int shard = (mesh->shard_index + step) % mesh->shard_count;
         sw_range part = sw_range_meet(range, sw_shard_range(&site->place, unit, shard));
         if (sw_range_size(part) == 0) continue;
-        int64_t offset = sw_buffer_offset(&site->place, unit, part.start, from.is_whole);
+        int64_t offset = sw_buffer_offset(from.packing, unit, part.start, from.is_whole);
         sw_window_read_after(
             site->comm, mark, from.window, sw_group_rank(site->shard_group, shard),
             (size_t)offset * from.elem_bytes, (size_t)sw_range_size(part) * from.elem_bytes,

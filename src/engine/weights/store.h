@@ -44,6 +44,7 @@ void sw_store_refresh_copy(const sw_store *self, const bool *params);
 /* A buffer that each rank of the shard group has, of whole units or of its own shards. */
 typedef struct sw_sharded {
     const sw_site *site;
+    const sw_packing *packing;
     const sw_window *window;
     size_t elem_bytes;
     bool is_whole;
@@ -54,9 +55,10 @@ sw_sharded sw_store_master(const sw_store *self);
 sw_sharded sw_store_rounded(const sw_store *self);
 
 /* This rank's shard of a tensor within `buffer`. */
-sw_shard sw_shard_in(const sw_site *site, int param, float *buffer, bool is_whole);
-/* Locked. Starts to copy a range of a unit straight from its owners, or with `skips_own` from the
- * others, to memory that is free once `mark` has passed. */
+sw_shard sw_shard_in(const sw_site *site, const sw_packing *packing, int param, float *buffer,
+                     bool is_whole);
+/* Locked. Starts to copy a range without gaps straight from its owners, or with `skips_own` from
+ * the others, to memory that is free once `mark` has passed. */
 void sw_sharded_read(sw_sharded from, int unit, sw_range range, bool skips_own, sw_mark mark,
                      void *to, int *pending);
 /* The same from all owners, and waits for it. */

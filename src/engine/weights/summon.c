@@ -15,7 +15,7 @@ struct sw_summon {
 
 static size_t gradient_bytes(const sw_model *model)
 {
-    return ((size_t)sw_site_whole_elems(&model->site) + 1) * sizeof(float);
+    return ((size_t)model->site.place.trainable.whole_elems + 1) * sizeof(float);
 }
 
 static sw_status checksum(const sw_model *model, const sw_unit_copy *copy, uint64_t *result)
@@ -61,7 +61,7 @@ static sw_status hold_copy(sw_model *model, int unit, const char *call)
 static float *gradient_of(const sw_summon *summon, int param)
 {
     const sw_model *model = summon->model;
-    return summon->gradients + sw_buffer_offset(&model->site.place,
+    return summon->gradients + sw_buffer_offset(&model->site.place.trainable,
                                                 model->site.layout->params[param].unit,
                                                 model->site.place.param_positions[param], true);
 }

@@ -41,7 +41,9 @@ static sw_status add_second_moments(const sw_arch *arch, const sw_model_config *
     if (status == SW_OK) status = copy_without_muon(arch, layout);
     if (status == SW_OK) status = sw_plan_compute(layout, model, config, &rest);
     sw_layout_destroy(layout);
-    plan->optimizer_bytes += rest.optimizer_bytes;
+    /* The others have room for one all the same, which only the host leaves without memory. */
+    bool backs_all = config->device != SW_DEVICE_CPU && rest.optimizer_bytes > 0;
+    plan->optimizer_bytes += backs_all ? plan->optimizer_bytes : rest.optimizer_bytes;
     return status;
 }
 
@@ -136,8 +138,8 @@ sw_status sw_estimate_advise(const sw_source *source, const sw_settings *setting
     if (estimate.peak_bytes > limit_bytes) {
         snprintf(out->text, sizeof out->text,
                  "even in micro-batches of 1 with --recompute under fsdp it needs %s: use more "
-                 "hosts (see 'shardwright plan'), %sa shorter --seq-len or --optimizer sgd",
-                 needed.text, settings->device == SW_DEVICE_CUDA ? "" : "--freeze, ");
+                 "hosts (see 'shardwright plan'), --freeze, a shorter --seq-len or --optimizer sgd",
+                 needed.text);
         return SW_OK;
     }
     char microbatch[48] = "";

@@ -39,8 +39,8 @@ static sw_plan measure(const sw_optimizer *optimizer)
                     .gradient_bytes = window_bytes(&model->reduction.sum.window),
                     .ema_bytes = shard_bytes(optimizer->average)};
     for (int slot = 0; slot < 2; slot++)
-        used.optimizer_bytes +=
-            resident_bytes(optimizer->slots[slot], (size_t)model->site.place.local_elems * 4);
+        used.optimizer_bytes += resident_bytes(optimizer->slots[slot],
+                                               (size_t)model->site.place.trainable.local_elems * 4);
     /* What a strategy holds on to is state, and what it reuses is a buffer. */
     *(model->cache.arena.size ? &used.buffer_bytes : &used.weight_bytes) +=
         window_bytes(&model->cache.window);

@@ -132,6 +132,39 @@ static void the_plan_counts_what_frozen_tensors_take(sw_comm *comm)
     toy_free(&toy);
 }
 
+static int64_t training_bytes(sw_comm *comm, const toy_spec *toy, sw_model_config config)
+{
+    sw_model *model = toy_model(toy, comm, config);
+    sw_optimizer *optimizer = adamw_for(model, false);
+    toy_microbatch(toy, model, 0);
+    assert_ok(sw_optimizer_step(optimizer, NULL));
+    sw_plan_config question = SW_PLAN_CONFIG_INIT;
+    sw_plan plan = SW_PLAN_INIT;
+    question.rank_count = sw_comm_size(comm);
+    question.device = SW_DEVICE_CUDA;
+    assert_ok(sw_plan_compute(toy->layout, &config, &question, &plan));
+    int64_t held = settled_bytes(comm);
+    sw_optimizer_destroy(optimizer);
+    sw_model_destroy(model);
+    return held - settled_bytes(comm) - plan.buffer_bytes;
+}
+
+static void frozen_tensors_between_trained_ones_take_room_for_weights_alone(sw_comm *comm)
+{
+    const int64_t large = (int64_t)48 * ELEMS, small = SW_BLOCK_ELEMS;
+    toy_spec toy = toy_empty();
+    int unit = toy_add_unit(&toy, SW_ROOT_UNIT);
+    for (int param = 0; param < 5; param++) {
+        toy_add_param(&toy, unit, 1, param % 2 ? &large : &small);
+        assert_ok(sw_layout_set_frozen(toy.layout, param, param % 2));
+    }
+    sw_model_config config = toy_config(SW_DDP, sw_comm_size(comm));
+    config.compute_dtype = SW_F32;
+    int64_t weights = 2 * large * (int64_t)sizeof(float);
+    assert_in_range(training_bytes(comm, &toy, config), weights, weights + weights / 20);
+    toy_free(&toy);
+}
+
 static bool is_gone(void *path)
 {
     return access(path, F_OK) != 0;
@@ -320,6 +353,7 @@ int main(int argc, char **argv)
         RANK_TEST(the_local_rank_picks_the_gpu),
         RANK_TEST(a_rank_holds_its_shards_and_a_few_units),
         RANK_TEST(the_plan_counts_what_frozen_tensors_take),
+        RANK_TEST(frozen_tensors_between_trained_ones_take_room_for_weights_alone),
         RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
         RANK_TEST(one_rank_evaluates_while_the_others_wait_on_their_gpus),
         RANK_TEST(a_slow_gpu_meets_wrong_guesses),
