@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "comm/comm.h"
 #include "doubles/runtime.h"
+#include "engine/model.h"
 #include "support/toy.h"
 
 #define UNITS 7
@@ -71,6 +72,20 @@ static int64_t settled_bytes(sw_comm *comm)
     return sw_double_count().device_bytes;
 }
 
+static int64_t inbox_bytes(const sw_model *model)
+{
+    return model->reduction.scatter.shape.inbox_elems * (int64_t)sizeof(float);
+}
+
+/* Injected delays shorten the stripes, which the plan doesn't know. */
+static int64_t unused_inbox_bytes(const sw_model *model)
+{
+    const sw_site *site = &model->site;
+    sw_scatter_shape usual =
+        sw_scatter_shape_of(&site->place, &site->topology, false, false, false);
+    return inbox_bytes(model) ? usual.inbox_elems * (int64_t)sizeof(float) - inbox_bytes(model) : 0;
+}
+
 /* The host reserves room for whole models and never touches it, which a GPU can't afford. */
 static void a_rank_holds_its_shards_and_a_few_units(sw_comm *comm)
 {
@@ -81,8 +96,10 @@ static void a_rank_holds_its_shards_and_a_few_units(sw_comm *comm)
     sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1));
     sw_optimizer *optimizer = adamw_for(model, true);
     take_a_step(model, optimizer);
-    /* Weights and their gradient; four units each of cache and staging; and the adder's slots. */
-    int64_t most = 2 * shard_bytes + 8 * unit_bytes + 8 * unit_bytes / size + 1024;
+    /* Weights and their gradient; four units each of cache and staging; the adder's slots; the
+     * inbox. */
+    int64_t most =
+        2 * shard_bytes + 8 * unit_bytes + 8 * unit_bytes / size + inbox_bytes(model) + 1024;
     int64_t offloaded = sw_double_count().device_bytes;
     assert_in_range(offloaded - before, 2 * shard_bytes, most);
     sw_optimizer *resident = adamw_for(model, false);
@@ -110,6 +127,7 @@ static void expect_the_planned_bytes(sw_comm *comm, const toy_spec *toy, sw_mode
     sw_optimizer *optimizer = adamw_for(model, false);
     toy_microbatch(toy, model, 0);
     toy_expect_forward(toy, average);
+    planned -= unused_inbox_bytes(model);
     assert_ok(sw_optimizer_step(optimizer, NULL));
     int64_t held = settled_bytes(comm);
     sw_optimizer_destroy(optimizer);
@@ -143,7 +161,7 @@ static int64_t training_bytes(sw_comm *comm, const toy_spec *toy, sw_model_confi
     question.rank_count = sw_comm_size(comm);
     question.device = SW_DEVICE_CUDA;
     assert_ok(sw_plan_compute(toy->layout, &config, &question, &plan));
-    int64_t held = settled_bytes(comm);
+    int64_t held = settled_bytes(comm) + unused_inbox_bytes(model);
     sw_optimizer_destroy(optimizer);
     sw_model_destroy(model);
     return held - settled_bytes(comm) - plan.buffer_bytes;
