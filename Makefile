@@ -113,7 +113,7 @@ test_variant = $(call configure,$(BUILD)/$(1),-DSW_BUILD_TESTS=ON -DCMAKE_BUILD_
 	$(call compile,$(BUILD)/$(1)) --target $(3) && $(BUILD)/$(1)/tests/c/$(3) '$(4)'
 
 test-mpi-builds: packages-test ## the transport's tests with MPICH, and a build without MPI
-	@$(call test_variant,mpich,-DMPI_EXECUTABLE_SUFFIX=.mpich,comm_test_conformance,mpi/*)
+	@$(call test_variant,mpich,-DMPI_EXECUTABLE_SUFFIX=.mpich,comm_test_conformance,mpi*)
 	@$(call test_variant,no-mpi,-DSW_WITH_MPI=OFF,engine_test_failures,a_launcher_*)
 
 ARM_SOURCES = $(filter-out %/onednn.c,$(shell find src/nn -name '*.c' -not -path '*/cuda/*')) \

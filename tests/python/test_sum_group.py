@@ -109,10 +109,17 @@ def test_plan_and_the_summary_say_what_auto_saves(shardwright, train, tmp_path):
     assert "less with" not in runs[1][1]
 
 
-def test_control_messages_grow_no_faster_than_the_logarithm_of_the_ranks(train):
+def test_control_messages_grow_no_faster_than_the_logarithm_of_the_ranks(train, tmp_path):
+    """Every micro-batch has labels, so the ranks keep to the regular schedule."""
+    config = {"model_type": "gpt2", "n_layer": 2, "n_embd": 96, "n_head": 2, "vocab_size": 64}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"n_positions": 8}))
+    record = json.dumps({"input_ids": [1, 2, 3], "labels": [1, 2, 3]})
+    (tmp_path / "data.jsonl").write_text(f"{record}\n" * 32)
+    files = {"model": tmp_path, "data": tmp_path / "data.jsonl", "no_checkpoints": True}
+
     def count(ranks):
-        settings = {"batch_size": ranks, "micro_batch_size": 1, "no_checkpoints": True}
-        out, _ = train(ranks=ranks, env={"SHARDWRIGHT_MAPPING": "0"}, **settings)
+        settings = {"ranks": ranks, "batch_size": ranks, "micro_batch_size": 1}
+        out, _ = train(env={"SHARDWRIGHT_MAPPING": "0"}, **files, **settings)
         return min(step["messages"] for step in read_metrics(out))
 
     assert 0 < count(32) <= count(16) * math.log2(32) / math.log2(16)
