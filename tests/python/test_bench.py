@@ -65,7 +65,13 @@ def test_traffic_between_hosts_is_counted_and_published(shardwright, tmp_path, m
     bench("publish", "--out", tmp_path, "--docs", docs)
 
     figures = json.loads((tmp_path / "hosts.json").read_text())["figures"]
-    assert [key.split()[0] for key in figures] == ["speed", "messages", "packets", "late", "schedule"]
+    assert [key.split()[0] for key in figures] == [
+        "speed",
+        "messages",
+        "packets",
+        "late",
+        "schedule",
+    ]
     # Two replicas swap their gradients once a step: 4 bytes for each of 217,000 parameters.
     peer, ours = figures["speed 1"]
     assert float(peer[4]) == pytest.approx(0.87, rel=0.5)
