@@ -76,11 +76,14 @@ static void hear(sw_teammate *sender, const sw_note *note)
 
 sw_status sw_direct_receive(sw_direct *self, int from, const sw_note *note, const bool *flags)
 {
-    int member = sw_group_member(self->site->team, from);
+    const sw_site *site = self->site;
+    int member = sw_group_member(site->team, from);
+    /* Even without a contribution, since the caller's stream may still be using the last sum. */
+    if (from == site->rank) site->device->wait(site->device, SW_REDUCE, note->mark);
     self->has_news = true;
     hear(&self->team[member], note);
     if (note->kind == SW_NOTE_CONTRIBUTION)
-        return store(self, note->microbatch * self->site->team.count + member, note, flags);
+        return store(self, note->microbatch * site->team.count + member, note, flags);
     self->team[member].has_spoken = true;
     return SW_OK;
 }
@@ -134,7 +137,6 @@ static void admit(sw_direct *self, const record *entry)
                     entry->is_used,
                     entry->index,
                     1};
-    if (from == site->rank) site->device->wait(site->device, SW_REDUCE, note->mark);
     sw_sum_add(self->sum, note->unit, &term, 1,
                sw_team_part_range(&site->place, note->unit, site->rank), true);
     if (is_staged)

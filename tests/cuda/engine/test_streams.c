@@ -252,6 +252,34 @@ static void a_slow_gpu_meets_wrong_guesses(sw_comm *comm)
     toy_free(&toy);
 }
 
+/* A rank with no micro-batch still has the last gradient in use when the next one is ready. */
+static void an_idle_rank_keeps_its_gradient_until_it_has_used_it(sw_comm *comm)
+{
+    double end_s = 0;
+    toy_spec toy = toy_chain(1, ELEMS);
+    sw_model_config config = toy_config(SW_DDP, sw_comm_size(comm));
+    config.reduce = SW_REDUCE_FAST;
+    sw_model *model = toy_model(&toy, comm, config);
+    for (uint64_t round = 0; round < 2; round++) {
+        float wanted[ELEMS];
+        sw_shard shard;
+        bool is_present;
+        if (sw_comm_rank(comm) == 0) toy_microbatch(&toy, model, round);
+        assert_ok(sw_gradients_finish(model));
+        assert_ok(sw_gradient_shard(model, 0, &shard, &is_present));
+        if (round == 0 && sw_comm_rank(comm) > 0) {
+            end_s = sw_now_s() + 0.3;
+            sw_double_enqueue(sw_comm_stream(comm), takes_a_while, &end_s);
+        }
+        for (int64_t i = 0; i < ELEMS; i++) wanted[i] = 0 + toy_value(toy_key(round, 0, 0), i);
+        probe_expect(comm, shard.data, wanted, sizeof wanted, 0);
+        assert_ok(sw_gradients_clear(model));
+    }
+    probe_settle();
+    sw_model_destroy(model);
+    toy_free(&toy);
+}
+
 static sw_model *after_a_step_of_muon(const toy_spec *toy, sw_comm *comm)
 {
     sw_model *model = toy_model(toy, comm, toy_config(SW_FSDP, 1));
@@ -375,6 +403,7 @@ int main(int argc, char **argv)
         RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
         RANK_TEST(one_rank_evaluates_while_the_others_wait_on_their_gpus),
         RANK_TEST(a_slow_gpu_meets_wrong_guesses),
+        RANK_TEST(an_idle_rank_keeps_its_gradient_until_it_has_used_it),
         RANK_TEST(muon_collects_what_the_owners_have_finished),
         RANK_TEST(the_caller_may_change_streams),
         RANK_TEST(memory_comes_from_the_callers_pool_and_its_lack_is_explained),
