@@ -137,16 +137,23 @@ static bool fast_would_send_less(sw_topology self, double microbatches)
            direct_traffic(&fast, microbatches, per_host) + 1e-9;
 }
 
+/* The first, unless the second sends less. */
+static sw_topology thriftier(sw_topology first, sw_topology second, double microbatches)
+{
+    double saving = sw_gradient_link_traffic(&first, microbatches) -
+                    sw_gradient_link_traffic(&second, microbatches);
+    return saving > 1e-9 ? second : first;
+}
+
+static sw_topology thriftiest_in_one_team(sw_topology self, double microbatches)
+{
+    return thriftier(in_one_team(self, 1), in_one_team(self, self.hosts.host_size), microbatches);
+}
+
 static sw_topology thriftiest(sw_topology self, double microbatches, int dealt_count)
 {
-    sw_topology best = in_one_team(self, 1);
-    sw_topology others[] = {in_one_team(self, self.hosts.host_size),
-                            in_teams(self, best_team(&self), dealt_count)};
-    for (size_t i = 0; i < SW_COUNT_OF(others); i++)
-        if (sw_gradient_link_traffic(&others[i], microbatches) <
-            sw_gradient_link_traffic(&best, microbatches) - 1e-9)
-            best = others[i];
-    return best;
+    return thriftier(thriftiest_in_one_team(self, microbatches),
+                     in_teams(self, best_team(&self), dealt_count), microbatches);
 }
 
 static sw_topology fastest(sw_topology self, double microbatches)
@@ -172,7 +179,11 @@ static sw_topology choose_sum(sw_topology self, const sw_model_config *config)
     double microbatches = count > 0 ? (double)count / size : 1;
     int dealt_count = config->deals_microbatches ? (int)sw_ceil_div(count, size) : 0;
     if (config->sum_group > 0) return with_sum_group(self, config->sum_group, dealt_count);
-    if (config->sum_group == SW_SUM_GROUP_AUTO) return thriftiest(self, microbatches, dealt_count);
+    /* Teams are exact only if they are dealt their micro-batches. */
+    if (config->sum_group == SW_SUM_GROUP_AUTO)
+        return dealt_count || config->reduce != SW_REDUCE_EXACT
+                   ? thriftiest(self, microbatches, dealt_count)
+                   : thriftiest_in_one_team(self, microbatches);
     if (config->reduce == SW_REDUCE_FAST) return fastest(self, microbatches);
     if (config->reduce == SW_REDUCE_EXACT || !fast_would_send_less(self, microbatches))
         return in_one_team(self, 1);

@@ -101,6 +101,23 @@ static void the_reduction_is_exact_unless_that_costs_traffic_between_hosts(void 
     }
 }
 
+static void an_automatic_sum_group_stays_exact_if_asked(void **state)
+{
+    (void)state;
+    sw_model_config config = SW_MODEL_CONFIG_INIT;
+    sw_plan plan;
+    config.strategy = SW_HSDP;
+    config.reduce = SW_REDUCE_EXACT;
+    config.sum_group = SW_SUM_GROUP_AUTO;
+    config.microbatches_per_step = 32;
+    for (int deals = 0; deals < 2; deals++) {
+        config.deals_microbatches = deals;
+        assert_ok(plan_for(config, 8, 4, &plan));
+        assert_int_equal(plan.reduce, SW_REDUCE_EXACT);
+        assert_int_equal(plan.sum_group, deals ? 16 : 1); /* unmapped ranks add up nothing */
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -108,6 +125,7 @@ int main(void)
         cmocka_unit_test(bad_tensors_are_refused),
         cmocka_unit_test(gradients_out_of_turn_are_refused),
         cmocka_unit_test(impossible_meshes_are_refused),
+        cmocka_unit_test(an_automatic_sum_group_stays_exact_if_asked),
         cmocka_unit_test(the_reduction_is_exact_unless_that_costs_traffic_between_hosts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
