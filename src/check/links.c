@@ -34,7 +34,7 @@ typedef struct survey {
 
 static int source_of(const sw_roster *roster, int shift)
 {
-    const sw_host *host =
+    const sw_machine *host =
         &roster->hosts[(roster->host_of[roster->rank] + shift) % roster->host_count];
     return host->ranks[(roster->place + (shift == 0)) % host->rank_count];
 }
@@ -92,7 +92,7 @@ static speed_text in_words(double speed)
 static sw_status survey_within(survey *self, sw_trial *trial)
 {
     SW_TRY(run_round(self, 0));
-    const sw_host *hosts = self->roster->hosts;
+    const sw_machine *hosts = self->roster->hosts;
     double lowest = INFINITY, highest = 0;
     int slowest = 0;
     for (int host = 0; host < self->host_count; host++) {

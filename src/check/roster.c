@@ -10,7 +10,7 @@
 
 static const sw_call call = {"check", 0};
 
-static int find_or_add_host(sw_roster *roster, const sw_host *wanted)
+static int find_or_add_host(sw_roster *roster, const sw_machine *wanted)
 {
     for (int host = roster->host_count; host-- > 0;)
         if (strcmp(roster->hosts[host].name, wanted->name) == 0) return host;
@@ -21,13 +21,13 @@ static int find_or_add_host(sw_roster *roster, const sw_host *wanted)
 static void list_ranks(sw_roster *roster)
 {
     int *next = roster->by_host;
-    for (sw_host *host = roster->hosts; host < roster->hosts + roster->host_count; host++) {
+    for (sw_machine *host = roster->hosts; host < roster->hosts + roster->host_count; host++) {
         host->ranks = next;
         next += host->rank_count;
         host->rank_count = 0;
     }
     for (int rank = 0; rank < roster->rank_count; rank++) {
-        sw_host *host = &roster->hosts[roster->host_of[rank]];
+        sw_machine *host = &roster->hosts[roster->host_of[rank]];
         if (rank == roster->rank) roster->place = host->rank_count;
         host->ranks[host->rank_count++] = rank;
     }
@@ -39,13 +39,13 @@ sw_status sw_roster_init(sw_roster *roster, sw_comm *comm)
     *roster = (sw_roster){comm,
                           sw_comm_rank(comm),
                           (int)count,
-                          .hosts = sw_calloc(count, sizeof(sw_host)),
+                          .hosts = sw_calloc(count, sizeof(sw_machine)),
                           .host_of = sw_calloc(count, sizeof(int)),
                           .by_host = sw_calloc(count, sizeof(int))};
     if (!roster->hosts || !roster->host_of || !roster->by_host)
         return sw_comm_abort(comm, SW_ERR_MEMORY);
 
-    sw_host mine = {0};
+    sw_machine mine = {0};
     if (gethostname(mine.name, sizeof mine.name - 1) != 0) memcpy(mine.name, "?", 2);
     SW_TRY(sw_exchange(comm, call, (sw_bytes){&mine, sizeof mine}, false));
     for (int rank = 0; rank < roster->rank_count; rank++) {

@@ -4,26 +4,26 @@
 
 #include <shardwright/comm.h>
 
-typedef struct sw_host {
+typedef struct sw_machine {
     char name[72];
     int rank_count;
     int *ranks;
-} sw_host;
+} sw_machine;
 
 typedef struct sw_roster {
     sw_comm *comm;
     int rank, rank_count, host_count;
-    int place;      /* of this rank in its host's list */
-    sw_host *hosts; /* in the order of their first ranks */
-    int *host_of;   /* by rank */
-    int *by_host;   /* the hosts' lists, one after the other */
+    int place;         /* of this rank in its host's list */
+    sw_machine *hosts; /* in the order of their first ranks */
+    int *host_of;      /* by rank */
+    int *by_host;      /* the hosts' lists, one after the other */
 } sw_roster;
 
 /* Release it with sw_roster_free() whatever the outcome. Collective. */
 sw_status sw_roster_init(sw_roster *roster, sw_comm *comm);
 void sw_roster_free(sw_roster *roster);
 
-static inline const sw_host *sw_roster_host(const sw_roster *roster, int rank)
+static inline const sw_machine *sw_roster_host(const sw_roster *roster, int rank)
 {
     return &roster->hosts[roster->host_of[rank]];
 }

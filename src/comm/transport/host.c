@@ -94,11 +94,11 @@ void sw_host_unpack(sw_host *host, int peer, const sw_frame *frame, const char *
     host->way->notify(host, peer);
 }
 
-void sw_host_finish(sw_host *host, sw_parcel_queue *queue, sw_parcel *parcel)
+void sw_host_finish(sw_host *host, sw_host_parcel_queue *queue, sw_host_parcel *parcel)
 {
     parcel->is_finished = true;
     while (queue->first && queue->first->is_finished) {
-        sw_parcel *oldest = queue->first;
+        sw_host_parcel *oldest = queue->first;
         queue->first = oldest->next;
         queue->finished_count++;
         sw_spares_give(&host->parcels, oldest);
@@ -176,12 +176,12 @@ static sw_status host_read_control(sw_transport *base, int *peer, void *chunk, s
 static sw_status host_start(sw_transport *base, sw_transfer *transfer)
 {
     sw_host *self = (sw_host *)base;
-    sw_parcel_queue *queue = &self->links[transfer->peer].queues[transfer->is_send];
+    sw_host_parcel_queue *queue = &self->links[transfer->peer].queues[transfer->is_send];
     pthread_mutex_lock(&self->lock);
-    sw_parcel *parcel = sw_spares_take(&self->parcels);
+    sw_host_parcel *parcel = sw_spares_take(&self->parcels);
     transfer->progress = queue->started_count + 1;
     if (parcel) {
-        *parcel = (sw_parcel){.data = transfer->data, .size_bytes = transfer->size_bytes};
+        *parcel = (sw_host_parcel){.data = transfer->data, .size_bytes = transfer->size_bytes};
         *(queue->first ? &queue->last->next : &queue->first) = parcel;
         queue->last = parcel;
         queue->started_count++;
@@ -194,7 +194,7 @@ static sw_status host_start(sw_transport *base, sw_transfer *transfer)
 static sw_status host_advance(sw_transport *base, sw_transfer *transfer, bool *moved, bool *done)
 {
     sw_host *self = (sw_host *)base;
-    const sw_parcel_queue *queue = &self->links[transfer->peer].queues[transfer->is_send];
+    const sw_host_parcel_queue *queue = &self->links[transfer->peer].queues[transfer->is_send];
     pthread_mutex_lock(&self->lock);
     *moved = *done = !sw_is_ahead((uint32_t)transfer->progress, queue->finished_count);
     sw_status status = check_threads(self);
@@ -308,7 +308,7 @@ sw_status sw_transport_host_create(const sw_host_transport *theirs, const sw_com
         .user_count = 1,
         .doorbell = &self->own_doorbell,
         .letters = {.item_bytes = sizeof(sw_letter), .batch_count = LETTERS_A_BATCH},
-        .parcels = {.item_bytes = sizeof(sw_parcel), .batch_count = PARCELS_A_BATCH},
+        .parcels = {.item_bytes = sizeof(sw_host_parcel), .batch_count = PARCELS_A_BATCH},
         .lost_peer = -1,
     };
     pthread_mutex_init(&self->lock, NULL);

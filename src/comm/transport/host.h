@@ -34,22 +34,22 @@ typedef struct sw_letter {
 } sw_letter;
 
 /* What is left of a transfer. */
-typedef struct sw_parcel {
-    struct sw_parcel *next;
+typedef struct sw_host_parcel {
+    struct sw_host_parcel *next;
     char *data;
     size_t size_bytes;
     bool is_finished;
-} sw_parcel;
+} sw_host_parcel;
 
 /* The transfers with one peer in one direction. Counts wrap around. */
-typedef struct sw_parcel_queue {
-    sw_parcel *first, *last;
+typedef struct sw_host_parcel_queue {
+    sw_host_parcel *first, *last;
     uint32_t started_count, finished_count;
-} sw_parcel_queue;
+} sw_host_parcel_queue;
 
 typedef struct sw_host_link {
     sw_letter *letter;                   /* or NULL */
-    sw_parcel_queue queues[2];           /* [is_send] */
+    sw_host_parcel_queue queues[2];      /* [is_send] */
     uint32_t sent_count, received_count; /* of control frames */
     uint32_t told_ready_count, heard_ready_count;
     bool is_closed; /* nothing more goes there */
@@ -103,7 +103,7 @@ static inline bool sw_frame_has_rest(const sw_frame *frame)
     return frame->size_bytes > sizeof frame->bytes;
 }
 
-void sw_host_finish(sw_host *host, sw_parcel_queue *queue, sw_parcel *parcel);
+void sw_host_finish(sw_host *host, sw_host_parcel_queue *queue, sw_host_parcel *parcel);
 void sw_host_lose(sw_host *host, int peer);
 
 /* Whether one count that wraps around is ahead of another. */

@@ -161,8 +161,8 @@ static bool send_control(sw_host *host, int peer, peer_jobs *jobs)
 
 static bool move_transfer(sw_host *host, int peer, peer_jobs *jobs, bool is_send)
 {
-    sw_parcel_queue *queue = &host->links[peer].queues[is_send];
-    sw_parcel *parcel = queue->first;
+    sw_host_parcel_queue *queue = &host->links[peer].queues[is_send];
+    sw_host_parcel *parcel = queue->first;
     uint32_t number = jobs->begun_counts[is_send]++;
     for (uint32_t earlier = queue->finished_count; earlier != number; earlier++)
         parcel = parcel->next;

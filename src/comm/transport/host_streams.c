@@ -27,8 +27,8 @@ static bool move(const stream_pair *self, bool is_send, void *data, size_t size_
 
 static bool move_piece(const stream_pair *self, bool is_send, size_t size_bytes)
 {
-    sw_parcel_queue *queue = &self->host->links[self->peer].queues[is_send];
-    sw_parcel *parcel = queue->first;
+    sw_host_parcel_queue *queue = &self->host->links[self->peer].queues[is_send];
+    sw_host_parcel *parcel = queue->first;
     if (!parcel || size_bytes > parcel->size_bytes ||
         (size_bytes > 0 && !move(self, is_send, parcel->data, size_bytes)))
         return false;
@@ -66,7 +66,7 @@ static void *send_frames(void *context)
     stream_pair *self = context;
     sw_host *host = self->host;
     const sw_host_link *link = &host->links[self->peer];
-    const sw_parcel_queue *sends = &link->queues[true], *receives = &link->queues[false];
+    const sw_host_parcel_queue *sends = &link->queues[true], *receives = &link->queues[false];
     bool works = true;
     pthread_mutex_lock(&host->lock);
     while (works && (link->letter || self->last_frame == SW_FRAME_CONTROL)) {
