@@ -42,6 +42,16 @@ SW_API sw_status sw_layout_tie(sw_layout *layout, int unit, const char *alias, i
 /** Freezes or thaws a parameter. Who owns which element stays as it is. Not collective. */
 SW_API sw_status sw_layout_set_frozen(sw_layout *layout, int param, bool frozen);
 
+/** With true, freezes a parameter and has a model store it once, rounded to the compute type,
+ *  without an fp32 master. Thawing takes that back, and under fp32 it changes nothing. Such a model
+ *  can't be cloned or averaged, and a checkpoint whose values it would round fails to load, with
+ *  SW_ERR_UNSUPPORTED. Not collective. */
+SW_API sw_status sw_layout_set_masterless(sw_layout *layout, int param, bool masterless);
+
+/** What sw_layout_set_masterless() has set, or false if there is no such parameter. In a model's
+ *  own layout it is always false under fp32. Not collective. */
+SW_API bool sw_layout_is_masterless(const sw_layout *layout, int param);
+
 /** The number of units, the root included. Not collective. */
 SW_API int sw_layout_unit_count(const sw_layout *layout);
 

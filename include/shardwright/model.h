@@ -138,8 +138,13 @@ SW_API sw_status sw_param_read_to_device(sw_model *model, int param, float *weig
 /* Using this rank's shards. */
 
 /** Describes this rank's shard of the master weights, for reading only. The model owns the memory,
- *  whose address never changes. Never communicates. Not collective. */
+ *  whose address never changes. `data` is NULL for a masterless tensor. Never communicates.
+ *  Not collective. */
 SW_API sw_status sw_shard_view(const sw_model *model, int param, sw_shard *shard);
+
+/** Gives this rank's shard of a masterless tensor, in the compute type, and NULL for any other. It
+ *  is read and written under the same rules as a shard's `data`. Not collective. */
+SW_API sw_status sw_shard_halves(const sw_model *model, int param, void **halves);
 
 /** Like sw_shard_view(), but for writing. The write lasts until this rank's next call that edits,
  *  reads whole weights or is collective, and every later read on any rank sees it. A rank that goes

@@ -6,6 +6,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/optimizer_record.h"
 #include "checkpoint/state.h"
+#include "checkpoint/transfer.h"
 #include "safetensors/header.h"
 
 #define ELEM_BYTES ((int64_t)sizeof(float))
@@ -49,6 +50,10 @@ static sw_status add_sharded(sw_entries *self, const sw_item *item, char *part, 
                   .size_bytes = info->elem_count * ELEM_BYTES},
         .data = (char *)shard.data,
         .held = {shard.offset * ELEM_BYTES, (shard.offset + shard.elem_count) * ELEM_BYTES}};
+    if (item->kind == SW_ITEM_MODEL && item->model->site.layout->is_masterless[param]) {
+        entry.data = sw_store_halves(&item->model->store, param);
+        entry.dtype = item->model->site.dtype;
+    }
     memcpy(entry.whole.shape, info->shape, sizeof info->shape);
     return add_entry(self, entry);
 }
@@ -143,4 +148,9 @@ sw_range sw_entry_saved_range(const sw_entry *entry, int rank)
 const sw_device *sw_entry_device(const sw_entry *entry)
 {
     return entry->item->model ? entry->item->model->site.device : NULL;
+}
+
+char *sw_entry_at(const sw_entry *entry, int64_t byte)
+{
+    return entry->data + sw_tensor_bytes(entry->dtype, byte - entry->held.start);
 }

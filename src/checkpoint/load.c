@@ -137,7 +137,7 @@ static sw_status list_reads(const loader *self, sw_reads *reads)
         entry->is_loaded = true;
         if (sw_range_size(part) == 0) continue;
         SW_TRY(sw_reads_add_tensor(reads, source, part, sw_entry_device(entry),
-                                   entry->data + (part.start - entry->held.start)));
+                                   sw_entry_at(entry, part.start), entry->dtype));
     }
     return SW_OK;
 }

@@ -162,7 +162,8 @@ sw_status sw_checkpoint_read(const sw_checkpoint *checkpoint, int index, int64_t
     if (!bytes && size_bytes > 0) return SW_FAIL(SW_ERR_ARGUMENT, "%s: bytes is NULL", __func__);
     sw_reads reads = {.checkpoint = checkpoint};
     sw_range range = {first_byte, first_byte + size_bytes};
-    return sw_reads_finish(&reads, NULL, sw_reads_add_tensor(&reads, index, range, NULL, bytes));
+    return sw_reads_finish(&reads, NULL,
+                           sw_reads_add_tensor(&reads, index, range, NULL, bytes, SW_F32));
 }
 
 const char *sw_checkpoint_file_name(const sw_checkpoint *checkpoint, int index)
@@ -178,7 +179,7 @@ static sw_status read_contents(sw_checkpoint *self, int file)
     char *contents = sw_calloc((size_t)size + 1, 1);
     if (!contents) return SW_ERR_MEMORY;
     sw_reads reads = {.checkpoint = self};
-    sw_status status = sw_reads_add(&reads, (sw_read){file, 0, size, NULL, contents});
+    sw_status status = sw_reads_add(&reads, (sw_read){file, 0, size, NULL, contents, SW_F32});
     status = sw_reads_finish(&reads, NULL, status);
     if (status == SW_OK)
         self->contents[file] = contents;

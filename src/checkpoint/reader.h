@@ -31,6 +31,7 @@ typedef struct sw_read {
     int64_t offset_bytes, size_bytes;
     const sw_device *device; /* of `to`; NULL for the host */
     char *to;                /* NULL only checks */
+    sw_dtype dtype;          /* as in an entry */
 } sw_read;
 
 /* Start from {checkpoint}. */
@@ -44,7 +45,7 @@ typedef struct sw_reads {
 /* `read` may be of any size. An empty one still checks that its file is there. */
 sw_status sw_reads_add(sw_reads *reads, sw_read read);
 sw_status sw_reads_add_tensor(sw_reads *reads, int tensor, sw_range bytes, const sw_device *device,
-                              char *to);
+                              char *to, sw_dtype dtype);
 /* Does the reads, unless `status` is a failure, and frees them. `pool` may be NULL. */
 sw_status sw_reads_finish(sw_reads *reads, sw_pool *pool, sw_status status);
 

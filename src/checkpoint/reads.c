@@ -17,13 +17,13 @@ sw_status sw_reads_add(sw_reads *reads, sw_read read)
         reads->list[reads->count++] = part;
         read.offset_bytes += part.size_bytes;
         read.size_bytes -= part.size_bytes;
-        if (read.to) read.to += part.size_bytes;
+        if (read.to) read.to += sw_tensor_bytes(read.dtype, part.size_bytes);
     } while (read.size_bytes > 0);
     return SW_OK;
 }
 
 sw_status sw_reads_add_tensor(sw_reads *reads, int tensor, sw_range bytes, const sw_device *device,
-                              char *to)
+                              char *to, sw_dtype dtype)
 {
     const sw_manifest *manifest = &reads->checkpoint->manifest;
     const sw_saved_tensor *saved = &manifest->tensors[tensor];
@@ -35,7 +35,8 @@ sw_status sw_reads_add_tensor(sw_reads *reads, int tensor, sw_range bytes, const
         if (sw_range_size(wanted) == 0) continue;
         SW_TRY(sw_reads_add(
             reads, (sw_read){piece->file, piece->offset_bytes + (wanted.start - covered.start),
-                             sw_range_size(wanted), device, to + (wanted.start - bytes.start)}));
+                             sw_range_size(wanted), device,
+                             to + sw_tensor_bytes(dtype, wanted.start - bytes.start), dtype}));
     }
     return SW_OK;
 }
@@ -47,7 +48,7 @@ typedef struct job {
     const sw_read *reads;
     int64_t read_count;
     char *blocks; /* one for each worker */
-    atomic_bool has_failed;
+    atomic_bool has_failed, has_rounded;
     char message[SW_ERROR_CAPACITY];
 } job;
 
@@ -83,10 +84,10 @@ static void run_block(void *context, int64_t task, int worker)
         return;
     }
     for (; read < self->reads + self->read_count && block_of(read) == block; read++)
-        if (read->to)
-            sw_copy_from_host(read->device, read->to,
-                              bytes + read->offset_bytes % SW_CHECKED_BLOCK_BYTES,
-                              (size_t)read->size_bytes);
+        if (read->to && !sw_copy_from_host(read->device, read->to, read->dtype,
+                                           bytes + read->offset_bytes % SW_CHECKED_BLOCK_BYTES,
+                                           (size_t)read->size_bytes))
+            self->has_rounded = true;
 }
 
 static sw_status run_job(job *self, sw_pool *pool)
@@ -98,7 +99,12 @@ static sw_status run_job(job *self, sw_pool *pool)
                        saved_size);
     if (pool) sw_pool_run(pool, self->read_count, run_block, self);
     for (int64_t task = 0; !pool && task < self->read_count; task++) run_block(self, task, 0);
-    return self->has_failed ? sw_set_error(SW_ERR_INPUT, self->message) : SW_OK;
+    if (self->has_failed) return sw_set_error(SW_ERR_INPUT, self->message);
+    if (!self->has_rounded) return SW_OK;
+    return SW_FAIL(SW_ERR_UNSUPPORTED,
+                   "%s has values that a masterless tensor would round; load it into a model that "
+                   "keeps its masters",
+                   sw_file_path(self->file));
 }
 
 static int by_position(const void *left, const void *right)

@@ -2,6 +2,7 @@
  * each puts the next stretch of its run in its slot of a window, and reads the others' slots. */
 #include "checkpoint/replicas.h"
 
+#include "checkpoint/transfer.h"
 #include "comm/any.h"
 
 #define WINDOW_BYTES ((int64_t)16 << 20)
@@ -54,10 +55,10 @@ static void copy_stretch(const sharing *self, int replica)
         in_run = (sw_range){in_run.end, in_run.end + sw_range_size(part)};
         sw_range due = sw_range_meet(in_run, self->stretch);
         if (sw_range_size(due) == 0) continue;
-        char *tensor = entry->data + (part.start - entry->held.start) + (due.start - in_run.start);
+        char *tensor = sw_entry_at(entry, part.start + (due.start - in_run.start));
         char *slot = slot_of(self, replica) + (due.start - self->stretch.start);
         device->copy(device, SW_COMPUTE, is_own ? slot : tensor, is_own ? tensor : slot,
-                     (size_t)sw_range_size(due));
+                     (size_t)sw_tensor_bytes(entry->dtype, sw_range_size(due)));
     }
 }
 

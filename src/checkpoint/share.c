@@ -61,15 +61,16 @@ static void place_after_header(sw_share *self, const sw_entries *entries)
 {
     int64_t header_bytes = (int64_t)self->header.size;
     self->receipt->file_bytes += header_bytes;
-    self->extents[0] = (sw_extent){NULL, self->header.data, {0, header_bytes}};
+    self->extents[0] = (sw_extent){NULL, self->header.data, {0, header_bytes}, SW_F32};
     for (int64_t i = 0; i < self->receipt->piece_count; i++) {
         sw_receipt_piece *piece = &self->receipt->pieces[i];
         const sw_entry *entry = &entries->list[piece->entry];
         piece->offset_bytes += header_bytes;
         self->extents[i + 1] =
             (sw_extent){sw_entry_device(entry),
-                        entry->data + (piece->first_byte - entry->held.start),
-                        {piece->offset_bytes, piece->offset_bytes + piece->size_bytes}};
+                        sw_entry_at(entry, piece->first_byte),
+                        {piece->offset_bytes, piece->offset_bytes + piece->size_bytes},
+                        entry->dtype};
     }
 }
 

@@ -36,6 +36,7 @@ typedef struct sw_extent {
     const sw_device *device;
     const char *data;
     sw_range in_file;
+    sw_dtype dtype; /* as in an entry */
 } sw_extent;
 
 typedef struct sw_share {

@@ -26,7 +26,8 @@ static void copy_range(const sw_share *self, sw_range range, char *host)
     for (int64_t at = range.start; at < range.end; extent++) {
         int64_t size = sw_min(extent->in_file.end, range.end) - at;
         sw_copy_to_host(extent->device, host + (at - range.start),
-                        extent->data + (at - extent->in_file.start), (size_t)size);
+                        extent->data + sw_tensor_bytes(extent->dtype, at - extent->in_file.start),
+                        extent->dtype, (size_t)size);
         at += size;
     }
 }

@@ -41,6 +41,7 @@ typedef struct sw_entry {
     sw_stored_tensor whole;
     char *data;
     sw_range held;
+    sw_dtype dtype; /* of `data` if that is masterless, and else SW_F32 */
     bool is_loaded; /* during a load: the checkpoint has it */
 } sw_entry;
 
@@ -60,5 +61,7 @@ void sw_entries_free(sw_entries *entries);
 sw_range sw_entry_saved_range(const sw_entry *entry, int rank);
 /* Where its memory is; NULL for the host. */
 const sw_device *sw_entry_device(const sw_entry *entry);
+/* The memory behind a byte that this rank holds. */
+char *sw_entry_at(const sw_entry *entry, int64_t byte);
 
 #endif

@@ -19,10 +19,11 @@ static description describe_param(const sw_layout *layout, int param, bool with_
     for (int dim = 0; dim < info->ndim; dim++)
         snprintf(shape + strlen(shape), sizeof shape - strlen(shape), "%s%" PRId64, dim ? ", " : "",
                  info->shape[dim]);
+    const char *kind = layout->is_masterless[param] ? "masterless " : info->frozen ? "frozen " : "";
     /* Long names differ most often at their end. */
     const char *name = info->name + sw_max(0, (int64_t)strlen(info->name) - 160);
-    snprintf(result.text, sizeof result.text, "%s%s [%s] in unit %d",
-             with_frozen && info->frozen ? "frozen " : "", name, shape, info->unit);
+    snprintf(result.text, sizeof result.text, "%s%s [%s] in unit %d", with_frozen ? kind : "", name,
+             shape, info->unit);
     return result;
 }
 

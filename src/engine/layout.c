@@ -87,6 +87,7 @@ void sw_layout_destroy(sw_layout *layout)
     for (size_t i = 0; i < layout->name_capacity; i++) sw_free(layout->names[i].text);
     sw_free(layout->units);
     sw_free(layout->params);
+    sw_free(layout->is_masterless);
     sw_free(layout->ties);
     sw_free(layout->names);
     sw_free(layout);
@@ -126,8 +127,11 @@ sw_status sw_layout_add_param(sw_layout *layout, int unit, const char *name, int
     SW_TRY(measure(layout, name, shape, &info));
     SW_TRY(sw_reserve(&layout->params, &layout->param_capacity, (size_t)layout->param_count + 1,
                       sizeof info));
+    SW_TRY(sw_reserve(&layout->is_masterless, &layout->masterless_capacity,
+                      (size_t)layout->param_count + 1, sizeof(bool)));
     SW_TRY(add_name(layout, name, layout->param_count, &info.name));
     if (param) *param = layout->param_count;
+    layout->is_masterless[layout->param_count] = false;
     layout->params[layout->param_count++] = info;
     layout->elem_count += info.elem_count;
     return SW_OK;
@@ -162,7 +166,21 @@ sw_status sw_layout_set_frozen(sw_layout *layout, int param, bool frozen)
 {
     SW_TRY(sw_layout_check_param(layout, param, __func__));
     layout->params[param].frozen = frozen;
+    layout->is_masterless[param] &= frozen;
     return SW_OK;
+}
+
+sw_status sw_layout_set_masterless(sw_layout *layout, int param, bool masterless)
+{
+    SW_TRY(sw_layout_check_param(layout, param, __func__));
+    layout->is_masterless[param] = masterless;
+    layout->params[param].frozen |= masterless;
+    return SW_OK;
+}
+
+bool sw_layout_is_masterless(const sw_layout *layout, int param)
+{
+    return sw_layout_param(layout, param) && layout->is_masterless[param];
 }
 
 static sw_status copy_into(sw_layout *copy, const sw_layout *layout)
@@ -173,6 +191,7 @@ static sw_status copy_into(sw_layout *copy, const sw_layout *layout)
         const sw_param_info *info = &layout->params[param];
         SW_TRY(sw_layout_add_param(copy, info->unit, info->name, info->ndim, info->shape, NULL));
         copy->params[param].frozen = info->frozen;
+        copy->is_masterless[param] = layout->is_masterless[param];
     }
     for (size_t i = 0; i < layout->name_capacity; i++) {
         const sw_name *name = &layout->names[i];

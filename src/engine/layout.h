@@ -22,9 +22,10 @@ typedef struct sw_name {
 struct sw_layout {
     sw_layout_unit *units;
     sw_param_info *params;
+    bool *is_masterless; /* for each of them */
     sw_tie *ties;
     int unit_count, param_count, tie_count;
-    size_t unit_capacity, param_capacity, tie_capacity;
+    size_t unit_capacity, param_capacity, masterless_capacity, tie_capacity;
     int64_t elem_count;
     sw_name *names; /* a hash table of names and aliases, which owns their text */
     size_t name_count, name_capacity;

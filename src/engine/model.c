@@ -3,6 +3,7 @@
 
 #include "base/config.h"
 #include "base/memory.h"
+#include "device/halves.h"
 
 /* Locked. */
 static void free_model(sw_model *model)
@@ -110,44 +111,57 @@ static sw_status copy_shard(void *context, int param, const sw_shard *shard)
     return SW_OK;
 }
 
-static sw_status fill_shard(const sw_device *device, sw_init_fn init, void *user, int param,
-                            sw_shard shard)
+static sw_status fill_shard(const sw_model *model, sw_init_fn init, void *user, int param)
 {
-    if (device->is_host || init == copy_shard) return init(user, param, &shard);
+    const sw_device *device = model->site.device;
+    sw_shard shard = sw_store_shard(&model->store, param);
+    void *halves = sw_store_halves(&model->store, param);
+    if (shard.elem_count == 0) return SW_OK;
+    if ((device->is_host && !halves) || init == copy_shard) return init(user, param, &shard);
     size_t size_bytes = (size_t)shard.elem_count * sizeof(float);
     sw_shard on_host = {sw_pages_alloc(size_bytes), shard.offset, shard.elem_count};
     sw_status status = on_host.data ? init(user, param, &on_host) : SW_ERR_MEMORY;
-    if (status == SW_OK) device->upload(device, shard.data, on_host.data, size_bytes);
+    if (status == SW_OK && halves)
+        sw_upload_rounded(device, halves, model->site.dtype, on_host.data, shard.elem_count);
+    else if (status == SW_OK)
+        device->upload(device, shard.data, on_host.data, size_bytes);
     sw_pages_free(on_host.data, size_bytes);
     return status;
 }
 
-static sw_status fill_shards(sw_model *model, sw_init_fn init, void *user)
+static sw_status fill_shards(const sw_model *model, sw_init_fn init, void *user)
 {
-    for (int param = 0; param < model->site.layout->param_count; param++) {
-        sw_shard shard;
-        SW_TRY(sw_shard_view(model, param, &shard));
-        if (shard.elem_count > 0) SW_TRY(fill_shard(model->site.device, init, user, param, shard));
-    }
+    for (int param = 0; param < model->site.layout->param_count; param++)
+        SW_TRY(fill_shard(model, init, user, param));
     return SW_OK;
+}
+
+static void read_first_replica(sw_sharded buffer, int unit, sw_range range, int *pending)
+{
+    const sw_site *site = buffer.site;
+    size_t offset_bytes =
+        (size_t)sw_buffer_offset(buffer.packing, unit, range.start, buffer.is_whole) *
+        buffer.elem_bytes;
+    size_t count = (size_t)sw_range_size(sw_packed_range(buffer.packing, unit, range));
+    if (count > 0)
+        sw_window_read(site->comm, buffer.window, site->topology.mesh.shard_index, offset_bytes,
+                       count * buffer.elem_bytes, buffer.window->memory + offset_bytes, pending);
 }
 
 static sw_status copy_first_replica(sw_model *model, const char *call)
 {
-    int pending = 0, shard = model->site.topology.mesh.shard_index;
-    sw_comm_lock(model->site.comm);
-    for (int unit = 0; unit < model->site.layout->unit_count; unit++) {
-        sw_range range = sw_shard_range(&model->site.place, unit, shard);
-        size_t offset_bytes = (size_t)sw_buffer_offset(&model->site.place.all, unit, range.start,
-                                                       model->store.is_whole) *
-                              sizeof(float);
-        sw_window_read(model->site.comm, &model->store.master, shard, offset_bytes,
-                       (size_t)sw_range_size(sw_packed_range(&model->site.place.all, unit, range)) *
-                           sizeof(float),
-                       model->store.master.memory + offset_bytes, &pending);
-    }
-    sw_status status = sw_window_await(model->site.comm, call, &pending);
-    sw_comm_unlock(model->site.comm);
+    const sw_site *site = &model->site;
+    int pending = 0, shard = site->topology.mesh.shard_index;
+    sw_comm_lock(site->comm);
+    for (int unit = 0; unit < site->layout->unit_count; unit++)
+        read_first_replica(sw_store_master(&model->store), unit,
+                           sw_shard_range(&site->place, unit, shard), &pending);
+    for (int param = 0; param < site->layout->param_count; param++)
+        if (site->layout->is_masterless[param])
+            read_first_replica(sw_store_rounded(&model->store), site->layout->params[param].unit,
+                               sw_param_in_shard(&site->place, param, shard), &pending);
+    sw_status status = sw_window_await(site->comm, call, &pending);
+    sw_comm_unlock(site->comm);
     return status;
 }
 
@@ -203,6 +217,7 @@ sw_status sw_model_clone(sw_model *model, sw_model **out)
 {
     if (out) *out = NULL;
     SW_TRY(sw_model_check(out ? model : NULL, __func__));
+    SW_TRY(sw_model_check_masters(model, __func__));
     sw_model_config config = model->config;
     config.init = copy_shard;
     config.init_user = model;

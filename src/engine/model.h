@@ -41,7 +41,11 @@ static inline bool sw_model_has_gradient(const sw_model *model, int param)
     return model->reduction.sum.is_carried[param];
 }
 
-/* shards.c: fails if a bracket or a summon is open. */
+/* shards.c */
+
+/* A whole tensor in fp32, into the device's memory. */
+sw_status sw_model_read_param(sw_model *model, int param, float *weights, const char *call);
+/* Fails if a bracket or a summon is open. */
 sw_status sw_write_check(const sw_model *model, const char *call);
 
 /* agreement.c */
@@ -53,6 +57,8 @@ sw_status sw_model_check_alike(const sw_model *a, const sw_model *b, const char 
 
 /* average.c */
 
+/* Fails if a tensor is masterless. */
+sw_status sw_model_check_masters(const sw_model *model, const char *call);
 sw_status sw_model_check_average(const sw_model *average, const sw_model *model, double decay,
                                  const char *call);
 

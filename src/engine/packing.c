@@ -44,7 +44,7 @@ static int64_t fullest(const sw_packing *self, int unit, int count,
 }
 
 sw_status sw_packing_init(sw_packing *self, const sw_placement *place,
-                          bool (*holds)(const sw_param_info *info))
+                          bool (*holds)(const sw_layout *layout, int param))
 {
     const sw_layout *layout = place->layout;
     *self =
@@ -55,7 +55,7 @@ sw_status sw_packing_init(sw_packing *self, const sw_placement *place,
     for (int param = 0; param < layout->param_count; param++) {
         const sw_param_info *info = &layout->params[param];
         self->param_positions[param] = self->units[info->unit].elem_count;
-        if (!holds || holds(info))
+        if (!holds || holds(layout, param))
             self->units[info->unit].elem_count += sw_round_up(info->elem_count, SW_BLOCK_ELEMS);
     }
     for (int unit = 0; unit < layout->unit_count; unit++) {

@@ -32,13 +32,18 @@ static void add_home(sw_unit_place *place, int home)
     place->homes[place->home_count++] = home;
 }
 
-static bool is_trainable(const sw_param_info *info)
+static bool has_master(const sw_layout *layout, int param)
 {
-    return !info->frozen;
+    return !layout->is_masterless[param];
+}
+
+static bool is_trainable(const sw_layout *layout, int param)
+{
+    return !layout->params[param].frozen;
 }
 
 sw_status sw_placement_init(sw_placement *self, const sw_layout *layout,
-                            const sw_topology *topology)
+                            const sw_topology *topology, sw_dtype compute_dtype)
 {
     const sw_mesh *mesh = &topology->mesh;
     *self = (sw_placement){
@@ -71,12 +76,14 @@ sw_status sw_placement_init(sw_placement *self, const sw_layout *layout,
             sw_ceil_div(place->elem_count / SW_BLOCK_ELEMS, self->shard_count) * SW_BLOCK_ELEMS;
     }
     SW_TRY(sw_packing_init(&self->all, self, NULL));
+    SW_TRY(sw_packing_init(&self->mastered, self, compute_dtype == SW_F32 ? NULL : has_master));
     return sw_packing_init(&self->trainable, self, is_trainable);
 }
 
 void sw_placement_free(sw_placement *self)
 {
     sw_packing_free(&self->all);
+    sw_packing_free(&self->mastered);
     sw_packing_free(&self->trainable);
     sw_free(self->units);
     sw_free(self->param_positions);

@@ -59,13 +59,14 @@ typedef struct sw_placement {
     int64_t *param_positions;
     int *lists; /* the memory behind `params` and `homes` */
     sw_packing all;
+    sw_packing mastered;  /* for fp32 weights */
     sw_packing trainable; /* for gradients and optimizer state */
     int most_unit_params;
 } sw_placement;
 
 /* Borrows `layout`. Free it after a failure too. */
 sw_status sw_placement_init(sw_placement *self, const sw_layout *layout,
-                            const sw_topology *topology);
+                            const sw_topology *topology, sw_dtype compute_dtype);
 void sw_placement_free(sw_placement *self);
 
 sw_range sw_param_range(const sw_placement *self, int param);
@@ -93,7 +94,7 @@ int64_t sw_largest_trainable_shard(const sw_placement *self);
 
 /* Borrows `place`. `holds` is NULL for all tensors. Free it after a failure too. */
 sw_status sw_packing_init(sw_packing *self, const sw_placement *place,
-                          bool (*holds)(const sw_param_info *info));
+                          bool (*holds)(const sw_layout *layout, int param));
 void sw_packing_free(sw_packing *self);
 
 /* How many of the unit's elements before `position` the packing holds. */

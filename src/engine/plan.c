@@ -8,7 +8,7 @@
 #define COLLECTIVES_A_STEP 3
 
 typedef struct counts {
-    int64_t all, trainable;
+    int64_t all, mastered, trainable;
 } counts;
 
 /* Of one shard, or with a negative `shard` of the whole model. */
@@ -20,6 +20,7 @@ static counts count_elems(const sw_placement *place, int shard)
         int64_t count =
             shard < 0 ? info->elem_count : sw_range_size(sw_param_in_shard(place, param, shard));
         result.all += count;
+        result.mastered += place->layout->is_masterless[param] ? 0 : count;
         result.trainable += info->frozen ? 0 : count;
     }
     return result;
@@ -61,16 +62,19 @@ static counts count_stored(const question *self, int shard)
 {
     if (!is_on_gpu(self)) return shard < 0 ? self->whole : count_elems(self->place, shard);
     const sw_placement *place = self->place;
-    if (shard < 0) return (counts){place->all.whole_elems, place->trainable.whole_elems};
-    return (counts){place->all.local_elems, place->trainable.local_elems};
+    if (shard < 0)
+        return (counts){place->all.whole_elems, place->mastered.whole_elems,
+                        place->trainable.whole_elems};
+    return (counts){place->all.local_elems, place->mastered.local_elems,
+                    place->trainable.local_elems};
 }
 
 static void plan_state(const question *self, counts own, sw_plan *plan)
 {
     counts whole = count_stored(self, -1);
     int64_t master_bytes = sizeof(float);
-    plan->weight_bytes =
-        own.all * (master_bytes + (self->copy_bytes < master_bytes ? self->copy_bytes : 0));
+    plan->weight_bytes = own.all * self->copy_bytes +
+                         (self->copy_bytes < master_bytes ? own.mastered * master_bytes : 0);
     int64_t shard_bytes = plan->weight_bytes;
     if (has_cache(self) && !sw_drops_weights(self->topology))
         plan->weight_bytes += whole.all * self->copy_bytes;
@@ -246,7 +250,7 @@ sw_status sw_plan_compute(const sw_layout *layout, const sw_model_config *model_
     SW_TRY(sw_topology_choose(&model, hosts, &topology));
 
     sw_placement place;
-    sw_status status = sw_placement_init(&place, layout, &topology);
+    sw_status status = sw_placement_init(&place, layout, &topology, model.compute_dtype);
     if (status == SW_OK) {
         int microbatch_count = model.microbatches_per_step;
         sw_plan result = answer(&(question){

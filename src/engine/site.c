@@ -27,6 +27,7 @@ sw_status sw_site_init(sw_site *self, const sw_layout *layout, const sw_model_co
     SW_TRY(sw_layout_copy(layout, &self->layout));
     for (int param = 0; param < layout->param_count; param++) {
         self->layout->params[param].frozen |= is_frozen;
+        self->layout->is_masterless[param] &= self->dtype != SW_F32;
         self->is_trainable |= !self->layout->params[param].frozen;
     }
     SW_TRY(sw_topology_choose(config, hosts, &self->topology));
@@ -38,7 +39,7 @@ sw_status sw_site_init(sw_site *self, const sw_layout *layout, const sw_model_co
     self->shard_group = sw_group_around(self->rank, mesh->shard_count);
     self->replica_group = sw_group_across(self->rank, mesh->shard_count, hosts.rank_count);
     self->team = sw_group_around(self->rank, self->topology.team_size);
-    return sw_placement_init(&self->place, self->layout, &self->topology);
+    return sw_placement_init(&self->place, self->layout, &self->topology, self->dtype);
 }
 
 void sw_site_free(sw_site *self)

@@ -135,6 +135,11 @@ sw_status sw_arch_freeze(sw_arch *arch, int param)
     return sw_layout_set_frozen(arch->layout, param, true);
 }
 
+sw_status sw_arch_set_masterless(sw_arch *arch, int param, bool masterless)
+{
+    return sw_layout_set_masterless(arch->layout, param, masterless);
+}
+
 sw_outputs sw_arch_forward(const sw_arch *arch, sw_tape *tape, const sw_inputs *inputs)
 {
     return arch->family->forward(tape, arch->network, inputs);

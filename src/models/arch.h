@@ -58,6 +58,8 @@ const sw_layout *sw_arch_layout(const sw_arch *arch);
 
 /* Marks a parameter as frozen in the layout. Call it before making a model from that. */
 sw_status sw_arch_freeze(sw_arch *arch, int param);
+/* The same for sw_layout_set_masterless(). */
+sw_status sw_arch_set_masterless(sw_arch *arch, int param, bool masterless);
 
 typedef enum sw_param_role {
     SW_ROLE_VECTOR,       /* a bias or a normalisation weight */

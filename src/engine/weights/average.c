@@ -18,11 +18,24 @@ static void average_span(void *context, int64_t task, int worker)
                                      sw_range_size(span->range));
 }
 
+sw_status sw_model_check_masters(const sw_model *model, const char *call)
+{
+    const sw_layout *layout = model->site.layout;
+    for (int param = 0; param < layout->param_count; param++)
+        if (layout->is_masterless[param])
+            return SW_FAIL(SW_ERR_ARGUMENT,
+                           "%s: an average is kept in fp32, so %s can't be masterless", call,
+                           layout->params[param].name);
+    return SW_OK;
+}
+
 sw_status sw_model_check_average(const sw_model *average, const sw_model *model, double decay,
                                  const char *call)
 {
     if (!(decay >= 0 && decay <= 1))
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: the decay must be from 0 to 1, not %g", call, decay);
+    SW_TRY(sw_model_check_masters(average, call));
+    SW_TRY(sw_model_check_masters(model, call));
     return sw_model_check_alike(average, model, call);
 }
 

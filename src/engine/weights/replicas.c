@@ -7,11 +7,13 @@
 static uint64_t checksum(const sw_model *model, int param)
 {
     sw_shard shard = sw_store_shard(&model->store, param);
+    const void *halves = sw_store_halves(&model->store, param);
+    size_t size_bytes = (size_t)shard.elem_count * (halves ? sizeof(uint16_t) : sizeof(float));
     uint64_t result;
     /* The exchange that follows then fails. */
-    sw_comm_abort(model->site.comm,
-                  sw_device_checksum(model->site.device, shard.data,
-                                     (size_t)shard.elem_count * sizeof(float), &result));
+    sw_comm_abort(
+        model->site.comm,
+        sw_device_checksum(model->site.device, halves ? halves : shard.data, size_bytes, &result));
     return result;
 }
 

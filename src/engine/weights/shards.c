@@ -1,4 +1,6 @@
 /* The public calls that read and write shards and whole tensors. */
+#include "base/memory.h"
+#include "device/halves.h"
 #include "engine/model.h"
 
 sw_status sw_shard_view(const sw_model *model, int param, sw_shard *shard)
@@ -8,34 +10,59 @@ sw_status sw_shard_view(const sw_model *model, int param, sw_shard *shard)
     return SW_OK;
 }
 
-static sw_status read_param(sw_model *model, int param, float *weights, const char *call)
+sw_status sw_shard_halves(const sw_model *model, int param, void **halves)
+{
+    SW_TRY(sw_model_check_param(halves ? model : NULL, param, __func__));
+    *halves = sw_store_halves(&model->store, param);
+    return SW_OK;
+}
+
+static sw_status widen_in_place(const sw_site *site, float *weights, int64_t count)
+{
+    const sw_device *device = site->device;
+    if (device->is_host || count == 0)
+        return sw_download_widened(device, weights, weights, site->dtype, count);
+    size_t size_bytes = (size_t)count * sizeof(float);
+    float *host = sw_pages_alloc(size_bytes);
+    sw_status status =
+        host ? sw_download_widened(device, host, weights, site->dtype, count) : SW_ERR_MEMORY;
+    if (status == SW_OK) device->upload(device, weights, host, size_bytes);
+    sw_pages_free(host, size_bytes);
+    return status;
+}
+
+sw_status sw_model_read_param(sw_model *model, int param, float *weights, const char *call)
 {
     const sw_site *site = &model->site;
+    const sw_param_info *info = &site->layout->params[param];
+    bool is_masterless = site->layout->is_masterless[param];
+    sw_sharded from = (is_masterless ? sw_store_rounded : sw_store_master)(&model->store);
     sw_comm_settle(site->comm);
     sw_comm_lock(site->comm);
     sw_status status = sw_writes_await(&model->writes, call);
     if (status == SW_OK)
-        status = sw_sharded_fetch(sw_store_master(&model->store), site->layout->params[param].unit,
-                                  sw_param_range(&site->place, param), weights, call);
+        status =
+            sw_sharded_fetch(from, info->unit, sw_param_range(&site->place, param), weights, call);
     sw_comm_unlock(site->comm);
-    return status;
+    return status == SW_OK && is_masterless ? widen_in_place(site, weights, info->elem_count)
+                                            : status;
 }
 
 sw_status sw_param_read_to_device(sw_model *model, int param, float *weights)
 {
     SW_TRY(sw_model_check_param(weights ? model : NULL, param, __func__));
-    return read_param(model, param, weights, __func__);
+    return sw_model_read_param(model, param, weights, __func__);
 }
 
 sw_status sw_param_read(sw_model *model, int param, float *weights)
 {
     SW_TRY(sw_model_check_param(weights ? model : NULL, param, __func__));
     const sw_device *device = model->site.device;
-    if (device->is_host) return read_param(model, param, weights, __func__);
+    if (device->is_host) return sw_model_read_param(model, param, weights, __func__);
     size_t size_bytes = (size_t)model->site.layout->params[param].elem_count * sizeof(float);
     float *whole = device->alloc(device, size_bytes);
     if (!whole) return SW_ERR_MEMORY;
-    sw_status status = read_param(model, param, whole, __func__);
+    sw_status status = sw_model_read_param(model, param, whole, __func__);
     if (status == SW_OK) status = device->download(device, weights, whole, size_bytes);
     sw_comm_lock(model->site.comm);
     sw_comm_free_buffer(model->site.comm, whole, size_bytes);

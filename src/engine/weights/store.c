@@ -37,15 +37,21 @@ sw_status sw_store_init(sw_store *self, const sw_site *site)
     return SW_OK;
 }
 
+static size_t buffer_bytes(sw_sharded buffer)
+{
+    const sw_packing *packing = buffer.packing;
+    return (size_t)(buffer.is_whole ? packing->whole_elems : packing->local_elems) *
+           buffer.elem_bytes;
+}
+
 sw_status sw_store_open(sw_store *self, sw_call call)
 {
     const sw_site *site = self->site;
     int sharer_count = self->is_whole ? site->shard_group.count : 1;
-    size_t count =
-        (size_t)(self->is_whole ? site->place.all.whole_elems : site->place.all.local_elems);
-    SW_TRY(sw_window_open(site->comm, call, count * sizeof(float), sharer_count, &self->master));
+    SW_TRY(sw_window_open(site->comm, call, buffer_bytes(sw_store_master(self)), sharer_count,
+                          &self->master));
     if (site->dtype == SW_F32) return SW_OK;
-    return sw_window_open(site->comm, call, count * sw_dtype_size(site->dtype), sharer_count,
+    return sw_window_open(site->comm, call, buffer_bytes(sw_store_rounded(self)), sharer_count,
                           &self->compute_copy);
 }
 
@@ -70,9 +76,14 @@ void sw_store_run_spans(const sw_store *self, sw_task_fn run, void *context)
 
 sw_weights sw_store_at(const sw_store *self, int unit, int64_t position)
 {
-    sw_weights all = {(float *)self->master.memory, self->compute_copy.memory, self->site->dtype};
-    return sw_weights_at(all,
-                         sw_buffer_offset(&self->site->place.all, unit, position, self->is_whole));
+    const sw_placement *place = &self->site->place;
+    sw_weights weights = {(float *)self->master.memory +
+                              sw_buffer_offset(&place->mastered, unit, position, self->is_whole),
+                          NULL, self->site->dtype};
+    if (self->compute_copy.memory)
+        weights.copy = (uint16_t *)self->compute_copy.memory +
+                       sw_buffer_offset(&place->all, unit, position, self->is_whole);
+    return weights;
 }
 
 sw_shard sw_shard_in(const sw_site *site, const sw_packing *packing, int param, float *buffer,
@@ -86,8 +97,20 @@ sw_shard sw_shard_in(const sw_site *site, const sw_packing *packing, int param, 
 
 sw_shard sw_store_shard(const sw_store *self, int param)
 {
-    return sw_shard_in(self->site, &self->site->place.all, param, (float *)self->master.memory,
-                       self->is_whole);
+    const sw_site *site = self->site;
+    sw_shard shard = sw_shard_in(site, &site->place.mastered, param, (float *)self->master.memory,
+                                 self->is_whole);
+    if (site->layout->is_masterless[param]) shard.data = NULL;
+    return shard;
+}
+
+void *sw_store_halves(const sw_store *self, int param)
+{
+    const sw_site *site = self->site;
+    const sw_param_info *info = &site->layout->params[param];
+    sw_range range = sw_param_in_shard(&site->place, param, site->topology.mesh.shard_index);
+    return site->layout->is_masterless[param] ? sw_store_at(self, info->unit, range.start).copy
+                                              : NULL;
 }
 
 typedef struct refresh {
@@ -102,6 +125,7 @@ static void refresh_span(void *context, int64_t task, int worker)
     const sw_device *device = self->store->site->device;
     const sw_span *span = &self->store->spans[task];
     if (self->params && !self->params[span->param]) return;
+    if (self->store->site->layout->is_masterless[span->param]) return;
     sw_weights weights = sw_store_at(self->store, span->unit, span->range.start);
     device->cast(device, weights.copy, weights.copy_dtype, weights.master,
                  sw_range_size(span->range));
@@ -115,7 +139,7 @@ void sw_store_refresh_copy(const sw_store *self, const bool *params)
 
 sw_sharded sw_store_master(const sw_store *self)
 {
-    return (sw_sharded){self->site, &self->site->place.all, &self->master, sizeof(float),
+    return (sw_sharded){self->site, &self->site->place.mastered, &self->master, sizeof(float),
                         self->is_whole};
 }
 

@@ -1,4 +1,5 @@
-/* This rank's shards of the weights: in fp32, and rounded to the compute type. */
+/* This rank's shards of the weights: in fp32 unless they are masterless, and rounded to the compute
+ * type. */
 #ifndef SW_ENGINE_STORE_H
 #define SW_ENGINE_STORE_H
 
@@ -35,9 +36,12 @@ void sw_store_free(sw_store *self);
 int sw_store_worker_count(const sw_store *self);
 void sw_store_run_spans(const sw_store *self, sw_task_fn run, void *context);
 
+/* The master means nothing at a masterless tensor. */
 sw_weights sw_store_at(const sw_store *self, int unit, int64_t position);
 /* This rank's shard of a tensor's master weights. */
 sw_shard sw_store_shard(const sw_store *self, int param);
+/* That of a masterless tensor, or NULL for any other. */
+void *sw_store_halves(const sw_store *self, int param);
 /* Casts this rank's shards of the flagged tensors, or with NULL of all, to the compute type. */
 void sw_store_refresh_copy(const sw_store *self, const bool *params);
 

@@ -34,6 +34,18 @@ static sw_status read_range(sw_model *model, sw_sharded from, int unit, sw_range
     return status;
 }
 
+static sw_status read_unit(sw_model *model, int unit, float *to, const char *call)
+{
+    const sw_placement *place = &model->site.place;
+    const sw_unit_place *whole = &place->units[unit];
+    if (place->mastered.units[unit].elem_count == whole->elem_count)
+        return read_range(model, sw_store_master(&model->store), unit,
+                          (sw_range){0, whole->elem_count}, to, call);
+    for (const int *param = whole->params; param < whole->params + whole->param_count; param++)
+        SW_TRY(sw_model_read_param(model, *param, to + place->param_positions[*param], call));
+    return SW_OK;
+}
+
 static sw_status hold_copy(sw_model *model, int unit, const char *call)
 {
     sw_unit_copy *copy = model->brackets[unit].summoned;
@@ -43,10 +55,8 @@ static sw_status hold_copy(sw_model *model, int unit, const char *call)
         copy->elem_count = model->site.place.units[unit].elem_count;
         copy->master = model->site.device->alloc(model->site.device,
                                                  ((size_t)copy->elem_count + 1) * sizeof(float));
-        sw_status status = copy->master
-                               ? read_range(model, sw_store_master(&model->store), unit,
-                                            (sw_range){0, copy->elem_count}, copy->master, call)
-                               : SW_ERR_MEMORY;
+        sw_status status =
+            copy->master ? read_unit(model, unit, copy->master, call) : SW_ERR_MEMORY;
         if (status == SW_OK) status = checksum(model, copy, &copy->checksum);
         if (status != SW_OK) {
             sw_unit_copy_drop(model, copy);
@@ -168,9 +178,14 @@ static void keep_own_shards(const sw_summon *summon, int unit)
     for (int i = 0; i < place->param_count; i++) {
         int param = place->params[i];
         sw_shard shard = sw_store_shard(&model->store, param);
-        model->site.device->copy(model->site.device, SW_COMPUTE, shard.data,
-                                 sw_summon_weights(summon, param) + shard.offset,
-                                 (size_t)shard.elem_count * sizeof(float));
+        const sw_device *device = model->site.device;
+        const float *own = sw_summon_weights(summon, param) + shard.offset;
+        void *halves = sw_store_halves(&model->store, param);
+        if (halves)
+            device->cast(device, halves, model->site.dtype, own, shard.elem_count);
+        else
+            device->copy(device, SW_COMPUTE, shard.data, own,
+                         (size_t)shard.elem_count * sizeof(float));
         sw_write_mark(&model->writes, param, false);
     }
 }

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "train/saving/output.h"
 #include "train/saving/recipe.h"
+#include "train/source/masters.h"
 
 #define MAX_COUNT ((int64_t)1 << 53)
 
@@ -153,6 +154,7 @@ sw_status sw_resume_open(const sw_job *job, sw_settings *settings, int64_t total
     SW_TRY(sw_comm_agree(comm, status));
     SW_TRY(sw_comm_broadcast(comm, &decided, sizeof decided, 0));
 
+    SW_TRY(sw_masters_keep_needed(comm, &job->source, settings, *out, SW_PART_MODEL));
     *place = decided.place;
     settings->warmup_steps = decided.warmup_steps;
     settings->skips_weights = true;

@@ -7,6 +7,7 @@
 #include "hub/companions.h"
 #include "train/source/end_token.h"
 #include "train/source/freeze.h"
+#include "train/source/masters.h"
 
 #define DEFAULT_SEQ_LEN 512
 
@@ -181,6 +182,7 @@ static sw_status apply_settings(sw_source *source, const sw_settings *settings,
                                 const sw_observer *observer)
 {
     SW_TRY(sw_freeze_matching(source->arch, &settings->freeze));
+    SW_TRY(sw_masters_drop(source, settings));
     source->end_id = sw_end_token_choose(source->arch, source->tokenizer, observer);
 
     int64_t positions = sw_arch_get_facts(source->arch)->max_positions;

@@ -51,6 +51,7 @@ emulate(setup ${suites}/engine/test_setup.c nccl/4*)
 emulate(algorithms ${suites}/optim/test_algorithms.c staged/4*)
 emulate(step ${suites}/optim/test_step.c nccl/4*)
 emulate(meshes ${suites}/checkpoint/test_meshes.c nccl/3)
+emulate(masterless ${suites}/checkpoint/test_masterless.c nccl/4*)
 emulate(streams test_streams.c nccl/*)
 emulate(faults test_faults.c *)
 

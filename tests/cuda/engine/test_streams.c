@@ -180,6 +180,10 @@ static void frozen_tensors_between_trained_ones_take_room_for_weights_alone(sw_c
     config.compute_dtype = SW_F32;
     int64_t weights = 2 * large * (int64_t)sizeof(float);
     assert_in_range(training_bytes(comm, &toy, config), weights, weights + weights / 20);
+    for (int param = 1; param < 5; param += 2)
+        assert_ok(sw_layout_set_masterless(toy.layout, param, true));
+    config.compute_dtype = SW_BF16;
+    assert_in_range(training_bytes(comm, &toy, config), weights / 2, weights / 2 + weights / 20);
     toy_free(&toy);
 }
 
