@@ -23,7 +23,7 @@ from shardwright.torch._optimizer_state import numbered_for, parameter_names, re
 from shardwright.torch._shards import Shards
 from shardwright.torch._tensor import ShardedTensor, shard_of
 from shardwright.torch._world import World
-from shardwright.torch._wrapping import Wrapping, required_wrappings, wrapping_of
+from shardwright.torch._wrapping import Wrapping, required_wrappings, wrapping_of, wrappings_of
 
 _STATE_FILE = "state.json"
 _WHOLE_PART = "state"  # the tensors that state.json refers to
@@ -44,6 +44,14 @@ def _add_models(state: State, part: str, model: nn.Module) -> list[Wrapping]:
         wrapping.prepare_for_engine()
         sw.state_add_model(state, _numbered(part, number).encode(), wrapping.engine.model)
     return wrappings
+
+
+def _thaw_for_fused(optimizers: Optimizers) -> None:
+    """Before any model goes into a state, since this may move the weights."""
+    for optimizer in _listed(optimizers):
+        if isinstance(optimizer, FusedOptimizer):
+            for wrapping in wrappings_of(parameters_of(optimizer)):
+                optimizer.thaw_in(wrapping)
 
 
 def _unmanaged(model: nn.Module) -> dict[str, Any]:
@@ -102,6 +110,7 @@ def save_checkpoint(
     folders beside it. Collective.
     """
     world = _world_of(model, "save_checkpoint()")
+    _thaw_for_fused(optimizer)
     random_states = world.allgather(torch.get_rng_state())
     is_on_gpu = world.device.type == "cuda"
     gpu_states: Any = world.allgather(torch.cuda.get_rng_state(world.device)) if is_on_gpu else []
@@ -229,7 +238,27 @@ def load_checkpoint(
     restored too. Collective.
     """
     world = _world_of(model, "load_checkpoint()")
-    optimizers = _listed(optimizer)
+    _thaw_for_fused(optimizer)
+    arguments = (world, path, model, _listed(optimizer), ema, scheduler, scaler)
+    try:
+        return _load(*arguments)
+    except Error as error:
+        # A parameter that is frozen here may have been trained there, to finer values.
+        wrappings = wrappings_of(model.parameters()) if error.status == Status.UNSUPPORTED else []
+        if not sum(wrapping.keep_masters() for wrapping in wrappings):
+            raise
+    return _load(*arguments)
+
+
+def _load(
+    world: World,
+    path: str | os.PathLike[str],
+    model: nn.Module,
+    optimizers: list[Optimizer],
+    ema: EMA | None,
+    scheduler: Any,
+    scaler: Any,
+) -> Any:
     with opened(Path(path), world) as checkpoint, new_state(world) as state, torch.no_grad():
         with world.agreeing():
             encoded = json.loads(checkpoint.file(_STATE_FILE) or "{}").get("torch", {})

@@ -34,8 +34,10 @@ class EMA:
         self.module = copy.deepcopy(self._source, memo).requires_grad_(False).eval()
         self._pairs = []
         for original in originals:
+            original.keep_masters()
             like = original.engine
-            engine = Engine(like.mesh, like.specs, like.dtype)
+            specs = [spec._replace(is_frozen=True) for spec in like.specs]
+            engine = Engine(like.mesh, specs, like.dtype)
             params = [memo[id(param)] for param in original.params]
             self._pairs.append((Wrapping(self.module, engine, params, is_plain=False), original))
         self._world = originals[-1].world

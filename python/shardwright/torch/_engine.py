@@ -6,7 +6,7 @@ import math
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from ctypes import byref, c_int, c_int64, c_void_p
+from ctypes import byref, c_bool, c_int, c_int64, c_void_p
 from types import FrameType
 from typing import Literal, NamedTuple
 
@@ -32,6 +32,8 @@ class TensorSpec(NamedTuple):
     shape: torch.Size
     unit: int
     stays_whole: bool = False  # once fetched, until the weights change
+    is_frozen: bool = False  # the engine has no room for its gradient
+    is_masterless: bool = False  # frozen, and stored in the compute type alone
 
 
 @contextlib.contextmanager
@@ -40,10 +42,12 @@ def _layout_of(specs: Sequence[TensorSpec]) -> Iterator[c_void_p]:
     try:
         for unit in range(1, 1 + max((spec.unit for spec in specs), default=0)):
             filled(c_int(), sw.layout_add_unit, layout, 0, f"unit {unit}".encode())
-        for index, (names, shape, unit, _) in enumerate(specs):
+        for index, (names, shape, unit, _, is_frozen, is_masterless) in enumerate(specs):
             dims = list(shape) if len(shape) <= _native.MAX_DIMS else [math.prod(shape)]
             array = (c_int64 * len(dims))(*dims)
             sw.layout_add_param(layout, unit, names[0].encode(), len(dims), array, None)
+            sw.layout_set_frozen(layout, index, c_bool(is_frozen))
+            sw.layout_set_masterless(layout, index, c_bool(is_masterless))
             for alias in names[1:]:
                 sw.layout_tie(layout, unit, alias.encode(), index)
         yield layout
@@ -61,26 +65,20 @@ class Engine:
         dtype: torch.dtype,
         sum_group: SumGroup = None,
     ) -> None:
-        self.mesh, self.specs, self.dtype, self.sum_group = mesh, specs, dtype, sum_group
+        self.mesh, self.dtype, self.sum_group = mesh, dtype, sum_group
         self.device = mesh.world.device
         self.names = [spec.names[0] for spec in specs]
         self._kept_units = {spec.unit for spec in specs if spec.stays_whole}
         keeps_whole = bool(specs) and all(spec.stays_whole for spec in specs)
         strategy = Strategy.ZERO2 if keeps_whole else Strategy.HSDP
-        config = _native.ModelConfig(
+        self._config = _native.ModelConfig(
             strategy=Strategy.DDP if mesh.shard_count == 1 else strategy,
             replicate_count=mesh.replicate_count,
             shard_count=mesh.shard_count,
             compute_dtype=DTYPES.index(dtype),
             sum_group=_SUM_GROUP_AUTO if sum_group == "auto" else sum_group or 0,
         )
-        mesh.world.collect_garbage()
-        with _layout_of(specs) as layout:
-            model = filled(c_void_p(), sw.model_create, mesh.world, layout, byref(config))
-        self.model = Handle(mesh.world, model, sw.model_destroy)
-        self.shards = [
-            filled(_native.Shard(), sw.shard_view, model, index) for index in range(len(specs))
-        ]
+        self.create_model(specs)
         self.cuts = self._find_cuts()
         self.summon_count = 0
         self.is_unsharded = False  # by unshard() or a summon: results are whole
@@ -88,10 +86,32 @@ class Engine:
             keeps_whole or mesh.shard_count == 1 or sw.comm_maps_memory(mesh.world)
         )
         self._brackets: dict[int, tuple[int, int]] = {}  # unit: (pass, its last operation)
-        self._views: dict[int, tuple[int, torch.Tensor]] = {}
         self._pinned: dict[tuple[int, torch.dtype], torch.Tensor] = {}
         self._pinned_units: set[int] = set()
         self._is_editing = False
+
+    def create_model(self, specs: Sequence[TensorSpec]) -> None:
+        """Starts from zeros. An earlier model, which must be settled and may differ only in what is
+        frozen, lasts as long as tensors refer to it. Collective."""
+        world = self.mesh.world
+        world.collect_garbage()
+        with _layout_of(specs) as layout:
+            model = filled(c_void_p(), sw.model_create, world, layout, byref(self._config))
+        self.specs, self.model = specs, Handle(world, model, sw.model_destroy)
+        self.frozen = [index for index, spec in enumerate(specs) if spec.is_frozen]
+        self.shards = [
+            filled(_native.Shard(), sw.shard_view, model, index) for index in range(len(specs))
+        ]
+        self._views: dict[int, tuple[int, torch.Tensor]] = {}
+
+    def stored(self, index: int) -> torch.Tensor:
+        """This rank's shard of a tensor's weights, in the finest type that is kept."""
+        if not self.specs[index].is_masterless:
+            return self.tensor_of(self.shards[index])
+        address = filled(c_void_p(), sw.shard_halves, self.model, index).value
+        return tensor_at(
+            address, self.shards[index].elem_count, self.dtype, self.device, self.model
+        )
 
     def _find_cuts(self) -> list[Cut]:
         counts = self.mesh.world.numbers(*(shard.elem_count for shard in self.shards))

@@ -40,7 +40,7 @@ class Binding:
             scale_growth_interval=1 << 62,
             keeps_gradient=True,
         )
-        engine = wrapping.engine
+        engine, self.model = wrapping.engine, wrapping.engine.model
         pointer = filled(c_void_p(), sw.optimizer_create, engine.model, byref(config))
         self.handle = Handle(wrapping.world, pointer, sw.optimizer_destroy, engine.model)
         self.groups = [
@@ -162,10 +162,20 @@ class FusedOptimizer(Optimizer):
             )
         return wrapping
 
+    def thaw_in(self, wrapping: Wrapping) -> None:
+        """Each of its parameters has state, in checkpoints too. Collective the first time."""
+        if wrapping.engine.frozen:
+            wrapping.thaw(wrapping.index_of.get(id(param), -1) for param in parameters_of(self))
+
     def bind(self) -> Binding:
         """Brings the engine's optimizer up to date with this one."""
         wrapping, binding = self._find_wrapping(), self._binding
-        if binding is None or binding.wrapping is not wrapping or binding.key != self._key():
+        self.thaw_in(wrapping)
+        if (
+            binding is None
+            or binding.model is not wrapping.engine.model
+            or binding.key != self._key()
+        ):
             binding = self._binding = Binding(self, wrapping)
         binding.take_state(self)
         return binding

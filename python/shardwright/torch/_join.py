@@ -120,18 +120,19 @@ class Join:
             grads = [] if reducer.is_plain else map(raw_grad, reducer.params)
             if any(g is not None and not reducer.holds(i, g) for i, g in enumerate(grads)):
                 raise _refusal("adding to a .grad that the script has assigned")
-            return "round", wrapping.serial, wrapping.gradient_flags()
+            return "round", wrapping.serial, wrapping.gradient_flags(), reducer.thawed()
 
         # What a script does to a plain .grad isn't seen, so only its own rank can vouch for it.
         if self.announce(describe) and reducer.is_plain:
             reducer.recall_all()
         return self.counted_share()
 
-    def _repeat_round(self, serial: int, has_grads: list[bool]) -> None:
+    def _repeat_round(self, serial: int, has_grads: list[bool], thawed: list[int]) -> None:
         wrapping = self._wrapping(serial)
         if not wrapping.reducer.has_unsynchronised:
             kept_count = 0 if wrapping.is_plain else len(wrapping.params)
             wrapping.drop_gradients([has and i < kept_count for i, has in enumerate(has_grads)])
+        wrapping.thaw(thawed)
         wrapping.reducer.finish_round()
 
     def share_call(self, call: Call, sharded: list[ShardedTensor]) -> Any:

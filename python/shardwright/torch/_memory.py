@@ -58,6 +58,16 @@ class Loan:
             and tensor.is_contiguous()
         )
 
+    def move(self, address: int | None, owner: object) -> None:
+        """Tensors that were lent follow to the new place."""
+        _, count, dtype, device, _ = self._place
+        self._place = (address, count, dtype, device, owner)
+        self.memory = tensor_at(*self._place)
+        storage: Any = self._storage
+        if storage is not None and count > 0:
+            storage._swap_data_ptr_(tensor_at(*self._place).untyped_storage())
+            storage.owner = owner
+
     def recall(self) -> None:
         storage = self._storage
         if storage is not None and torch._C._storage_Use_Count(storage._cdata) > 1:

@@ -38,6 +38,7 @@ class Reducer:
         params: Sequence[torch.Tensor],
         outsiders: Sequence[torch.Tensor],
         after_round: Callable[[], None],
+        thaw: Callable[[Sequence[int]], None],
     ) -> None:
         self.serial = next(_serials)
         self.engine, self.params, self.outsiders = engine, params, outsiders
@@ -50,7 +51,7 @@ class Reducer:
         self.nested: list[Reducer] = []  # of parts of the model that are sharded in other ways
         self.has_unsynchronised = False
         self.is_round_open = False
-        self._after_round = after_round
+        self._after_round, self._thaw = after_round, thaw
         self._backward: Callable[[], object] | None = None
         self._is_microbatch_open = False
         self._missing: collections.Counter[int] = collections.Counter()
@@ -59,17 +60,25 @@ class Reducer:
         self._owed: dict[int, torch.Tensor] = {}
         self._held_hooks: list[tuple[Any, dict[int, Any]]] = []
         self._scales: list[float] = []
-        self._paging = Paging(engine)
-
-        sw.gradients_finish(engine.model)
-        self._loans = [
-            Loan(shard.data, shard.elem_count, engine.device, engine.model)
-            for shard, _ in map(self._finished, range(len(params)))
-        ]
+        self.attach()
         self._hooks: dict[int, Any] = {}
         for index, param in enumerate([*params, *outsiders]):
             if param.is_floating_point() or param.is_complex():
                 self.hook(index, param)
+
+    def attach(self) -> None:
+        """To the engine's present model. Collective."""
+        engine = self.engine
+        self._paging = Paging(engine)
+        sw.gradients_finish(engine.model)
+        self._loans = [
+            Loan(shard.data, shard.elem_count, engine.device, engine.model)
+            for shard, _ in map(self._finished, range(len(self.params)))
+        ]
+
+    def thawed(self) -> list[int]:
+        """The parameters that have been thawed since the engine left out their gradients."""
+        return [index for index in self.engine.frozen if self.params[index].requires_grad]
 
     def hook(self, index: int, param: torch.Tensor) -> None:
         self._hooks[index] = before_accumulating(param, weakly(self._on_gradient, index))
@@ -116,6 +125,9 @@ class Reducer:
     def _on_gradient(self, index: int, grads: tuple[torch.Tensor | None]) -> tuple[None] | None:
         if grads[0] is None:
             return None
+        has_no_room = index < len(self.params) and self.engine.specs[index].is_frozen
+        if has_no_room and not self.params[index].requires_grad:  # frozen again since the forward
+            return None
         self._enter_backward()
         if not self.is_round_open or index >= len(self.params):
             return None
@@ -131,6 +143,8 @@ class Reducer:
         if self._backward is not None:
             return
         stays_local = self.is_plain and not self._averages_now()
+        if self.is_round_open and self.thawed():
+            self.finish_round()
         if not self.is_round_open:
             self.recall_all() if stays_local else self.open_round()
         self._backward = call_at_end(self)
@@ -153,9 +167,10 @@ class Reducer:
     def open_round(self) -> None:
         join = self.world.join
         share = 1 if join is None else join.share_round(self)
+        self._thaw(self.thawed())
         self._scales = [1 / (divisor * share) for divisor in self.divisors]
         for index, param in enumerate(self.params):
-            grad = raw_grad(param)
+            grad = None if self.engine.specs[index].is_frozen else raw_grad(param)
             if grad is not None and type(grad) is not ShardedTensor and not self.holds(index, grad):
                 self._owed[index], grad = grad, None  # it may differ between ranks
             self._adopt(index, grad)

@@ -71,7 +71,7 @@ class Shards:
 
     def __init__(self, cut: Cut, buffer: torch.Tensor, dtype: torch.dtype, label: str) -> None:
         self.cut, self.dtype, self.label = cut, dtype, label
-        self.buffer = buffer  # the engine's are fp32, whatever `dtype` is
+        self.buffer = buffer  # the engine's are fp32 whatever `dtype` is, unless masterless
 
     def local(self) -> torch.Tensor:
         return self.buffer if self.buffer.dtype is self.dtype else self.buffer.to(self.dtype)

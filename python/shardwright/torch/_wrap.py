@@ -1,6 +1,7 @@
 """Decides which parameters a new wrapping takes, and how they are grouped into units."""
 
 import copy
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from shardwright.torch._devices import move_in_place
 from shardwright.torch._engine import DTYPES, Engine, SumGroup, TensorSpec
 from shardwright.torch._mesh import Mesh
 from shardwright.torch._names import stored_name
-from shardwright.torch._tensor import ShardedTensor
+from shardwright.torch._tensor import ShardedTensor, raw_grad
 from shardwright.torch._world import World
 from shardwright.torch._wrapping import (
     Anchor,
@@ -101,6 +102,26 @@ def _compute_dtype(params: Sequence[torch.Tensor], wanted: torch.dtype | None) -
     return dtypes.pop() if len(dtypes) == 1 and dtypes <= set(DTYPES) else torch.float32
 
 
+def _is_room_free(world: World) -> bool:
+    """The CPU backs only the pages that are touched."""
+    return world.gpu is None
+
+
+def _with_frozen(
+    specs: list[TensorSpec], params: Sequence[torch.Tensor], dtype: torch.dtype, world: World
+) -> list[TensorSpec]:
+    """Only a parameter that has the compute type loses nothing with its master. Collective."""
+    frozen = [not param.requires_grad and raw_grad(param) is None for param in params]
+    if len({digest for [digest] in world.numbers(zlib.crc32(bytes(frozen)))}) > 1:
+        return specs
+    return [
+        spec._replace(is_frozen=True, is_masterless=param.dtype is dtype is not torch.float32)
+        if is_frozen
+        else spec
+        for spec, param, is_frozen in zip(specs, params, frozen, strict=True)
+    ]
+
+
 def wrap(
     root: nn.Module,
     mesh: Mesh,
@@ -156,6 +177,10 @@ def wrap(
     has_blanks = mesh.world.numbers(any(param.is_meta for param in params))[0][0]
     is_plain = could_be_plain and not has_blanks
     dtype = torch.float32 if is_plain else _compute_dtype(params, param_dtype)
+
+    # NumPy may share a plain parameter's memory on the CPU, so a thaw mustn't move it.
+    if not is_provisional and not (is_plain and _is_room_free(mesh.world)):
+        specs = _with_frozen(specs, params, dtype, mesh.world)
 
     ignored_ids = ignored_ids.union(*(earlier.ignored for earlier in absorbed))
     while absorbed:  # their engines go as soon as their parameters have moved

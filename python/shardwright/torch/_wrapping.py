@@ -13,7 +13,7 @@ from shardwright._native import sw
 from shardwright.torch._backward import FinalCheck, before_accumulating, weakly
 from shardwright.torch._context import context, is_transforming
 from shardwright.torch._devices import move_in_place
-from shardwright.torch._engine import Engine, one_edit
+from shardwright.torch._engine import Engine, TensorSpec, one_edit
 from shardwright.torch._memory import Loan
 from shardwright.torch._reducer import Reducer
 from shardwright.torch._shards import Weights
@@ -173,7 +173,9 @@ class Wrapping:
         self.is_provisional = False  # made for a fused optimizer, until the script wraps the model
         self._rounds = itertools.count()
         self._loans = [
-            Loan(each.data, each.elem_count, engine.device, engine.model) for each in engine.shards
+            Loan(each.data, each.elem_count, engine.device, engine.model)
+            for each in engine.shards
+            if is_plain
         ]
         self._move_parameters_in()
         for param in [*params, *outsiders]:
@@ -182,7 +184,9 @@ class Wrapping:
             own = wrappings_of(each for each in module._parameters.values() if each is not None)
             if self in own:
                 vars(module)["_shardwright_anchor"] = Anchor(own)
-        self.reducer = Reducer(engine, params, outsiders, weakly(self._after_round))
+        self.reducer = Reducer(
+            engine, params, outsiders, weakly(self._after_round), weakly(self.thaw)
+        )
         self._bodies = [param._cdata for param in params]
         self._traps: list[Any] = []
         self._final_check = FinalCheck(weakly(self.check_parameters))
@@ -200,7 +204,7 @@ class Wrapping:
         are_blank = self.world.numbers(*(_is_blank(param) for param in self.params))[0]
         with torch.no_grad(), one_edit():
             for index, param in enumerate(self.params):
-                cut, buffer = self.engine.cuts[index], self._loans[index].memory
+                cut, buffer = self.engine.cuts[index], self.engine.stored(index)
                 weights = Weights(self.engine, index, cut, buffer, param.dtype)
                 weights.is_blank = True
                 if not are_blank[index]:
@@ -229,6 +233,43 @@ class Wrapping:
         else:
             param.data = self._loans[index].lend().view(param.shape)
 
+    def thaw(self, indices: Iterable[int]) -> None:
+        """Gives these parameters masters and room for gradients. Collective if one had none."""
+        specs = list(self.engine.specs)
+        for index in set(indices).intersection(self.engine.frozen):
+            specs[index] = specs[index]._replace(is_frozen=False, is_masterless=False)
+        self._change_storage(specs)
+
+    def keep_masters(self) -> bool:
+        """Says whether one was missing, and is collective then."""
+        return self._change_storage(
+            [each._replace(is_masterless=False) for each in self.engine.specs]
+        )
+
+    def _change_storage(self, specs: list[TensorSpec]) -> bool:
+        """Moves the weights to a new model, in which each element has the same owner."""
+        engine = self.engine
+        if specs == engine.specs:
+            return False
+        self.check_types()
+        if self.reducer.is_round_open:
+            self.reducer.finish_round()
+        self.reducer.recall_all()
+        engine.settle()
+        earlier = [engine.stored(index) for index in range(len(specs))]
+        engine.create_model(specs)
+        with torch.no_grad():
+            for index, param in enumerate(self.params):
+                engine.begin_write(index)
+                buffer = engine.stored(index).copy_(earlier[index])
+                if self.is_plain:
+                    self._loans[index].move(engine.shards[index].data, engine.model)
+                else:
+                    param._shards.buffer = buffer  # type: ignore[attr-defined]
+        engine.close_edit()
+        self.reducer.attach()
+        return True
+
     def retire(self) -> None:
         """Before another wrapping takes the parameters over."""
         self.reducer.complete()
@@ -247,8 +288,8 @@ class Wrapping:
         self._adopt_weights()
 
     def _adopt_weights(self) -> None:
-        for index, (param, loan) in enumerate(zip(self.params, self._loans, strict=True)):
-            if self.is_plain and not loan.is_lent_as(param):  # the script has set .data
+        for index, (param, loan) in enumerate(zip(self.params, self._loans, strict=self.is_plain)):
+            if not loan.is_lent_as(param):  # the script has set .data
                 loan.recall()
                 loan.memory.view(param.shape).copy_(param.detach())
                 param.data = loan.lend().view(param.shape)
