@@ -16,14 +16,14 @@
 #define CHUNK_BYTES (256 << 10)
 #endif
 
-struct sw_stream {
+struct sw_input_stream {
     const char *name;
     const sw_observer *observer;
     gzFile file;
     int64_t stored_size; /* 0 for a pipe */
 };
 
-static sw_status attach(sw_stream *stream, int fd)
+static sw_status attach(sw_input_stream *stream, int fd)
 {
     struct stat info;
     if (fstat(fd, &info) != 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot read %s", stream->name);
@@ -36,14 +36,14 @@ static sw_status attach(sw_stream *stream, int fd)
     return SW_OK;
 }
 
-sw_status sw_stream_open(const char *path, const sw_observer *observer, sw_stream **out)
+sw_status sw_stream_open(const char *path, const sw_observer *observer, sw_input_stream **out)
 {
     *out = NULL;
     bool is_stdin = strcmp(path, "-") == 0;
-    sw_stream opened = {.name = sw_data_file_name(path), .observer = observer};
+    sw_input_stream opened = {.name = sw_data_file_name(path), .observer = observer};
     int fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", opened.name);
-    sw_stream *stream = sw_calloc(1, sizeof *stream);
+    sw_input_stream *stream = sw_calloc(1, sizeof *stream);
     sw_status status = stream ? attach(&opened, fd) : SW_ERR_MEMORY;
     if (status != SW_OK) {
         close(fd);
@@ -55,14 +55,14 @@ sw_status sw_stream_open(const char *path, const sw_observer *observer, sw_strea
     return SW_OK;
 }
 
-void sw_stream_close(sw_stream *stream)
+void sw_stream_close(sw_input_stream *stream)
 {
     if (!stream) return;
     gzclose(stream->file);
     sw_free(stream);
 }
 
-sw_status sw_stream_read(sw_stream *stream, sw_buffer *out, bool *ended)
+sw_status sw_stream_read(sw_input_stream *stream, sw_buffer *out, bool *ended)
 {
     size_t start = out->size;
     SW_TRY(sw_buffer_resize(out, start + CHUNK_BYTES));
@@ -84,7 +84,7 @@ sw_status sw_stream_read(sw_stream *stream, sw_buffer *out, bool *ended)
 sw_status sw_stream_read_all(const char *path, const sw_observer *observer, size_t limit_bytes,
                              sw_buffer *out)
 {
-    sw_stream *stream;
+    sw_input_stream *stream;
     SW_TRY(sw_stream_open(path, observer, &stream));
     sw_status status = SW_OK;
     for (bool ended = false; status == SW_OK && !ended;) {

@@ -5,16 +5,16 @@
 #include "base/buffer.h"
 #include "base/observer.h"
 
-typedef struct sw_stream sw_stream;
+typedef struct sw_input_stream sw_input_stream;
 
 /* "-" is standard input. Borrows both arguments. Release `*out` with sw_stream_close(); it is NULL
  * on failure. */
-sw_status sw_stream_open(const char *path, const sw_observer *observer, sw_stream **out);
+sw_status sw_stream_open(const char *path, const sw_observer *observer, sw_input_stream **out);
 /* Accepts NULL. */
-void sw_stream_close(sw_stream *stream);
+void sw_stream_close(sw_input_stream *stream);
 
 /* Appends the next 256 KiB, or what is left. A failure's message leaves out the file's name. */
-sw_status sw_stream_read(sw_stream *stream, sw_buffer *out, bool *ended);
+sw_status sw_stream_read(sw_input_stream *stream, sw_buffer *out, bool *ended);
 
 /* Appends a whole file to `out`. */
 sw_status sw_stream_read_all(const char *path, const sw_observer *observer, size_t limit_bytes,

@@ -154,8 +154,10 @@ sw_model_config sw_settings_model_config(const sw_settings *settings)
     config.shard_count = (int)settings->mesh[1];
     config.reduce = (sw_reduce)settings->reduce;
     config.compute_dtype = precision_of(settings);
-    config.microbatches_per_step =
-        (int)sw_ceil_div(settings->batch_size, settings->microbatch_size);
+    int64_t batch_size = settings->sample_count
+                             ? sw_min(settings->batch_size, settings->sample_count)
+                             : settings->batch_size;
+    config.microbatches_per_step = (int)sw_ceil_div(batch_size, settings->microbatch_size);
     config.sum_group =
         settings->sum_group == SW_AUTO ? SW_SUM_GROUP_AUTO : (int)settings->sum_group;
     config.deals_microbatches = true;

@@ -36,6 +36,7 @@ typedef struct sw_settings {
     const char *cache_dir;  /* or NULL */
     int64_t seq_len;        /* or SW_AUTO */
     int64_t batch_size, microbatch_size;
+    int64_t sample_count; /* no flag: of the data, which a batch can't exceed; 0 until it is read */
     bool no_shuffle;
     int64_t seed;
 

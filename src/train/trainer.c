@@ -65,8 +65,8 @@ static sw_status set_up(trainer *run, sw_comm *comm)
     SW_TRY(sw_output_check(comm, settings, observer, &run->metrics));
     SW_TRY(sw_job_open(&run->job, comm, settings, observer));
 
-    int64_t sample_count = sw_feed_info(run->job.data)->sample_count;
-    run->steps_per_epoch = sw_ceil_div(sample_count, settings->batch_size);
+    settings->sample_count = sw_feed_info(run->job.data)->sample_count;
+    run->steps_per_epoch = sw_ceil_div(settings->sample_count, settings->batch_size);
     run->total_steps =
         settings->steps != SW_AUTO ? settings->steps : settings->epochs * run->steps_per_epoch;
     if (settings->resume)

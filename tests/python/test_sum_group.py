@@ -69,6 +69,11 @@ def test_hosts_give_the_bytes_of_one_process(train, alone, shape, settings, size
     assert weights_digest(out) == alone(size)
 
 
+def test_a_batch_larger_than_the_data_is_shared_by_the_hosts(train):
+    _, text = train(**hosts(2, 1), strategy="ddp", batch_size=1000, steps=1)
+    assert "sum group 12\n" in text  # half of the 23 micro-batches that the data fills
+
+
 def test_a_resume_on_another_mesh_keeps_the_sum_group(train, alone):
     out, _ = train(**hosts(2, 2), strategy="hsdp", stop_after=2, status=None)
     _, text = train(out, ranks=3, resume=True)

@@ -65,7 +65,7 @@ static sw_status read_records(sw_reading *reading, const char *path)
 
 static sw_status read_file(sw_reading *reading, const char *path, const sw_observer *progress)
 {
-    sw_stream *stream;
+    sw_input_stream *stream;
     SW_TRY(sw_stream_open(path, progress, &stream));
     sw_status status = sw_text_file_start(&reading->file, stream, path, reading->source->encoding);
     if (status != SW_OK)

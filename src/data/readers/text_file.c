@@ -123,7 +123,7 @@ static sw_status check_is_text(const sw_text_file *file, const char *path, bool 
     return SW_OK;
 }
 
-sw_status sw_text_file_start(sw_text_file *file, sw_stream *stream, const char *path,
+sw_status sw_text_file_start(sw_text_file *file, sw_input_stream *stream, const char *path,
                              const char *encoding)
 {
     bool is_last, is_unsure = false;

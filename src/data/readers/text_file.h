@@ -12,7 +12,7 @@ typedef struct sw_text_file {
     bool ended;   /* the window reaches the end of the file */
     int64_t line; /* on which the window starts, from 1 */
 
-    sw_stream *stream;
+    sw_input_stream *stream;
     const char *encoding; /* NULL for UTF-8, which needs no converter */
     iconv_t converter;
     sw_buffer raw, converted;
@@ -22,7 +22,7 @@ typedef struct sw_text_file {
 
 /* Takes the stream. `encoding`, which may be NULL, counts unless there is a byte-order mark. What
  * isn't text is refused. Close `file` whatever the outcome. Messages leave out the file's name. */
-sw_status sw_text_file_start(sw_text_file *file, sw_stream *stream, const char *path,
+sw_status sw_text_file_start(sw_text_file *file, sw_input_stream *stream, const char *path,
                              const char *encoding);
 void sw_text_file_close(sw_text_file *file);
 
