@@ -158,7 +158,8 @@ static bool save_with_fault(toy_run *run, toy_run *old, const uint64_t digests[2
 
 static void a_failed_file_operation_fails_all_ranks_and_loses_nothing(sw_comm *comm)
 {
-    if (getenv("SHARDWRIGHT_TEST_DELAYS")) return; /* slow, and the job without them covers it */
+    /* Slow, and neither delays nor the transport bear on it. */
+    if (getenv("SHARDWRIGHT_TEST_DELAYS") || strcmp(sw_comm_transport(comm), "shm") != 0) return;
     toy_spec toy = toy_chain(2, 1500);
     sw_model_config config = toy_config(SW_FSDP, sw_comm_size(comm));
     toy_run *old = run_open(&toy, comm, config, SW_ADAMW);

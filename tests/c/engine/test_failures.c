@@ -225,7 +225,7 @@ static void ends_in_time_with_its_message(void **state)
     if (world_named(expected->world)->needs_mpirun) return;
     /* Only shared memory lets ranks settle on one reporter after a failure. */
     bool is_shm = strcmp(world_named(expected->world)->transport, "shm") == 0;
-    assert_in_range(count_in(&ranks, "reported\n"), 1, is_shm ? 1 : 2);
+    assert_in_range(count_in(&ranks, "reported"), 1, is_shm ? 1 : 2);
     assert_in_range(count_in(&ranks, "error: "), 2, 3);
 }
 

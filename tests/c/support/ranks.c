@@ -40,7 +40,12 @@ void rank_note(const char *format, ...)
 int rank_case_count(int count)
 {
     const char *factor = getenv("SW_TEST_SEEDS");
-    return count * (factor ? (int)strtol(factor, NULL, 10) : 1);
+    if (factor) return count * (int)strtol(factor, NULL, 10);
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    return (count + 2) / 3; /* each takes several times as long */
+#else
+    return count;
+#endif
 }
 
 sw_comm *rank_alone(int thread_count)
