@@ -83,9 +83,9 @@ test-each-isa: packages-test all ## all tests at each level that this machine ha
 		SHARDWRIGHT_MAX_ISA=$$level $(MAKE) -k test || failed="$$failed $$level"; \
 	done; [ -z "$$failed" ] || { echo "Tests failed at:$$failed" >&2; exit 1; }
 
-soak: packages-test python-env all ## kill 100 runs at random moments, and resume each
-	SW_TEST_KILLS=100 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
-		tests/python/test_checkpoint_kills.py
+soak: packages-test python-env all ## kill and resume 100 runs, and follow docs/fine-tuning.md
+	SW_TEST_SOAK=1 SW_TEST_KILLS=100 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
+		tests/python/test_checkpoint_kills.py tests/python/test_fine_tuning.py
 
 SANITIZED = -DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE=-O1
 ASAN = -DSW_SANITIZE=address,undefined

@@ -1,6 +1,7 @@
 """docs/fine-tuning.md, run as it is written."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -14,6 +15,7 @@ from support.command import ROOT, TIMEOUT_S, read_metrics
 
 
 @pytest.mark.hub
+@pytest.mark.skipif("SW_TEST_SOAK" not in os.environ, reason="takes minutes; make soak runs it")
 @pytest.mark.skipif(not Path("/usr/share/games/fortunes").exists(), reason="needs fortunes")
 def test_the_walk_through(shardwright, tmp_path):
     models.hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")

@@ -135,7 +135,9 @@ static sw_status fold_outcomes(const sw_sweep *self, sw_buffer *mine, sw_bytes t
 
 sw_status sw_agree(sw_comm *comm, sw_call call, sw_status status)
 {
-    outcome mine = {status, comm ? comm->rank : 0, ""};
+    if (!comm)
+        return status != SW_OK ? status : SW_FAIL(SW_ERR_ARGUMENT, "%s: comm is NULL", call.name);
+    outcome mine = {status, comm->rank, ""};
     if (status != SW_OK) snprintf(mine.message, sizeof mine.message, "%s", sw_last_error());
     sw_bytes bytes = {&mine, offsetof(outcome, message) + strlen(mine.message) + 1};
     sw_status swept = sw_sweep_run(comm, &(sw_sweep){call, bytes, .fold = fold_outcomes});

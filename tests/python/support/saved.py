@@ -5,7 +5,7 @@ import json
 
 from support.command import weights_digest
 
-TIMINGS = {"seconds", "wait_seconds", "time", "memory_bytes"}
+COSTS = {"seconds", "wait_seconds", "time", "memory_bytes", "sent_bytes", "messages"}
 
 
 def outcome(out):
@@ -13,7 +13,7 @@ def outcome(out):
     lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
     return {
         "models": {path.name: weights_digest(out, path.name) for path in out.glob("model*")},
-        "metrics": [{key: line[key] for key in line.keys() - TIMINGS} for line in lines],
+        "metrics": [{key: line[key] for key in line.keys() - COSTS} for line in lines],
     }
 
 
