@@ -127,8 +127,12 @@ void fuzz_one(const char *data, size_t size)
     bool is_valid = fuzz_accepts(sw_records_visit(&source, check_record, &record_count));
 
     sw_dataset *dataset;
-    sw_token_rules rules = {tokenizer, SEQ_LEN, TINY_VOCAB_SIZE, !(mode & IS_MASKED), TINY_END,
-                            1,         NULL};
+    sw_token_rules rules = {.tokenizer = tokenizer,
+                            .seq_len = SEQ_LEN,
+                            .vocab_size = TINY_VOCAB_SIZE,
+                            .is_causal = !(mode & IS_MASKED),
+                            .end_id = TINY_END,
+                            .thread_count = 1};
     if (!fuzz_accepts(sw_dataset_load_tokens(&source, &rules, &dataset))) return;
     FUZZ_EXPECT(is_valid);
     check_samples(dataset, record_count);
