@@ -34,10 +34,15 @@ static bool is_under_torchrun(void)
     return getenv("TORCHELASTIC_RUN_ID") != NULL;
 }
 
+static bool is_outside_srun(void)
+{
+    return !getenv("SLURM_STEP_NUM_TASKS");
+}
+
 static bool is_pmix_not_slurms(void)
 {
     const char *job = getenv("PMIX_NAMESPACE");
-    return !getenv("SLURM_STEP_NUM_TASKS") || (job && strncmp(job, "slurm", strlen("slurm")) != 0);
+    return is_outside_srun() || (job && strncmp(job, "slurm", strlen("slurm")) != 0);
 }
 
 /* The innermost launcher comes first. A Slurm batch script has SLURM_PROCID too, but only a task
@@ -48,6 +53,7 @@ static const launcher launchers[] = {
     {"torchrun", "RANK", "WORLD_SIZE", 2, BY_NOTHING, TORCHRUN_ADVICE, is_under_torchrun},
     {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", 1, BY_MPI, MPI_ADVICE, NULL},
     {"mpirun", "PMI_RANK", "PMI_SIZE", 2, BY_MPI, MPI_ADVICE, NULL},
+    {"mpirun", "PMI_RANK", "PMI_SIZE", 1, BY_MPI, MPI_ADVICE, is_outside_srun},
     {"mpirun", "PMIX_RANK", NULL, 0, BY_MPI, MPI_ADVICE, is_pmix_not_slurms},
     {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", 2, BY_MPI,
      "pass srun the --mpi option that suits this MPI, such as --mpi=pmix", NULL},
