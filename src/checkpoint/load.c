@@ -6,6 +6,7 @@
 #include "checkpoint/optimizer_record.h"
 #include "checkpoint/reader.h"
 #include "checkpoint/replicas.h"
+#include "comm/handle.h"
 
 typedef struct loader {
     const sw_checkpoint *checkpoint;
@@ -155,7 +156,7 @@ static sw_status read_tensors(const loader *self, sw_call call)
     }
     sw_reads reads = {.checkpoint = self->checkpoint, .is_read_once = true};
     if (status == SW_OK) status = list_reads(self, &reads);
-    status = sw_reads_finish(&reads, sw_comm_pool(self->state->comm), status);
+    status = sw_reads_finish(&reads, sw_comm_hardware(self->state->comm)->pool, status);
     status = sw_agree(self->state->comm, call, status);
     if (status == SW_OK) status = sw_replicas_share(self->state, &self->entries, call);
     for (size_t i = 0; i < opened_count; i++) {

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/memory.h"
+#include "comm/handle.h"
 
 sw_status sw_checkpoint_open_file(const sw_checkpoint *checkpoint, const char *name, sw_file **out)
 {
@@ -131,7 +132,7 @@ sw_status sw_checkpoint_verify(const sw_checkpoint *checkpoint, sw_comm *comm)
     sw_call call = {__func__, 0};
     SW_TRY(sw_checkpoint_check_same(checkpoint, comm, call));
     sw_status status = list_checks(&reads, sw_comm_rank(comm), sw_comm_size(comm));
-    return sw_agree(comm, call, sw_reads_finish(&reads, sw_comm_pool(comm), status));
+    return sw_agree(comm, call, sw_reads_finish(&reads, sw_comm_hardware(comm)->pool, status));
 }
 
 int sw_checkpoint_tensor_count(const sw_checkpoint *checkpoint)

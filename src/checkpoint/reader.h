@@ -3,6 +3,7 @@
 #define SW_CHECKPOINT_READER_H
 
 #include "base/file.h"
+#include "base/pool.h"
 #include "checkpoint/manifest.h"
 #include "comm/comm.h"
 #include "engine/placement.h"

@@ -3,7 +3,7 @@
 #include "checkpoint/replicas.h"
 
 #include "checkpoint/transfer.h"
-#include "comm/any.h"
+#include "comm/comm.h"
 
 #define WINDOW_BYTES ((int64_t)16 << 20)
 #define MIN_SLOT_BYTES ((int64_t)64 << 10)

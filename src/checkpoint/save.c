@@ -10,7 +10,6 @@
 #include "base/thread.h"
 #include "checkpoint/draft.h"
 #include "checkpoint/series.h"
-#include "comm/any.h"
 
 typedef enum stage {
     WRITING,

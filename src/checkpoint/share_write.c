@@ -5,6 +5,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/share.h"
 #include "checkpoint/transfer.h"
+#include "comm/handle.h"
 
 static sw_range chunk_range(const sw_share *self, int64_t chunk)
 {
@@ -61,7 +62,7 @@ void sw_share_detach(sw_share *share, sw_comm *comm)
     }
     if (share->is_copying) {
         pthread_mutex_unlock(&share->lock);
-        sw_pool_run(sw_comm_pool(comm), chunk_count, copy_last_chunk, share);
+        sw_pool_run(sw_comm_hardware(comm)->pool, chunk_count, copy_last_chunk, share);
         pthread_mutex_lock(&share->lock);
         share->is_copying = false;
         pthread_cond_broadcast(&share->changed);

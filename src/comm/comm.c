@@ -4,7 +4,6 @@
 
 #include "base/config.h"
 #include "base/memory.h"
-#include "base/numbers.h"
 #include "comm/state.h"
 
 #define LAST_FLUSH_LIMIT_S 10.0
@@ -36,38 +35,23 @@ static void free_comm(sw_comm *comm, bool clean)
     sw_sweeps_free(&comm->sweeps);
     sw_free(comm->peers);
     sw_free(comm->trace);
-    sw_pool_destroy(comm->pool);
     comm->transport->ops->destroy(comm->transport, clean);
-    comm->device->destroy(comm->device);
     pthread_cond_destroy(&comm->caller_left);
     pthread_mutex_destroy(&comm->lock);
-    sw_free(comm);
 }
 
-static sw_status apply_config(sw_comm *comm, const sw_comm_config *theirs)
+static void apply_config(sw_comm *comm, const sw_comm_config *config)
 {
-    sw_comm_config config = SW_COMM_CONFIG_INIT;
-    SW_TRY(sw_config_read(&config, theirs, "sw_comm_config"));
-    if (!(config.timeout_s > 0))
-        return SW_FAIL(SW_ERR_ARGUMENT, "the timeout must be above 0, not %g", config.timeout_s);
-    if (config.thread_count == 0)
-        config.thread_count = (int)sw_max(1, sw_cpu_usable_cores() / comm->transport->local_size);
-    SW_TRY(sw_pool_create(config.thread_count, &comm->pool));
-    SW_TRY(sw_device_open(&config, comm->transport->local_rank, &comm->device));
-
     const char *mapping = getenv("SHARDWRIGHT_MAPPING");
     const char *delays = getenv("SHARDWRIGHT_TEST_DELAYS");
-    sw_comm_lock(comm);
-    comm->config = config;
-    bool may_map =
-        comm->device->is_host && !config.disable_mapping && !(mapping && strcmp(mapping, "0") == 0);
+    comm->config = *config;
+    bool may_map = comm->device->is_host && !config->disable_mapping &&
+                   !(mapping && strcmp(mapping, "0") == 0);
     comm->mapped_size = may_map ? comm->transport->mapped_size : 0;
     comm->delay_seed = delays ? strtoull(delays, NULL, 10) : 0;
-    sw_comm_unlock(comm);
-    return SW_OK;
 }
 
-static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
+static sw_status set_up(sw_comm *comm, sw_status status)
 {
     sw_call call = {"sw_comm_create", 0};
     comm->peers = sw_calloc((size_t)comm->size, sizeof *comm->peers);
@@ -76,7 +60,6 @@ static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
     /* Room from the start, so that a steady step allocates nothing. */
     SW_TRY(sw_buffer_resize(&comm->envelope, SW_CONTROL_CHUNK_BYTES));
     if (!sw_queue_extend(&comm->held_messages, 0)) return SW_ERR_MEMORY;
-    sw_status status = apply_config(comm, config);
     if (status == SW_OK) status = sw_service_start(comm);
     SW_TRY(sw_agree(comm, call, status));
     SW_TRY(sw_check_same(comm, call, "the release", sw_version()));
@@ -85,13 +68,9 @@ static sw_status set_up(sw_comm *comm, const sw_comm_config *config)
     return comm->device->is_host || comm->size == 1 ? SW_OK : sw_carrier_choose(comm, call);
 }
 
-sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out)
+sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *device,
+                       const sw_comm_config *config, sw_status status)
 {
-    sw_comm *comm = sw_calloc(1, sizeof *comm);
-    if (!comm) {
-        transport->ops->destroy(transport, false);
-        return SW_ERR_MEMORY;
-    }
     comm->config = (sw_comm_config)SW_COMM_CONFIG_INIT;
     comm->stats = (sw_comm_stats)SW_COMM_STATS_INIT;
     comm->transport = transport;
@@ -99,15 +78,13 @@ sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, s
     comm->carrier = &comm->direct;
     comm->rank = transport->rank;
     comm->size = transport->size;
-    comm->device = sw_device_cpu(sw_cpu_isa());
+    comm->device = device;
     pthread_mutex_init(&comm->lock, NULL);
     pthread_cond_init(&comm->caller_left, NULL);
 
-    sw_status status = set_up(comm, config);
-    if (status == SW_OK)
-        *out = comm;
-    else
-        free_comm(comm, false);
+    if (status == SW_OK) apply_config(comm, config);
+    status = set_up(comm, status);
+    if (status != SW_OK) free_comm(comm, false);
     return status;
 }
 
@@ -118,9 +95,8 @@ static sw_status meet_for_the_last_time(sw_comm *comm, const char *call)
     return sw_rendezvous(comm, (sw_call){call, 0});
 }
 
-sw_status sw_comm_destroy(sw_comm *comm)
+sw_status sw_comm_close(sw_comm *comm, const char *call)
 {
-    if (!comm) return SW_OK;
     /* A cleanup path has yet to show the message of what went wrong. */
     char earlier[SW_ERROR_CAPACITY];
     memcpy(earlier, sw_last_error(), strlen(sw_last_error()) + 1);
@@ -128,7 +104,7 @@ sw_status sw_comm_destroy(sw_comm *comm)
     bool had_failed = comm->failure != SW_OK;
     sw_comm_unlock(comm);
 
-    sw_status status = meet_for_the_last_time(comm, __func__);
+    sw_status status = meet_for_the_last_time(comm, call);
     free_comm(comm, status == SW_OK);
     return had_failed && earlier[0] ? sw_set_error(status, earlier) : status;
 }
@@ -195,11 +171,6 @@ int sw_comm_host_count(const sw_comm *comm)
     return comm->transport->host_count;
 }
 
-int sw_comm_thread_count(const sw_comm *comm)
-{
-    return comm->config.thread_count;
-}
-
 const char *sw_comm_transport(const sw_comm *comm)
 {
     return comm->transport->ops->name;
@@ -223,9 +194,4 @@ int sw_comm_mapped_size(const sw_comm *comm)
 int sw_comm_host_size(const sw_comm *comm)
 {
     return comm->transport->host_size;
-}
-
-sw_pool *sw_comm_pool(const sw_comm *comm)
-{
-    return comm->pool;
 }

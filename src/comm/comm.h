@@ -10,7 +10,6 @@
 #include <shardwright/trace.h>
 
 #include "base/fifo.h"
-#include "base/pool.h"
 #include "comm/group.h"
 #include "device/reservation.h"
 
@@ -46,8 +45,8 @@ int sw_comm_host_size(const sw_comm *comm);
 /* Each run of this many ranks maps each other's windows. 0 where nothing is mapped. */
 int sw_comm_mapped_size(const sw_comm *comm);
 
+/* The one that its windows lie on. */
 const sw_device *sw_comm_device(const sw_comm *comm);
-sw_pool *sw_comm_pool(const sw_comm *comm);
 
 /* Note on devices. What a rank tells the others is already true on its device: a message that
  * vouches for work on a stream is held back until that work is done, and a transfer starts only
@@ -113,6 +112,18 @@ typedef struct sw_bytes {
  * with the ranks, so it is the one for what travels each step. */
 typedef void (*sw_merge_fn)(void *mine, const void *theirs, size_t size_bytes);
 sw_status sw_combine(sw_comm *comm, sw_call call, void *data, size_t size_bytes, sw_merge_fn merge);
+
+static inline void sw_any_merge(void *mine, const void *theirs, size_t size_bytes)
+{
+    (void)size_bytes;
+    *(bool *)mine |= *(const bool *)theirs;
+}
+
+/* Sets `*holds` if it is set on any rank. */
+static inline sw_status sw_any(sw_comm *comm, sw_call call, bool *holds)
+{
+    return sw_combine(comm, call, holds, sizeof *holds, sw_any_merge);
+}
 
 /* To be merged along with other data. It starts as {digest, 0}. */
 typedef struct sw_consensus {

@@ -72,9 +72,8 @@ struct sw_comm {
     int rank, size;
     sw_transport *transport;
     sw_carrier *carrier, direct;
-    const sw_device *device;
-    sw_pool *pool;
-    int mapped_size; /* the transport's, or 0 where mapping is off */
+    const sw_device *device; /* borrowed */
+    int mapped_size;         /* the transport's, or 0 where mapping is off */
 
     pthread_mutex_t lock;
     pthread_cond_t caller_left;
@@ -115,8 +114,14 @@ struct sw_comm {
     _Atomic uint64_t delay_count;
 };
 
-/* Takes over `transport`, also on failure. Not locked. */
+/* handle.c: takes over `transport`, also on failure. Not locked. */
 sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out);
+
+/* comm.c, not locked. Opening fills a zeroed `comm` and takes over `transport`, and after a failure
+ * leaves nothing to close. `status` is that of this rank's own set-up, on which the ranks agree. */
+sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *device,
+                       const sw_comm_config *config, sw_status status);
+sw_status sw_comm_close(sw_comm *comm, const char *call);
 
 /* messages.c */
 /* Room for `size_bytes` more at the end of the queue, or NULL. */

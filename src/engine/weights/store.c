@@ -1,6 +1,7 @@
 #include "engine/weights/store.h"
 
 #include "base/memory.h"
+#include "comm/handle.h"
 
 /* A GPU shares out a whole shard of a tensor by itself. */
 #define SPAN_ELEMS ((int64_t)1 << 17)
@@ -69,7 +70,7 @@ void sw_store_free(sw_store *self)
 void sw_store_run_spans(const sw_store *self, sw_task_fn run, void *context)
 {
     if (self->site->device->is_host)
-        sw_pool_run(sw_comm_pool(self->site->comm), self->span_count, run, context);
+        sw_pool_run(sw_comm_hardware(self->site->comm)->pool, self->span_count, run, context);
     else
         for (int64_t span = 0; span < self->span_count; span++) run(context, span, 0);
 }

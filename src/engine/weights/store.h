@@ -3,6 +3,7 @@
 #ifndef SW_ENGINE_STORE_H
 #define SW_ENGINE_STORE_H
 
+#include "base/pool.h"
 #include "engine/site.h"
 
 /* A thread's task: a stretch of one tensor within this rank's shard. */

@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
-#include "comm/any.h"
+#include "comm/comm.h"
 
 #define ROLL_CALL_INTERVAL_S 0.25
 
