@@ -165,12 +165,20 @@ typedef struct sw_endpoint_ops {
     int *(*expect)(sw_endpoint *self, int from, const void *note);
 } sw_endpoint_ops;
 
+/* See the note on release in endpoint.c. */
+typedef struct sw_release_wave {
+    int report_count; /* these two are of the children */
+    int64_t put_balance;
+    bool has_reported, is_over;
+} sw_release_wave;
+
 struct sw_endpoint {
     const sw_endpoint_ops *ops;
     int id;
     sw_vote *votes;
-    bool is_started, released, release_sent;
-    int peers_released;
+    bool is_started, released, is_silent;
+    int64_t put_balance; /* the puts that it sent, less those that it took */
+    sw_release_wave release;
     sw_endpoint *next;
 };
 

@@ -1,5 +1,10 @@
 /* Objects that live on every rank. Releasing one waits for nobody: it keeps serving its memory
- * until every other rank has said that it is done with it. */
+ * until all ranks are done with it.
+ *
+ * Note on release. A rank falls silent once it has released the endpoint and that is idle. It then
+ * reports up the tree, after its children, and the root sends down the verdict. A put may take
+ * longer than those messages, so reports add up the puts sent less the puts taken. Silent ranks
+ * send none, so a total of 0 means that none is on its way. After any other they report again. */
 #include <string.h>
 
 #include "base/numbers.h"
@@ -41,14 +46,69 @@ sw_endpoint *sw_endpoint_find(const sw_comm *comm, int id)
     return endpoint;
 }
 
+void sw_window_put(sw_comm *comm, const sw_put *put, int *pending)
+{
+    sw_endpoint_find(comm, put->endpoint->id)->put_balance++;
+    sw_transfers_put(comm, put, pending);
+}
+
+int *sw_endpoint_expect(sw_endpoint *endpoint, int from, const void *note)
+{
+    endpoint->put_balance--;
+    return endpoint->ops->expect(endpoint, from, note);
+}
+
+static sw_tree whole_tree(const sw_comm *comm)
+{
+    return sw_tree_of((sw_group){0, 1, comm->size}, comm->rank);
+}
+
+static void tell_of_release(sw_comm *comm, const sw_endpoint *endpoint, int to, int64_t put_balance)
+{
+    sw_message_send(comm, to, SW_MESSAGE_RELEASE, endpoint->id,
+                    (sw_bytes){&put_balance, sizeof put_balance}, (sw_bytes){0});
+}
+
+static void pass_verdict_down(sw_comm *comm, sw_endpoint *endpoint, int64_t put_balance)
+{
+    sw_tree tree = whole_tree(comm);
+    for (int child = 0; child < tree.child_count; child++)
+        tell_of_release(comm, endpoint, tree.children[child], put_balance);
+    endpoint->release = (sw_release_wave){.is_over = put_balance == 0};
+}
+
+static void hear_of_release(sw_comm *comm, sw_endpoint *endpoint, int from, int64_t put_balance)
+{
+    if (from == whole_tree(comm).parent) {
+        pass_verdict_down(comm, endpoint, put_balance);
+        return;
+    }
+    endpoint->release.report_count++;
+    endpoint->release.put_balance += put_balance;
+}
+
+static void report_release(sw_comm *comm, sw_endpoint *endpoint)
+{
+    sw_release_wave *wave = &endpoint->release;
+    sw_tree tree = whole_tree(comm);
+    if (wave->is_over || wave->has_reported || wave->report_count < tree.child_count) return;
+    wave->has_reported = true;
+    int64_t put_balance = wave->put_balance + endpoint->put_balance;
+    if (tree.parent == SW_NO_RANK)
+        pass_verdict_down(comm, endpoint, put_balance);
+    else
+        tell_of_release(comm, endpoint, tree.parent, put_balance);
+}
+
 sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
                                sw_bytes message)
 {
     sw_endpoint *endpoint = sw_endpoint_find(comm, id);
     if (!endpoint) return SW_OK;
     if (kind == SW_MESSAGE_VOTE) return sw_votes_receive(endpoint, from, message);
-    if (kind == SW_MESSAGE_RELEASE) endpoint->peers_released++;
-    if (kind == SW_MESSAGE_RELEASE || endpoint->release_sent) return SW_OK;
+    if (kind == SW_MESSAGE_RELEASE)
+        hear_of_release(comm, endpoint, from, *(const int64_t *)message.data);
+    if (kind == SW_MESSAGE_RELEASE || endpoint->is_silent) return SW_OK;
     return endpoint->ops->receive(endpoint, from, message.data, message.size);
 }
 
@@ -98,16 +158,10 @@ static void retire_released(sw_comm *comm)
     if (sw_comm_holds_messages(comm) && comm->failure == SW_OK) return;
     for (sw_endpoint **link = &comm->endpoints; *link;) {
         sw_endpoint *endpoint = *link;
-        if (endpoint->released && !endpoint->release_sent && !sw_votes_are_open(endpoint) &&
-            endpoint->ops->is_idle(endpoint)) {
-            endpoint->release_sent = true;
-            for (int rank = 0; rank < comm->size; rank++)
-                if (rank != comm->rank)
-                    sw_message_send(comm, rank, SW_MESSAGE_RELEASE, endpoint->id, (sw_bytes){0},
-                                    (sw_bytes){0});
-        }
-        if (endpoint->release_sent && endpoint->peers_released == comm->size - 1 &&
-            endpoint->ops->is_idle(endpoint)) {
+        if (endpoint->released && !sw_votes_are_open(endpoint) && endpoint->ops->is_idle(endpoint))
+            endpoint->is_silent = true;
+        if (endpoint->is_silent) report_release(comm, endpoint);
+        if (endpoint->release.is_over && endpoint->ops->is_idle(endpoint)) {
             *link = endpoint->next;
             endpoint->ops->destroy(endpoint);
         } else {
@@ -131,7 +185,7 @@ sw_status sw_endpoints_advance(sw_comm *comm, bool *moved)
     /* An endpoint isn't idle while it has dropped the lock, so it stays in the list meanwhile. */
     for (sw_endpoint *endpoint = comm->endpoints; endpoint; endpoint = endpoint->next) {
         sw_votes_advance(endpoint, moved);
-        if (!endpoint->release_sent && comm->failure == SW_OK)
+        if (!endpoint->is_silent && comm->failure == SW_OK)
             SW_TRY(endpoint->ops->advance(endpoint, moved));
     }
     retire_released(comm);

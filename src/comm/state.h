@@ -141,6 +141,8 @@ void sw_service_stop(sw_comm *comm);       /* not locked */
 sw_status sw_endpoints_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
                                sw_bytes message);
 sw_endpoint *sw_endpoint_find(const sw_comm *comm, int id);
+/* Runs its `expect`, for a put that has come. */
+int *sw_endpoint_expect(sw_endpoint *endpoint, int from, const void *note);
 sw_status sw_endpoints_advance(sw_comm *comm, bool *moved);
 
 static inline bool sw_comm_holds_messages(const sw_comm *comm)
@@ -162,6 +164,8 @@ char *sw_window_find(const sw_comm *comm, int id, size_t offset_bytes, size_t si
 /* transfer.c */
 sw_status sw_transfers_receive(sw_comm *comm, int from, sw_message_kind kind, int id,
                                sw_bytes message);
+/* All of sw_window_put() but the counting. */
+void sw_transfers_put(sw_comm *comm, const sw_put *put, int *pending);
 sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
 /* Not locked. Waits for the reads and collectives that this rank has under way. */
 sw_status sw_transfers_await(sw_comm *comm, const char *call);

@@ -244,7 +244,7 @@ static sw_status send_put(sw_comm *comm, const sw_put *put, int *pending)
     return SW_OK;
 }
 
-void sw_window_put(sw_comm *comm, const sw_put *put, int *pending)
+void sw_transfers_put(sw_comm *comm, const sw_put *put, int *pending)
 {
     sw_status status = comm->failure == SW_OK ? send_put(comm, put, pending) : SW_OK;
     if (status != SW_OK) sw_comm_fail_locally(comm, status);
@@ -255,7 +255,7 @@ static sw_status take_put(sw_comm *comm, int from, int window, const put_envelop
     const extent *places = (const void *)((const char *)(head + 1) + padded(head->note_bytes));
     const char *bytes = (const char *)(places + head->extent_count), *first_byte = bytes;
     sw_endpoint *endpoint = sw_endpoint_find(comm, head->endpoint);
-    int *pending = endpoint ? endpoint->ops->expect(endpoint, from, head + 1) : NULL;
+    int *pending = endpoint ? sw_endpoint_expect(endpoint, from, head + 1) : NULL;
     if (!pending) return SW_FAIL(SW_ERR_MISMATCH, "rank %d sent data that nothing expects", from);
     ++*pending; /* stays up after a failure, so that no wait ends as if the bytes had come */
     for (const extent *place = places; place < places + head->extent_count; place++) {
