@@ -178,6 +178,8 @@ _RESULTS: dict[str, Any] = {
     "comm_maps_memory": c_bool,
     "comm_abort": c_int,
     "set_error": c_int,
+    "comm_host_count": c_int,
+    "model_sum_group": c_int,
     "param_weights": c_void_p,
     "checkpoint_path": c_char_p,
     "checkpoint_tensor": POINTER(TensorInfo),

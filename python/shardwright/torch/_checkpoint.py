@@ -125,7 +125,7 @@ def save_checkpoint(
             return where
 
         with world.agreeing(), torch.no_grad():
-            _add_models(state, "model", model)
+            wrappings = _add_models(state, "model", model)
             if ema is not None:
                 _add_models(state, "ema", ema.module)
             contents = {
@@ -137,6 +137,7 @@ def save_checkpoint(
                 ],
                 "schedulers": [each.state_dict() for each in _listed(scheduler)],
                 "scaler": None if scaler is None else scaler.state_dict(),
+                "sum_groups": [each.engine.sum_group_in_use() for each in wrappings],
                 "random": random_states,
                 "gpu_random": gpu_states,
                 "extra": extra,
@@ -234,8 +235,8 @@ def load_checkpoint(
 
     `path` is a checkpoint, or a folder of them named step-NUMBER, of which the newest good one is
     taken. Raises FileNotFoundError if there is none. A checkpoint that is damaged or doesn't fit
-    changes nothing. With an optimizer, and as many ranks as saved it, PyTorch's random state is
-    restored too. Collective.
+    changes nothing. With an optimizer, the sum group is restored too, and on as many ranks as saved
+    it, PyTorch's random state. Collective.
     """
     world = _world_of(model, "load_checkpoint()")
     _thaw_for_fused(optimizer)
@@ -261,8 +262,8 @@ def _load(
 ) -> Any:
     with opened(Path(path), world) as checkpoint, new_state(world) as state, torch.no_grad():
         with world.agreeing():
-            encoded = json.loads(checkpoint.file(_STATE_FILE) or "{}").get("torch", {})
-            saved = decode(encoded, lambda name: checkpoint.read(_WHOLE_PART, name))
+            stored = json.loads(checkpoint.file(_STATE_FILE) or "{}")
+            saved = decode(stored.get("torch", {}), lambda name: checkpoint.read(_WHOLE_PART, name))
             models = {"model": model} if ema is None else {"model": model, "ema": ema.module}
             wrappings = [w for part, each in models.items() for w in _add_models(state, part, each)]
             steps = [_plan_unmanaged(checkpoint, each, saved.get(k)) for k, each in models.items()]
@@ -279,6 +280,9 @@ def _load(
             step()
     for each, theirs in others:
         each.load_state_dict(theirs)
+    sum_groups = saved.get("sum_groups", [stored.get("sum_group", 0)])  # or else the trainer's
+    for wrapping, size in zip(wrappings, sum_groups if optimizers else (), strict=False):
+        wrapping.resume_sum_group(size)
     if optimizers and len(saved.get("random", ())) == world.size:
         torch.set_rng_state(saved["random"][world.rank].clone())
     if (

@@ -92,7 +92,7 @@ class Engine:
 
     def create_model(self, specs: Sequence[TensorSpec]) -> None:
         """Starts from zeros. An earlier model, which must be settled and may differ only in what is
-        frozen, lasts as long as tensors refer to it. Collective."""
+        frozen and in its sum group, lasts as long as tensors refer to it. Collective."""
         world = self.mesh.world
         world.collect_garbage()
         with _layout_of(specs) as layout:
@@ -103,6 +103,14 @@ class Engine:
             filled(_native.Shard(), sw.shard_view, model, index) for index in range(len(specs))
         ]
         self._views: dict[int, tuple[int, torch.Tensor]] = {}
+
+    def sum_group_in_use(self) -> int:
+        """0 where each host sends one sum of all that it computes."""
+        return int(sw.model_sum_group(self.model))
+
+    def plan_sum_group(self, size: int) -> None:
+        """For the next create_model()."""
+        self._config.sum_group = size
 
     def stored(self, index: int) -> torch.Tensor:
         """This rank's shard of a tensor's weights, in the finest type that is kept."""

@@ -2,6 +2,11 @@
 
 A round is the engine's: it runs from a first gradient to the end of a backward that synchronises.
 Each backward is one micro-batch. A `.grad` that is still there at the start of a round is added to.
+
+With replicas on several hosts, a backward that synchronises is marked as the round's last, so that
+the sums travel during it. But reentrant checkpointing may reach a unit twice, which takes another
+micro-batch, and autograd can't tell beforehand. So ranks mark only once they have seen a round, and
+never after a unit has come twice. What still comes late is added in a second pass.
 """
 
 import collections
@@ -58,6 +63,8 @@ class Reducer:
         self._arrived: set[int] = set()
         self._submitted: set[int] = set()
         self._owed: dict[int, torch.Tensor] = {}
+        self._late: list[tuple[int, torch.Tensor]] = []
+        self._has_marked_last = self._has_seen_round = self._has_seen_repeat = False
         self._held_hooks: list[tuple[Any, dict[int, Any]]] = []
         self._scales: list[float] = []
         self.attach()
@@ -70,6 +77,11 @@ class Reducer:
         """To the engine's present model. Collective."""
         engine = self.engine
         self._paging = Paging(engine)
+        self._can_overlap = (
+            engine.mesh.replicate_count > 1
+            and sw.comm_host_count(self.world) > 1
+            and self.world.size % max(engine.sum_group_in_use(), 1) == 0  # no pass cuts a group
+        )
         sw.gradients_finish(engine.model)
         self._loans = [
             Loan(shard.data, shard.elem_count, engine.device, engine.model)
@@ -194,6 +206,10 @@ class Reducer:
     def _open_microbatch(self) -> None:
         self.close_backward()
         sw.microbatch_begin(self.engine.model)
+        is_foreseeable = self._can_overlap and self._has_seen_round and not self._has_seen_repeat
+        if is_foreseeable and self._backward is not None and self._averages_now():
+            sw.microbatch_mark_last(self.engine.model)
+            self._has_marked_last = True
         self._is_microbatch_open = True
         self._arrived, self._submitted = set(), set()
         specs = zip(self.engine.specs, self.params, strict=True)
@@ -203,6 +219,11 @@ class Reducer:
         spec, scale = self.engine.specs[index], self._scales[index]
         shape, unit = spec.shape, spec.unit
         if not self._is_microbatch_open or unit in self._submitted:
+            self._has_seen_repeat |= self._is_microbatch_open
+            if self._has_marked_last:
+                self.close_backward()
+                self._late.append((index, whole_of(grad).clone()))
+                return
             self._open_microbatch()
         self._paging.note_contribution(shape.numel())
         address, is_fresh = c_void_p(), c_bool()
@@ -249,14 +270,29 @@ class Reducer:
             self._check_last_backward_ended()
             self.finish_round()
 
+    def _finish_pass(self) -> None:
+        while self._owed and not self._has_marked_last:
+            self._contribute(*self._owed.popitem())
+        self.close_backward()
+        sw.gradients_finish(self.engine.model)
+        self._has_marked_last = False
+
+    def _add_what_came_late(self) -> None:
+        rows = self.world.numbers(len(self._late) + len(self._owed), self._has_seen_repeat)
+        self._has_seen_round, self._has_seen_repeat = True, any(row[1] for row in rows)
+        if any(row[0] for row in rows):
+            while self._late:
+                self._contribute(*self._late.pop(0))
+            self.close_backward()
+            self._finish_pass()
+
     def finish_round(self) -> None:
         if not self.is_round_open:
             self.open_round()
         with torch.no_grad():
-            while self._owed:
-                self._contribute(*self._owed.popitem())
-            self.close_backward()
-            sw.gradients_finish(self.engine.model)
+            self._finish_pass()
+            if self._can_overlap:
+                self._add_what_came_late()
             self.is_round_open = self.has_unsynchronised = self.forward_synchronised = False
             for index, param in enumerate(self.params):
                 if not self.is_plain:

@@ -1,6 +1,7 @@
 """A module's parameters, moved into one engine."""
 
 import itertools
+import warnings
 import weakref
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
@@ -246,11 +247,30 @@ class Wrapping:
             [each._replace(is_masterless=False) for each in self.engine.specs]
         )
 
-    def _change_storage(self, specs: list[TensorSpec]) -> bool:
-        """Moves the weights to a new model, in which each element has the same owner."""
+    def resume_sum_group(self, saved: int) -> None:
+        """Takes a checkpoint's, unless the script has named one. Collective."""
         engine = self.engine
-        if specs == engine.specs:
-            return False
+        if saved in (0, engine.sum_group_in_use()):
+            return
+        if engine.sum_group is None:
+            engine.plan_sum_group(saved)
+            self._move_to_new_model(engine.specs)
+        else:
+            warnings.warn(
+                f"the checkpoint's sum group is {saved}, so with sum_group={engine.sum_group!r} "
+                "the bits will differ from those of an unbroken run",
+                stacklevel=4,
+            )
+
+    def _change_storage(self, specs: list[TensorSpec]) -> bool:
+        is_changed = specs != self.engine.specs
+        if is_changed:
+            self._move_to_new_model(specs)
+        return is_changed
+
+    def _move_to_new_model(self, specs: Sequence[TensorSpec]) -> None:
+        """Each element keeps its owner."""
+        engine = self.engine
         self.check_types()
         if self.reducer.is_round_open:
             self.reducer.finish_round()
@@ -268,7 +288,6 @@ class Wrapping:
                     param._shards.buffer = buffer  # type: ignore[attr-defined]
         engine.close_edit()
         self.reducer.attach()
-        return True
 
     def retire(self) -> None:
         """Before another wrapping takes the parameters over."""
