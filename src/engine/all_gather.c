@@ -3,10 +3,12 @@
 #include "base/memory.h"
 
 #define FINISHED (-1)
+#define MOST_DIRECT_HOSTS 8
 
 typedef struct step {
     bool is_within_host;
-    int distance, ring; /* in hosts, or in members of a host */
+    int distance, width, ring; /* in hosts, or in members of a host */
+    int first_of_round;        /* it passes on what the steps before that one brought */
 } step;
 
 static int doubling_count(int count)
@@ -16,9 +18,14 @@ static int doubling_count(int count)
     return steps;
 }
 
+static int count_steps_between(int host_count)
+{
+    return host_count <= MOST_DIRECT_HOSTS ? host_count - 1 : doubling_count(host_count);
+}
+
 int sw_all_gather_step_count(int member_count, int host_size)
 {
-    return doubling_count(member_count / host_size) + doubling_count(host_size);
+    return count_steps_between(member_count / host_size) + doubling_count(host_size);
 }
 
 sw_status sw_all_gather_init(sw_all_gather *self)
@@ -41,9 +48,13 @@ void sw_all_gather_free(sw_all_gather *self)
 
 static step step_at(const sw_all_gather *self, int number)
 {
-    int host_count = self->group.count / self->host_size, between = doubling_count(host_count);
-    return number < between ? (step){false, 1 << number, host_count}
-                            : (step){true, 1 << (number - between), self->host_size};
+    int host_count = self->group.count / self->host_size, between = count_steps_between(host_count);
+    bool is_within_host = number >= between;
+    if (!is_within_host && host_count <= MOST_DIRECT_HOSTS)
+        return (step){false, number + 1, 1, host_count, 0};
+    int ring = is_within_host ? self->host_size : host_count;
+    int distance = 1 << (is_within_host ? number - between : number);
+    return (step){is_within_host, distance, (int)sw_min(distance, ring - distance), ring, number};
 }
 
 /* The member that this rank gets from in a step, or with a `direction` of -1 gives to. */
@@ -61,7 +72,7 @@ static bool is_given(const sw_all_gather *self, step how, int giver, int member)
     int size = self->host_size;
     int ahead = how.is_within_host ? member % size - giver % size : member / size - giver / size;
     return (how.is_within_host || member % size == giver % size) &&
-           (ahead + how.ring) % how.ring < sw_min(how.distance, how.ring - how.distance);
+           (ahead + how.ring) % how.ring < how.width;
 }
 
 static size_t add_piece(sw_all_gather *self, size_t count, sw_range range, int64_t from, int64_t to)
@@ -172,8 +183,8 @@ static bool try_to_give(sw_all_gather *self, const sw_note *request)
 {
     const sw_site *site = self->site;
     sw_gather_job *job = find_job(self, request->number);
-    if (!job || !has_steps_before(job, request->step)) return false;
     step how = step_at(self, request->step);
+    if (!job || !has_steps_before(job, how.first_of_round)) return false;
     size_t count =
         list_pieces(self, job, how, sw_group_member(self->group, site->rank), request->offset);
     sw_window_put(site->comm,

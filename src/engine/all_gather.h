@@ -2,7 +2,8 @@
  * them. In each step a member gets, from the one d places on, the d ranges that start there, and d
  * doubles (Bruck et al., 1997). The first steps go between hosts, among the members that have the
  * same place on theirs, and the rest go within the host. So a byte enters a host once, and all its
- * ranks share that work.
+ * ranks share that work. Up to 8 hosts give each other their ranges directly, all at once: that is
+ * one round for three, over the connections that the reduce-scatter keeps up to speed.
  *
  * All members start the same jobs in the same order, whenever their room is ready, and ask for each
  * step then. The rest is up to service threads alone. All functions but the first two are locked.

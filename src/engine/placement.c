@@ -173,9 +173,10 @@ int64_t sw_largest_trainable_shard(const sw_placement *self)
 
 int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least)
 {
+    const sw_packing *packing = trainable_only ? &self->trainable : &self->all;
     int64_t largest[WORKING_UNITS] = {0}, total = 0, sum = 0;
     for (int unit = 0; unit < self->layout->unit_count; unit++) {
-        int64_t size = (trainable_only ? &self->trainable : &self->all)->units[unit].elem_count;
+        int64_t size = packing->units[unit].elem_count;
         total += size;
         for (int i = 0; i < WORKING_UNITS; i++) {
             int64_t smaller = sw_min(size, largest[i]);
@@ -184,5 +185,8 @@ int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t 
         }
     }
     for (int i = 0; i < WORKING_UNITS; i++) sum += largest[i];
+    /* The root is in use throughout, so a small one would take the place of a large unit. */
+    int64_t root = packing->units[SW_ROOT_UNIT].elem_count;
+    if (root < largest[WORKING_UNITS - 1]) sum += root;
     return sw_min(total, sw_max(sum, least));
 }

@@ -33,6 +33,7 @@ sw_status sw_transport_mpi_create(const void *mpi_comm, const sw_comm_config *co
 #define SENDS_A_BATCH 16
 #define FAREWELL_LIMIT_S 10.0
 #define LONGEST_FAREWELL_PAUSE_S 0.01
+#define TCP_EAGER_BYTES "4200000" /* a stripe, and its header */
 #define HOST_SIZE_VARIABLE "SHARDWRIGHT_TEST_HOST_SIZE"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a request is kept in sw_transfer");
@@ -283,6 +284,23 @@ static const sw_transport_ops mpi_ops = {
     .destroy = mpi_destroy,
 };
 
+/* Over TCP, Open MPI asks the receiver before it sends more than 64 KiB, and on a busy link the
+ * question and its answer wait behind data. The engine sends nothing that lacks room, so it needn't
+ * ask. A setting in the environment wins. */
+static void send_eagerly_over_tcp(void)
+{
+    static const char *const limits[] = {"OMPI_MCA_btl_tcp_eager_limit",
+                                         "OMPI_MCA_btl_tcp_rndv_eager_limit",
+                                         "OMPI_MCA_btl_tcp_max_send_size"};
+    size_t count = sizeof limits / sizeof *limits;
+    for (size_t i = 0; i < count; i++)
+        if (getenv(limits[i])) return;
+    for (size_t i = 0; i < count; i++) (void)setenv(limits[i], TCP_EAGER_BYTES, false);
+    /* Each buffer is now that large, and by default they come 32 at a time. */
+    (void)setenv("OMPI_MCA_btl_tcp_free_list_num", "1", false);
+    (void)setenv("OMPI_MCA_btl_tcp_free_list_inc", "1", false);
+}
+
 static sw_status start_mpi(void)
 {
     int started, finalized, level;
@@ -292,6 +310,7 @@ static sw_status start_mpi(void)
     if (started) {
         MPI_TRY(MPI_Query_thread, &level);
     } else {
+        send_eagerly_over_tcp();
         MPI_TRY(MPI_Init_thread, NULL, NULL, MPI_THREAD_MULTIPLE, &level);
         if (atexit(finalize_at_exit) != 0) return SW_FAIL(SW_ERR_SYSTEM, "atexit failed");
     }
