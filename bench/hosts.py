@@ -39,9 +39,15 @@ TRAINER_FLAGS = {
     "auto": ["--sum-group", "auto"],
     "exact": ["--reduce", "exact"],
 }
-PEER_MODULES = {"fsdp2": "torch.distributed.fsdp", "binding": "shardwright.torch"}
+PEER_MODULES = {
+    "fsdp2": "torch.distributed.fsdp",
+    "fsdp2-kept": "torch.distributed.fsdp",
+    "binding": "shardwright.torch",
+}
+PEERS = ["fsdp2", "fsdp2-kept"]
 NAMES = {
     "fsdp2": "FSDP2 on Gloo",
+    "fsdp2-kept": "FSDP2, blocks kept",
     "trainer": "trainer",
     "auto": "trainer, `--sum-group auto`",
     "exact": "trainer, `--reduce exact`",
@@ -50,7 +56,7 @@ NAMES = {
 WORKS = ["fsdp", "hsdp", "fsdp-single"]
 TITLES = {
     "speed": [
-        *("work", "contender", "seconds a step", "speed over FSDP2"),
+        *("work", "contender", "seconds a step", "speed over FSDP2", "over FSDP2, blocks kept"),
         *("MB on the busiest link", "`plan`'s MB", "link busy"),
     ],
     "messages": ["ranks", "hosts", "messages a rank and step", "over log₂ of the ranks"],
@@ -125,7 +131,7 @@ def script(args: argparse.Namespace, work: Work, name: str, folder: Path) -> Con
         *("--model", str(folder / "model"), "--data", str(folder / "data.jsonl")),
         *("--hosts", str(work.cluster.hosts), "--ranks-per-host", str(work.cluster.ranks_per_host)),
         *("--strategy", work.strategy, "--microbatches", str(work.microbatches)),
-        *("--kept-blocks", str(args.kept_blocks), "--lr", contenders.LEARNING_RATE),
+        *("--lr", contenders.LEARNING_RATE, *(["--keep-blocks"] if name == "fsdp2-kept" else [])),
     ]
     extras = [] if args.tiny else ["tcmalloc", "hugepages"]
     env = contenders.script_environment(args.shardwright, extras)
@@ -180,18 +186,22 @@ def megabytes(size: float | None) -> str:
 
 def compare(args: argparse.Namespace, work: Work) -> Rows:
     rows: Rows = []
-    peer_seconds = None
+    peer_seconds: dict[str, float] = {}
     for name in [name for name in NAMES if name in args.contenders]:
         with going_on(args):
             steps, traffic = measure(args, work, args.steps, name)
             seconds = [step["seconds"] for step in steps]
-            speed = f"{peer_seconds / median(seconds):.2f}×" if peer_seconds else ""
-            if name == "fsdp2":
-                peer_seconds = median(seconds)
+            speeds = [
+                f"{peer_seconds[peer] / median(seconds):.2f}×" if peer in peer_seconds else ""
+                for peer in PEERS
+            ]
+            if name in PEERS:
+                peer_seconds[name] = median(seconds)
             sizes = map(megabytes, [traffic.link_bytes, planned_link_bytes(args, work, name)])
             busy = 8 * traffic.link_bytes / (work.cluster.mbit * 1e6) / mean(seconds)
             title = "" if rows else work.title
-            rows.append([title, NAMES[name], tables.spread(seconds), speed, *sizes, f"{busy:.0%}"])
+            figures = [tables.spread(seconds), *speeds, *sizes, f"{busy:.0%}"]
+            rows.append([title, NAMES[name], *figures])
     return rows
 
 
@@ -277,8 +287,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--steps", type=positive, default=3, help="timed steps of each run; default 3")
     add("--mbit", type=positive, default=400, help="of each link, each way; default 400")
     add("--limit", type=positive, default=120, help="seconds to wait for a step; default 120")
-    kept = "that FSDP2 leaves unsharded when a pass turns round; default 2, as the engine does"
-    add("--kept-blocks", type=int, choices=range(5), default=2, help=kept)
     add("--rank-counts", nargs="+", type=positive, help="of `messages`; default 16 to 256")
     add("--packet-hosts", type=positive, help="default 32")
     add("--late-ranks", type=positive, help="default 128")

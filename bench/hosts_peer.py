@@ -43,24 +43,21 @@ def join(rank: int, args: argparse.Namespace) -> None:
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=size)
 
 
-def shard(model: Any, args: argparse.Namespace) -> list[Any]:
-    """Returns the units that the next forward needs first."""
+def shard(model: Any, args: argparse.Namespace) -> None:
     fully_shard = importlib.import_module(args.module).fully_shard
     axes = {"shard": dist.get_world_size()}
     if args.strategy == "hsdp":
         axes = {"replicate": args.hosts, "shard": args.ranks_per_host}
     mesh = dist.device_mesh.init_device_mesh("cpu", (*axes.values(),), mesh_dim_names=(*axes,))
-    blocks = list(peer.blocks_of(model))
-    for index, block in enumerate(blocks):
-        fully_shard(block, mesh=mesh, reshard_after_forward=index < len(blocks) - args.kept_blocks)
+    for block in peer.blocks_of(model):
+        fully_shard(block, mesh=mesh, reshard_after_forward=not args.keep_blocks)
     fully_shard(model, mesh=mesh)
-    return [model, *blocks[: args.kept_blocks]]
 
 
 def train(rank: int, model: Any, args: argparse.Namespace) -> None:
     join(rank, args)
     size = dist.get_world_size()
-    first_units = shard(model, args)
+    shard(model, args)
     optimizer = torch.optim.SGD(model.parameters(), lr=args.lr)  # FSDP2 can't take the fused one
     samples = [json.loads(line)["input_ids"] for line in args.data.read_text().splitlines()]
     mine = itertools.cycle(torch.tensor([ids]) for ids in samples[rank::size])
@@ -70,8 +67,8 @@ def train(rank: int, model: Any, args: argparse.Namespace) -> None:
         for index, ids in enumerate(itertools.islice(mine, args.microbatches)):
             is_last = index == args.microbatches - 1
             model.set_requires_all_reduce(is_last)
-            for unit in first_units:
-                unit.set_reshard_after_backward(is_last, recurse=False)
+            if args.keep_blocks:
+                model.set_reshard_after_backward(is_last)
             loss = model(input_ids=ids, labels=ids).loss / args.microbatches
             loss.backward()
             mean += loss.detach() / size
@@ -86,9 +83,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ["--model", "--data", "--out"]:
         parser.add_argument(name, type=Path, required=True)
-    for name in ["--hosts", "--ranks-per-host", "--microbatches", "--kept-blocks"]:
+    for name in ["--hosts", "--ranks-per-host", "--microbatches"]:
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--module", required=True, help="where fully_shard comes from")
+    parser.add_argument("--keep-blocks", action="store_true", help="unsharded for the whole step")
     parser.add_argument("--strategy", choices=["fsdp", "hsdp"], required=True)
     parser.add_argument("--lr", type=float, required=True)
     args = parser.parse_args()

@@ -74,8 +74,8 @@ def test_traffic_between_hosts_is_counted_and_published(shardwright, tmp_path, m
     ]
     # Two replicas swap their gradients once a step: 4 bytes for each of 217,000 parameters.
     peer, ours = figures["speed 1"]
-    assert float(peer[4]) == pytest.approx(0.87, rel=0.5)
-    assert float(ours[4]) == pytest.approx(0.87, rel=0.5)
+    assert float(peer[5]) == pytest.approx(0.87, rel=0.5)
+    assert float(ours[5]) == pytest.approx(0.87, rel=0.5)
     assert f"| {ours[3]} " in (docs / "traffic.md").read_text()
 
 

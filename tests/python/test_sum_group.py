@@ -55,6 +55,7 @@ def test_the_sum_group_decides_the_bits_and_is_1_on_one_host(train, alone):
         ((2, 2, 1), {"strategy": "fsdp", "sum_group": "auto"}, 2),
         ((2, 2), {"strategy": "fsdp", "sum_group": 3}, 3),
         ((3, 1), {"strategy": "zero2", "sum_group": 2}, 2),
+        ((11, 1), {"strategy": "fsdp"}, 1),  # too many to all-gather directly
         ((2, 2, 2), {"strategy": "hsdp"}, 6),
         ((3, 2), {"strategy": "hsdp"}, 4),
         ((2, 2), {"strategy": "hsdp", "reduce": "exact"}, 1),
