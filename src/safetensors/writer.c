@@ -38,12 +38,8 @@ sw_status sw_safetensors_header_add(json_t *header, const sw_stored_tensor *tens
 
 sw_status sw_safetensors_header_format(const json_t *header, sw_buffer *out)
 {
-    /* Measured first: Jansson passes over a failure to grow the text within a key. */
-    size_t text_size = json_dumpb(header, NULL, 0, JSON_COMPACT);
-    SW_TRY(sw_buffer_resize(out, SW_SAFETENSORS_PREFIX_BYTES + text_size));
-    char *text = out->data + SW_SAFETENSORS_PREFIX_BYTES;
-    if (text_size == 0 || json_dumpb(header, text, text_size, JSON_COMPACT) != text_size)
-        return SW_FAIL(SW_ERR_MEMORY, "out of memory while writing JSON");
+    SW_TRY(sw_buffer_resize(out, SW_SAFETENSORS_PREFIX_BYTES));
+    SW_TRY(sw_json_dump(header, JSON_COMPACT, out));
     while (out->size % 8 != 0) SW_TRY(sw_buffer_append_text(out, " "));
     uint64_t json_size = out->size - SW_SAFETENSORS_PREFIX_BYTES;
     if (json_size > SW_SAFETENSORS_MAX_HEADER_BYTES)

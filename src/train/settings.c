@@ -146,6 +146,17 @@ static sw_dtype precision_of(const sw_settings *settings)
     return sw_cpu_isa() >= SW_ISA_AVX512_BF16 ? SW_BF16 : SW_F32;
 }
 
+int64_t sw_settings_batch_size(const sw_settings *settings)
+{
+    return settings->sample_count ? sw_min(settings->batch_size, settings->sample_count)
+                                  : settings->batch_size;
+}
+
+int64_t sw_settings_microbatch_size(const sw_settings *settings)
+{
+    return sw_min(settings->microbatch_size, sw_settings_batch_size(settings));
+}
+
 sw_model_config sw_settings_model_config(const sw_settings *settings)
 {
     sw_model_config config = SW_MODEL_CONFIG_INIT;
@@ -154,10 +165,8 @@ sw_model_config sw_settings_model_config(const sw_settings *settings)
     config.shard_count = (int)settings->mesh[1];
     config.reduce = (sw_reduce)settings->reduce;
     config.compute_dtype = precision_of(settings);
-    int64_t batch_size = settings->sample_count
-                             ? sw_min(settings->batch_size, settings->sample_count)
-                             : settings->batch_size;
-    config.microbatches_per_step = (int)sw_ceil_div(batch_size, settings->microbatch_size);
+    config.microbatches_per_step =
+        (int)sw_ceil_div(sw_settings_batch_size(settings), settings->microbatch_size);
     config.sum_group =
         settings->sum_group == SW_AUTO ? SW_SUM_GROUP_AUTO : (int)settings->sum_group;
     config.deals_microbatches = true;

@@ -95,6 +95,10 @@ sw_status sw_settings_check(const sw_settings *settings, int64_t rank_count);
 sw_data_source sw_data_source_of(const sw_settings *settings, const sw_paths *paths,
                                  const sw_observer *observer);
 
+/* No more than the data has, once that is read, and a micro-batch no more than a batch. */
+int64_t sw_settings_batch_size(const sw_settings *settings);
+int64_t sw_settings_microbatch_size(const sw_settings *settings);
+
 /* The settings as the engine takes them, with SW_AUTO resolved for this processor. */
 sw_model_config sw_settings_model_config(const sw_settings *settings);
 sw_optimizer_config sw_settings_optimizer_config(const sw_settings *settings, sw_dtype dtype,

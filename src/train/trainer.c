@@ -106,10 +106,8 @@ static void move_past(trainer *run, sw_stretch batch)
 static void warn_of_waste(const trainer *run)
 {
     const sw_observer *observer = &run->reporter->observer;
-    int64_t batch_size =
-        sw_min(run->settings->batch_size, sw_feed_info(run->job.data)->sample_count);
-    int64_t microbatch_count =
-        sw_feed_microbatch_count(run->job.data, (sw_stretch){.count = batch_size});
+    sw_stretch batch = {.count = sw_settings_batch_size(run->settings)};
+    int64_t microbatch_count = sw_feed_microbatch_count(run->job.data, batch);
     int rank_count = sw_comm_size(run->job.comm);
     if (microbatch_count < rank_count)
         sw_observer_noticef(observer,

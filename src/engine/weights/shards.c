@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "device/halves.h"
 #include "engine/model.h"
+#include "engine/param_part.h"
 
 sw_status sw_shard_view(const sw_model *model, int param, sw_shard *shard)
 {
@@ -31,21 +32,27 @@ static sw_status widen_in_place(const sw_site *site, float *weights, int64_t cou
     return status;
 }
 
-sw_status sw_model_read_param(sw_model *model, int param, float *weights, const char *call)
+static sw_status read_to_device(sw_model *model, int param, int64_t first, int64_t count,
+                                float *weights, const char *call)
 {
     const sw_site *site = &model->site;
-    const sw_param_info *info = &site->layout->params[param];
+    int unit = site->layout->params[param].unit;
+    int64_t start = sw_param_range(&site->place, param).start + first;
     bool is_masterless = site->layout->is_masterless[param];
     sw_sharded from = (is_masterless ? sw_store_rounded : sw_store_master)(&model->store);
     sw_comm_settle(site->comm);
     sw_comm_lock(site->comm);
     sw_status status = sw_writes_await(&model->writes, call);
     if (status == SW_OK)
-        status =
-            sw_sharded_fetch(from, info->unit, sw_param_range(&site->place, param), weights, call);
+        status = sw_sharded_fetch(from, unit, (sw_range){start, start + count}, weights, call);
     sw_comm_unlock(site->comm);
-    return status == SW_OK && is_masterless ? widen_in_place(site, weights, info->elem_count)
-                                            : status;
+    return status == SW_OK && is_masterless ? widen_in_place(site, weights, count) : status;
+}
+
+sw_status sw_model_read_param(sw_model *model, int param, float *weights, const char *call)
+{
+    return read_to_device(model, param, 0, model->site.layout->params[param].elem_count, weights,
+                          call);
 }
 
 sw_status sw_param_read_to_device(sw_model *model, int param, float *weights)
@@ -54,20 +61,33 @@ sw_status sw_param_read_to_device(sw_model *model, int param, float *weights)
     return sw_model_read_param(model, param, weights, __func__);
 }
 
+static sw_status read_to_host(sw_model *model, int param, int64_t first, int64_t count,
+                              float *weights, const char *call)
+{
+    const sw_device *device = model->site.device;
+    if (device->is_host) return read_to_device(model, param, first, count, weights, call);
+    size_t size_bytes = (size_t)count * sizeof(float);
+    float *on_device = device->alloc(device, size_bytes);
+    if (!on_device) return SW_ERR_MEMORY;
+    sw_status status = read_to_device(model, param, first, count, on_device, call);
+    if (status == SW_OK) status = device->download(device, weights, on_device, size_bytes);
+    sw_comm_lock(model->site.comm);
+    sw_comm_free_buffer(model->site.comm, on_device, size_bytes);
+    sw_comm_unlock(model->site.comm);
+    return status;
+}
+
 sw_status sw_param_read(sw_model *model, int param, float *weights)
 {
     SW_TRY(sw_model_check_param(weights ? model : NULL, param, __func__));
-    const sw_device *device = model->site.device;
-    if (device->is_host) return sw_model_read_param(model, param, weights, __func__);
-    size_t size_bytes = (size_t)model->site.layout->params[param].elem_count * sizeof(float);
-    float *whole = device->alloc(device, size_bytes);
-    if (!whole) return SW_ERR_MEMORY;
-    sw_status status = sw_model_read_param(model, param, whole, __func__);
-    if (status == SW_OK) status = device->download(device, weights, whole, size_bytes);
-    sw_comm_lock(model->site.comm);
-    sw_comm_free_buffer(model->site.comm, whole, size_bytes);
-    sw_comm_unlock(model->site.comm);
-    return status;
+    return read_to_host(model, param, 0, model->site.layout->params[param].elem_count, weights,
+                        __func__);
+}
+
+sw_status sw_param_read_part(sw_model *model, int param, int64_t first, int64_t count,
+                             float *weights)
+{
+    return read_to_host(model, param, first, count, weights, __func__);
 }
 
 sw_status sw_write_check(const sw_model *model, const char *call)

@@ -97,8 +97,9 @@ sw_status sw_feed_create(const sw_source *source, const sw_settings *settings,
     SW_TRY(takes_tokens
                ? load_tokens(feed, source, &files, settings->cache_dir, thread_count, whereabouts)
                : load_images(feed, source, &files));
-    feed->microbatch_size =
-        sw_min(sw_min(settings->microbatch_size, settings->batch_size), feed->info->sample_count);
+    sw_settings sized = *settings;
+    sized.sample_count = feed->info->sample_count;
+    feed->microbatch_size = sw_settings_microbatch_size(&sized);
     return allocate_microbatch(feed, takes_tokens);
 }
 

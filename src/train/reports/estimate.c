@@ -49,7 +49,7 @@ static sw_status add_second_moments(const sw_arch *arch, const sw_model_config *
 
 static sw_batch_shape microbatch_shape(const sw_source *source, const sw_settings *settings)
 {
-    int64_t samples = sw_min(settings->microbatch_size, settings->batch_size);
+    int64_t samples = sw_settings_microbatch_size(settings);
     int64_t length = settings->seq_len == SW_AUTO ? source->seq_len : settings->seq_len;
     int64_t labels = samples * length;
     if (sw_arch_get_facts(source->arch)->objective == SW_MASKED_LM)
@@ -115,7 +115,7 @@ static bool economize(sw_settings *settings, const sw_cluster *cluster)
         settings->mesh[0] = settings->mesh[1] = 0;
         return true;
     }
-    int64_t samples = sw_min(settings->microbatch_size, settings->batch_size);
+    int64_t samples = sw_settings_microbatch_size(settings);
     if (samples == 1 && settings->recompute) return false;
     if (samples > 1)
         settings->microbatch_size = samples / 2;

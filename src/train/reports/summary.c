@@ -99,12 +99,12 @@ static void describe_network(sw_summary *out, const sw_estimate *estimate)
 static void describe_steps(sw_summary *out, const sw_job *job, const sw_settings *settings)
 {
     int64_t samples = sw_feed_info(job->data)->sample_count;
-    int64_t batch_size = sw_min(settings->batch_size, samples);
+    int64_t batch_size = sw_settings_batch_size(settings);
     double epochs = (double)out->total_steps / (double)sw_ceil_div(samples, batch_size);
     sw_summary_add(out, "Steps",
                    "%s of %" PRId64 " samples, in micro-batches of %" PRId64 "; %.4g epoch%s",
                    sw_format_count(out->total_steps).text, batch_size,
-                   sw_min(settings->microbatch_size, batch_size), epochs, epochs == 1 ? "" : "s");
+                   sw_settings_microbatch_size(settings), epochs, epochs == 1 ? "" : "s");
     int64_t warmup_steps =
         sw_settings_optimizer_config(settings, out->dtype, out->total_steps).warmup_steps;
     sw_summary_add(out, "Rate", "%g for %s; %" PRId64 " step%s of warm-up, then %s", settings->lr,
@@ -158,9 +158,8 @@ sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t t
                         .unit = data->feature_count ? "samples" : "tokens",
                         .dtype = sw_settings_model_config(settings).compute_dtype};
 
-    /* The data may be smaller than the settings allow. */
+    /* The samples may be shorter than the settings allow. */
     sw_settings sized = *settings;
-    sized.batch_size = sw_min(settings->batch_size, data->sample_count);
     sized.seq_len = sw_max(data->max_length, 1);
     sw_cluster cluster = {sw_comm_size(comm), sw_comm_local_size(comm), sw_comm_thread_count(comm),
                           sw_comm_mapped_size(comm) > 0};
