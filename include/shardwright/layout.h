@@ -39,12 +39,13 @@ SW_API sw_status sw_layout_add_param(sw_layout *layout, int unit, const char *na
  *  stored once, in the nearest unit that encloses its users. Copies `alias`. Not collective. */
 SW_API sw_status sw_layout_tie(sw_layout *layout, int unit, const char *alias, int param);
 
-/** Freezes or thaws a parameter. Who owns which element stays as it is. Not collective. */
+/** Freezes or thaws a parameter. Who owns which element stays as it is. A model has a copy of its
+ *  layout, so only later models change. Not collective. */
 SW_API sw_status sw_layout_set_frozen(sw_layout *layout, int param, bool frozen);
 
 /** With true, freezes a parameter and has a model store it once, rounded to the compute type,
- *  without an fp32 master. Thawing takes that back, and under fp32 it changes nothing. Such a model
- *  can't be cloned or averaged, and a checkpoint whose values it would round fails to load, with
+ *  without an fp32 master. Thawing takes that back, and under fp32 it changes nothing. Its average
+ *  is the tensor itself. A checkpoint whose values it would round fails to load, with
  *  SW_ERR_UNSUPPORTED. Not collective. */
 SW_API sw_status sw_layout_set_masterless(sw_layout *layout, int param, bool masterless);
 

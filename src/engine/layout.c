@@ -162,9 +162,22 @@ sw_status sw_layout_tie(sw_layout *layout, int unit, const char *alias, int para
     return SW_OK;
 }
 
+/* A model's buffers were cut to these flags. */
+static sw_status check_storage_stays(const sw_layout *layout, int param, bool masterless,
+                                     const char *call)
+{
+    if (!layout->is_in_model || layout->is_masterless[param] == masterless) return SW_OK;
+    return SW_FAIL(
+        SW_ERR_STATE,
+        "%s: a model can't gain or lose the master of %s; change the layout that it was made from, "
+        "make a new model, and fill that with sw_param_read or from a checkpoint",
+        call, layout->params[param].name);
+}
+
 sw_status sw_layout_set_frozen(sw_layout *layout, int param, bool frozen)
 {
     SW_TRY(sw_layout_check_param(layout, param, __func__));
+    if (!frozen) SW_TRY(check_storage_stays(layout, param, false, __func__));
     layout->params[param].frozen = frozen;
     layout->is_masterless[param] &= frozen;
     return SW_OK;
@@ -173,6 +186,7 @@ sw_status sw_layout_set_frozen(sw_layout *layout, int param, bool frozen)
 sw_status sw_layout_set_masterless(sw_layout *layout, int param, bool masterless)
 {
     SW_TRY(sw_layout_check_param(layout, param, __func__));
+    SW_TRY(check_storage_stays(layout, param, masterless, __func__));
     layout->is_masterless[param] = masterless;
     layout->params[param].frozen |= masterless;
     return SW_OK;

@@ -23,6 +23,7 @@ struct sw_layout {
     sw_layout_unit *units;
     sw_param_info *params;
     bool *is_masterless; /* for each of them */
+    bool is_in_model;
     sw_tie *ties;
     int unit_count, param_count, tie_count;
     size_t unit_capacity, param_capacity, masterless_capacity, tie_capacity;

@@ -101,13 +101,15 @@ static sw_status open_parts(sw_model *model, sw_call call)
     return SW_OK;
 }
 
+/* Gets the place of a masterless tensor's halves as the shard's data. */
 static sw_status copy_shard(void *context, int param, const sw_shard *shard)
 {
     const sw_model *model = context;
-    sw_shard source;
-    SW_TRY(sw_shard_view(model, param, &source));
-    model->site.device->copy(model->site.device, SW_COMPUTE, shard->data, source.data,
-                             (size_t)source.elem_count * sizeof(float));
+    const void *halves = sw_store_halves(&model->store, param);
+    model->site.device->copy(model->site.device, SW_COMPUTE, shard->data,
+                             halves ? halves : sw_store_shard(&model->store, param).data,
+                             (size_t)shard->elem_count *
+                                 sw_dtype_size(halves ? model->site.dtype : SW_F32));
     return SW_OK;
 }
 
@@ -117,6 +119,7 @@ static sw_status fill_shard(const sw_model *model, sw_init_fn init, void *user, 
     sw_shard shard = sw_store_shard(&model->store, param);
     void *halves = sw_store_halves(&model->store, param);
     if (shard.elem_count == 0) return SW_OK;
+    if (init == copy_shard && halves) shard.data = halves;
     if ((device->is_host && !halves) || init == copy_shard) return init(user, param, &shard);
     size_t size_bytes = (size_t)shard.elem_count * sizeof(float);
     sw_shard on_host = {sw_pages_alloc(size_bytes), shard.offset, shard.elem_count};
@@ -217,7 +220,6 @@ sw_status sw_model_clone(sw_model *model, sw_model **out)
 {
     if (out) *out = NULL;
     SW_TRY(sw_model_check(out ? model : NULL, __func__));
-    SW_TRY(sw_model_check_masters(model, __func__));
     sw_model_config config = model->config;
     config.init = copy_shard;
     config.init_user = model;

@@ -57,8 +57,9 @@ sw_status sw_model_check_alike(const sw_model *a, const sw_model *b, const char 
 
 /* average.c */
 
-/* Fails if a tensor is masterless. */
-sw_status sw_model_check_masters(const sw_model *model, const char *call);
+/* The average of a masterless tensor is the tensor. If the span is of one, copies it and says so.
+ */
+bool sw_average_masterless(const sw_model *average, const sw_model *model, const sw_span *span);
 sw_status sw_model_check_average(const sw_model *average, const sw_model *model, double decay,
                                  const char *call);
 

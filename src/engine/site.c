@@ -25,6 +25,7 @@ sw_status sw_site_init(sw_site *self, const sw_layout *layout, const sw_model_co
     self->rank = sw_comm_rank(comm);
     self->dtype = config->compute_dtype;
     SW_TRY(sw_layout_copy(layout, &self->layout));
+    self->layout->is_in_model = true;
     for (int param = 0; param < layout->param_count; param++) {
         self->layout->params[param].frozen |= is_frozen;
         self->layout->is_masterless[param] &= self->dtype != SW_F32;

@@ -1,5 +1,5 @@
 /* LAMB's trust ratios (You et al., 2020), which are over whole tensors. The ranks add up their sums
- * for the tensors that lie in more than one shard. */
+ * for the trainable tensors that lie in more than one shard. */
 #include <math.h>
 #include <string.h>
 
@@ -43,6 +43,7 @@ sw_status sw_lamb_create(const sw_model *model, sw_lamb **out)
         return SW_ERR_MEMORY;
     }
     for (int param = 0; param < model->site.layout->param_count; param++) {
+        if (model->site.layout->params[param].frozen) continue;
         sw_range range = sw_param_range(&model->site.place, param);
         int64_t shard_elems =
             model->site.place.units[model->site.layout->params[param].unit].shard_elems;

@@ -29,6 +29,7 @@ static void update_span(void *context, int64_t task, int worker)
     (void)worker;
     const sw_optimizer *self = context;
     const sw_span *span = &self->model->store.spans[task];
+    if (self->average && sw_average_masterless(self->average, self->model, span)) return;
     const sw_tensor_state *tensor = &self->tensors[span->param];
     sw_update_buffers buffers = sw_span_buffers(self, span);
     if (tensor->is_updated && self->groups[tensor->group].algorithm == SW_MUON)

@@ -42,19 +42,26 @@ def test_the_plan_counts_no_master(shardwright, folders, device):
     stored = sum(size + (-size % 256 if device == "cuda" else 0) for size in sizes)
     full = weight_bytes(torch.float32)
     assert full - weight_bytes(torch.bfloat16) == 4 * stored
+    assert weight_bytes(torch.bfloat16, ema=0.9) == weight_bytes(torch.bfloat16)
     assert weight_bytes(torch.bfloat16, precision="fp16") == full
 
 
 def test_the_model_is_that_of_a_run_with_masters(shardwright, folders, records_file, tmp_path):
-    train = functools.partial(shardwright, "train", data=records_file, freeze=FROZEN, **RECIPE)
+    settings = {"data": records_file, "freeze": FROZEN, "ema": 0.9, "optimizer": "lamb"}
+    train = functools.partial(shardwright, "train", **settings, **RECIPE)
     train(model=folders[torch.float32], out=tmp_path / "with")
     for layout in [{"mesh": "2x2", "stop_after": 2}, {"ranks": 3, "strategy": "ddp"}]:
         train(model=folders[torch.bfloat16], out=tmp_path / "without", resume=True, **layout)
     assert weights_digest(tmp_path / "without") == weights_digest(tmp_path / "with")
 
+    start = load_file(folders[torch.float32] / "model.safetensors")
+    expected = load_file(tmp_path / "with/model-ema/model.safetensors")
+    for name, average in load_file(tmp_path / "without/model-ema/model.safetensors").items():
+        assert torch.equal(average, (start if is_frozen(name) else expected)[name]), name
+
 
 def test_what_was_trained_before_is_not_rounded(shardwright, folders, records_file, tmp_path):
-    train = functools.partial(shardwright, "train", data=records_file, **RECIPE)
+    train = functools.partial(shardwright, "train", data=records_file, ema=0.9, **RECIPE)
     for number, folder in enumerate(folders.values()):
         out = tmp_path / str(number)
         train(model=folder, out=out, stop_after=2, freeze=FROZEN[0])

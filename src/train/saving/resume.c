@@ -155,6 +155,8 @@ sw_status sw_resume_open(const sw_job *job, sw_settings *settings, int64_t total
     SW_TRY(sw_comm_broadcast(comm, &decided, sizeof decided, 0));
 
     SW_TRY(sw_masters_keep_needed(comm, &job->source, settings, *out, SW_PART_MODEL));
+    if (settings->ema_decay != SW_AUTO)
+        SW_TRY(sw_masters_keep_needed(comm, &job->source, settings, *out, SW_PART_EMA));
     *place = decided.place;
     settings->warmup_steps = decided.warmup_steps;
     settings->skips_weights = true;

@@ -18,8 +18,8 @@ static sw_dtype half_type(const sw_settings *settings)
 sw_status sw_masters_drop(const sw_source *source, const sw_settings *settings)
 {
     const char *folder = source->folder.text;
-    if (settings->freeze.count == 0 || settings->ema_decay != SW_AUTO || settings->from_scratch ||
-        !folder[0] || !sw_safetensors_in_folder(folder))
+    if (settings->freeze.count == 0 || settings->from_scratch || !folder[0] ||
+        !sw_safetensors_in_folder(folder))
         return SW_OK;
     const sw_layout *layout = sw_arch_layout(source->arch);
     const char *wanted = half_type(settings) == SW_F16 ? "F16" : "BF16";

@@ -10,7 +10,7 @@
 sw_status sw_masters_drop(const sw_source *source, const sw_settings *settings);
 
 /* Takes that back for those that have finer values in `part` of a checkpoint, as they do if they
- * were once trained. Collective. */
+ * were once trained, or averaged in fp32. Collective. */
 sw_status sw_masters_keep_needed(sw_comm *comm, const sw_source *source,
                                  const sw_settings *settings, const sw_checkpoint *checkpoint,
                                  const char *part);

@@ -62,7 +62,10 @@ static void they_come_back_on_any_mesh(sw_comm *comm)
         drop_some_masters(&toy, dtype);
         sw_model *model = toy_model(&toy, comm, config);
         expect_weights(&toy, model);
-        assert_ok(transfer(model, &path, true));
+        sw_model *clone;
+        assert_ok(sw_model_clone(model, &clone));
+        assert_ok(transfer(clone, &path, true));
+        sw_model_destroy(clone);
         sw_model_destroy(model);
 
         config = toy_draw_config(&dice, sw_comm_size(comm));
@@ -82,15 +85,45 @@ static void what_needs_a_master_is_refused(sw_comm *comm)
     toy_spec toy = toy_chain(2, 1500);
     sw_model_config config = toy_config(SW_FSDP, sw_comm_size(comm));
     config.compute_dtype = SW_BF16;
-    sw_model *fine = toy_model(&toy, comm, config), *clone;
+    sw_model *fine = toy_model(&toy, comm, config);
     assert_ok(transfer(fine, &path, true));
     drop_some_masters(&toy, SW_BF16);
     sw_model *model = toy_model(&toy, comm, config);
     assert_fails(transfer(model, &path, false), SW_ERR_UNSUPPORTED, "would round");
-    assert_fails(sw_model_clone(model, &clone), SW_ERR_ARGUMENT, "p0 can't be masterless");
-    assert_fails(sw_model_average(fine, model, 0.5), SW_ERR_ARGUMENT, "p0 can't be masterless");
+    assert_fails(sw_model_average(fine, model, 0.5), SW_ERR_MISMATCH, "p0 is masterless");
+    assert_fails(sw_layout_set_frozen((sw_layout *)sw_model_layout(model), 0, false), SW_ERR_STATE,
+                 "make a new model");
     sw_model_destroy(model);
     sw_model_destroy(fine);
+    toy_free(&toy);
+    scratch_remove(comm, &folder);
+}
+
+static void one_is_its_own_average_and_thaws_into_a_new_model(sw_comm *comm)
+{
+    sw_path folder = scratch_create(comm), path = path_in(&folder, "saved");
+    toy_spec toy = toy_chain(2, 1500);
+    sw_model_config config = toy_config(SW_FSDP, sw_comm_size(comm));
+    config.compute_dtype = SW_BF16;
+    drop_some_masters(&toy, SW_BF16);
+    sw_model *model = toy_model(&toy, comm, config), *average, *thawed;
+    assert_ok(sw_model_create(comm, toy.layout, &config, &average));
+    assert_ok(sw_model_average(average, model, 0.75));
+    float seen[1500];
+    assert_int_equal(toy_elems(&toy, 0), SW_COUNT_OF(seen));
+    assert_ok(sw_param_read(average, 0, seen));
+    assert_memory_equal(seen, toy.weights[0], sizeof seen);
+    sw_model_destroy(average);
+
+    assert_ok(sw_layout_set_frozen(toy.layout, 0, false));
+    assert_ok(transfer(model, &path, true));
+    assert_ok(sw_model_create(comm, toy.layout, &config, &thawed));
+    assert_ok(transfer(thawed, &path, false));
+    assert_false(sw_layout_is_masterless(sw_model_layout(thawed), 0));
+    expect_weights(&toy, thawed);
+    expect_weights(&toy, model);
+    sw_model_destroy(thawed);
+    sw_model_destroy(model);
     toy_free(&toy);
     scratch_remove(comm, &folder);
 }
@@ -98,7 +131,8 @@ static void what_needs_a_master_is_refused(sw_comm *comm)
 int main(int argc, char **argv)
 {
     const rank_test tests[] = {RANK_TEST(they_come_back_on_any_mesh),
-                               RANK_TEST(what_needs_a_master_is_refused)};
+                               RANK_TEST(what_needs_a_master_is_refused),
+                               RANK_TEST(one_is_its_own_average_and_thaws_into_a_new_model)};
     const rank_setting settings[] = {{4, WITH_DELAYS}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }
