@@ -21,17 +21,6 @@ bool sw_is_label(const char *name)
     return name[length] == '\0' && length >= 1 && length <= MAX_LABEL_BYTES && name[0] != '.';
 }
 
-/* Returns how many numbers there are, or -1 if it isn't an array of at most `capacity` counts. */
-static int read_counts(const json_t *array, int64_t *out, size_t capacity)
-{
-    if (!json_is_array(array) || json_array_size(array) > capacity) return -1;
-    for (size_t i = 0; i < json_array_size(array); i++) {
-        out[i] = json_integer_value(json_array_get(array, i));
-        if (!json_is_integer(json_array_get(array, i)) || out[i] < 0) return -1;
-    }
-    return (int)json_array_size(array);
-}
-
 static sw_status read_file(const json_t *entry, int64_t limit_bytes, json_t *names,
                            sw_saved_file *file)
 {
@@ -90,7 +79,7 @@ static sw_status read_pieces(sw_manifest *self, const json_t *pieces, int64_t *u
     int64_t missing = tensor->info.size_bytes;
     for (size_t i = 0; i < tensor->piece_count && missing >= 0; i++) {
         int64_t numbers[3];
-        if (read_counts(json_array_get(pieces, i), numbers, 3) != 3 ||
+        if (sw_safetensors_read_counts(json_array_get(pieces, i), numbers, 3) != 3 ||
             numbers[0] >= self->shard_count)
             return SW_FAIL(SW_ERR_INPUT, "a piece of %s is not a shard, an offset and a size",
                            name);
@@ -111,7 +100,8 @@ static sw_status read_tensor(sw_manifest *self, const char *part, const char *na
 {
     sw_stored_tensor whole = {.name = name,
                               .dtype = json_string_value(json_object_get(entry, "dtype"))};
-    whole.dim_count = read_counts(json_object_get(entry, "shape"), whole.shape, SW_MAX_DIMS);
+    whole.dim_count =
+        sw_safetensors_read_counts(json_object_get(entry, "shape"), whole.shape, SW_MAX_DIMS);
     if (!whole.dtype || whole.dim_count < 0)
         return SW_FAIL(SW_ERR_INPUT, "%s needs a dtype and a shape of at most %d whole numbers",
                        name, SW_MAX_DIMS);

@@ -57,23 +57,13 @@ static sw_status locate(sw_checkpoint *self, const char *path)
     return SW_OK;
 }
 
-/* Collective. */
-static sw_status pass_on(sw_comm *comm, sw_call call, sw_status status, sw_buffer *text)
-{
-    SW_TRY(sw_agree(comm, call, status));
-    size_t size = text->size;
-    SW_TRY(sw_comm_broadcast(comm, &size, sizeof size, 0));
-    SW_TRY(sw_agree(comm, call, sw_buffer_resize(text, size)));
-    return sw_comm_broadcast(comm, text->data, size, 0);
-}
-
 sw_status sw_checkpoint_open_on(sw_comm *comm, sw_call call, const char *path, sw_checkpoint **out)
 {
     sw_checkpoint *self = sw_calloc(1, sizeof *self);
     sw_buffer text = {0};
     sw_status status = self ? locate(self, path) : SW_ERR_MEMORY;
     if (status == SW_OK && (!comm || sw_comm_rank(comm) == 0)) status = read_manifest(self, &text);
-    if (comm) status = pass_on(comm, call, status, &text);
+    if (comm) status = sw_pass_on(comm, call, status, &text);
     if (status == SW_OK && self) status = parse_manifest(self, &text);
     if (comm) status = sw_agree(comm, call, status);
     sw_buffer_free(&text);

@@ -9,6 +9,7 @@
 #include <shardwright/comm.h>
 #include <shardwright/trace.h>
 
+#include "base/buffer.h"
 #include "base/fifo.h"
 #include "comm/group.h"
 #include "device/reservation.h"
@@ -146,6 +147,8 @@ sw_bytes sw_exchanged(const sw_comm *comm, int rank);
 
 sw_status sw_rendezvous(sw_comm *comm, sw_call call);
 sw_status sw_agree(sw_comm *comm, sw_call call, sw_status status);
+/* Agrees on `status`, and gives all ranks the bytes of rank 0. */
+sw_status sw_pass_on(sw_comm *comm, sw_call call, sw_status status, sw_buffer *bytes);
 sw_status sw_check_same(sw_comm *comm, sw_call call, const char *what, const char *value);
 
 /* An endpoint is an object that exists on every rank and gets messages from its twins. */

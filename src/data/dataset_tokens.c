@@ -110,15 +110,20 @@ static sw_status find(const sw_data_source *source, const sw_token_rules *rules,
 {
     sw_file_list list = {0};
     sw_path entry = {""};
+    uint64_t digest = 0;
     sw_buffer *whereabouts = rules->whereabouts;
     bool is_known = whereabouts && whereabouts->size;
-    sw_status status = is_known ? sw_whereabouts_read(whereabouts, &entry, &list) : SW_OK;
-    if (status == SW_OK && entry.text[0] && sw_token_cache_open(entry.text, store)) return SW_OK;
+    sw_status status = is_known ? sw_whereabouts_read(whereabouts, &entry, &digest, &list) : SW_OK;
+    if (status == SW_OK && entry.text[0] && sw_token_cache_open(entry.text, store)) {
+        /* In another container, the path may lead to other tokens. */
+        if (store->info.digest == digest) return SW_OK;
+        sw_token_store_free(store);
+    }
 
     if (status == SW_OK && list.count == 0) status = sw_file_list_make(source, &list);
     if (status == SW_OK) status = sw_token_cache_get(source, &list, rules, tokenize, store, &entry);
     if (status == SW_OK && whereabouts && !is_known)
-        status = sw_whereabouts_write(entry.text, &list, whereabouts);
+        status = sw_whereabouts_write(entry.text, store->info.digest, &list, whereabouts);
     sw_file_list_free(&list);
     return status;
 }

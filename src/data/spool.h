@@ -9,7 +9,12 @@ typedef struct sw_spool {
     sw_file *file;      /* owned; if none is set, a nameless one is made when it is needed */
     const char *folder; /* for that one; NULL for the system's temporary folder */
     sw_buffer held;     /* what follows the file's contents */
+    int lent_fd;        /* of the file if it is lent, and else 0 */
 } sw_spool;
+
+/* Gives an empty spool a nameless file that other processes of this host can open at `path`, until
+ * it is freed. Where that can't be had, the spool stays as it is and `path` is empty. */
+void sw_spool_lend(sw_spool *spool, sw_path *path);
 
 int64_t sw_spool_size(const sw_spool *spool);
 sw_status sw_spool_append(sw_spool *spool, const void *bytes, size_t size);

@@ -160,10 +160,12 @@ static sw_status make_entry(const request *job, bool is_locked, sw_token_store *
     return SW_OK;
 }
 
-static sw_status fill_uncached(const request *job, sw_token_store *store)
+static sw_status fill_uncached(const request *job, sw_token_store *store, sw_path *entry)
 {
     store->bytes.folder = store->pending_index.folder = job->rules->cache_folder;
     if (job->rules->cache_folder) SW_TRY(sw_dir_create(job->rules->cache_folder));
+    const sw_buffer *whereabouts = job->rules->whereabouts;
+    if (whereabouts && !whereabouts->size) sw_spool_lend(&store->bytes, entry);
     return job->fill(job->source, job->list, job->rules, store);
 }
 
@@ -189,7 +191,7 @@ sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *l
 {
     entry->text[0] = '\0';
     request job = {.source = source, .list = list, .rules = rules, .fill = fill};
-    if (list->total_bytes < SW_CACHE_MIN_BYTES) return fill_uncached(&job, store);
+    if (list->total_bytes < SW_CACHE_MIN_BYTES) return fill_uncached(&job, store, entry);
     sw_source_label(source, job.label, sizeof job.label);
     job.identity = identity_of(source, list, rules);
     SW_TRY(take_stamp(list, &job.stamp, &job.unsettled_s));
@@ -207,7 +209,7 @@ sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *l
     if (status != SW_OK) {
         sw_observer_noticef(&source->observer, "the tokens are not kept (see --cache-dir): %s",
                             sw_last_error());
-        return fill_uncached(&job, store);
+        return fill_uncached(&job, store, entry);
     }
     status = open_entry(&job, store) ? SW_OK : make_entry(&job, lock != NULL, store);
     *entry = job.entry;

@@ -22,8 +22,9 @@ bool sw_is_token_cache_name(const char *name);
 /* Opens an entry, or leaves `store` as {0}. */
 bool sw_token_cache_open(const char *entry, sw_token_store *store);
 
-/* Opens the cached store, or else has it filled and keeps it. `entry` is its path, or empty if it
- * isn't kept. Free `store`, which starts as {0}, whatever the outcome. */
+/* Opens the cached store, or else has it filled and keeps it. `entry` is its path. One that isn't
+ * kept has a path only if the rules ask for its whereabouts, and only while it is open.
+ * Free `store`, which starts as {0}, whatever the outcome. */
 sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *list,
                              const sw_token_rules *rules, sw_store_filler fill,
                              sw_token_store *store, sw_path *entry);

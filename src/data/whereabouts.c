@@ -1,5 +1,5 @@
-/* The entry's path, and if that is empty, a `list_head` and each file's `file_head` and path. Paths
- * end with a zero byte. */
+/* The entry's path and the digest, or an empty path, a `list_head` and each file's `file_head` and
+ * path. Paths end with a zero byte. */
 #include "data/whereabouts.h"
 
 #include <string.h>
@@ -12,10 +12,11 @@ typedef struct file_head {
     int64_t size, is_from_folder;
 } file_head;
 
-sw_status sw_whereabouts_write(const char *entry, const sw_file_list *list, sw_buffer *out)
+sw_status sw_whereabouts_write(const char *entry, uint64_t digest, const sw_file_list *list,
+                               sw_buffer *out)
 {
     SW_TRY(sw_buffer_append(out, entry, strlen(entry) + 1));
-    if (entry[0]) return SW_OK;
+    if (entry[0]) return sw_buffer_append(out, &digest, sizeof digest);
     list_head head = {list->total_bytes, (int64_t)list->held_out_count};
     SW_TRY(sw_buffer_append(out, &head, sizeof head));
     for (const sw_data_file *file = list->files; file < list->files + list->count; file++) {
@@ -26,11 +27,15 @@ sw_status sw_whereabouts_write(const char *entry, const sw_file_list *list, sw_b
     return SW_OK;
 }
 
-sw_status sw_whereabouts_read(const sw_buffer *whereabouts, sw_path *entry, sw_file_list *list)
+sw_status sw_whereabouts_read(const sw_buffer *whereabouts, sw_path *entry, uint64_t *digest,
+                              sw_file_list *list)
 {
     SW_TRY(sw_path_format(entry, "%s", whereabouts->data));
-    if (entry->text[0]) return SW_OK;
     const char *at = whereabouts->data + 1, *end = whereabouts->data + whereabouts->size;
+    if (entry->text[0]) {
+        memcpy(digest, end - sizeof *digest, sizeof *digest);
+        return SW_OK;
+    }
     list_head head;
     memcpy(&head, at, sizeof head);
     list->total_bytes = head.total_bytes;

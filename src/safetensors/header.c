@@ -54,8 +54,7 @@ sw_status sw_safetensors_check_length(uint64_t json_size, int64_t file_size)
     return SW_OK;
 }
 
-/* Returns how many numbers there are, or -1 if it isn't an array of at most `capacity` counts. */
-static int read_counts(const json_t *array, int64_t *out, size_t capacity)
+int sw_safetensors_read_counts(const json_t *array, int64_t *out, size_t capacity)
 {
     if (!json_is_array(array) || json_array_size(array) > capacity) return -1;
     for (size_t i = 0; i < json_array_size(array); i++) {
@@ -72,13 +71,13 @@ static sw_status parse_tensor(const char *name, const json_t *entry, sw_stored_t
     tensor->name = name;
     tensor->dtype = json_string_value(json_object_get(entry, "dtype"));
     if (!tensor->dtype) return SW_FAIL(SW_ERR_INPUT, "%s has no dtype", name);
-    tensor->dim_count =
-        read_counts(json_object_get(entry, "shape"), tensor->shape, SW_SAFETENSORS_MAX_DIMS);
+    tensor->dim_count = sw_safetensors_read_counts(json_object_get(entry, "shape"), tensor->shape,
+                                                   SW_SAFETENSORS_MAX_DIMS);
     if (tensor->dim_count < 0)
         return SW_FAIL(SW_ERR_INPUT, "%s needs a shape of at most %d whole numbers", name,
                        SW_SAFETENSORS_MAX_DIMS);
     int64_t range[2] = {0};
-    if (read_counts(json_object_get(entry, "data_offsets"), range, 2) != 2)
+    if (sw_safetensors_read_counts(json_object_get(entry, "data_offsets"), range, 2) != 2)
         return SW_FAIL(SW_ERR_INPUT, "%s needs data_offsets of two whole numbers", name);
     SW_TRY(sw_stored_tensor_measure(tensor));
     if (range[1] - range[0] != tensor->size_bytes)

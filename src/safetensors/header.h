@@ -28,6 +28,9 @@ sw_status sw_safetensors_header_parse(const char *json, size_t json_size, int64_
                                       sw_safetensors_header *header);
 void sw_safetensors_header_free(sw_safetensors_header *header);
 
+/* Returns how many numbers there are, or -1 if it isn't an array of at most `capacity` counts. */
+int sw_safetensors_read_counts(const json_t *array, int64_t *out, size_t capacity);
+
 /* Works out elem_count and size_bytes from the dtype and shape. */
 sw_status sw_stored_tensor_measure(sw_stored_tensor *tensor);
 

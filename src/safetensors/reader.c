@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/half.h"
@@ -22,20 +23,60 @@ struct sw_safetensors {
     size_t member_count, member_capacity;
     const sw_stored_tensor **by_name;
     size_t tensor_count;
+    const sw_buffer *known; /* these two are for opening, and may be NULL */
+    sw_buffer *learned;
 };
 
-static sw_status read_header(member *from)
+/* Precedes a header's text in those buffers. A network file system shows a file's facts alike on
+ * all hosts, and another copy of it has others. */
+typedef struct known_header {
+    int64_t facts[6];
+    uint64_t json_size;
+} known_header;
+
+static sw_status identify(const sw_file *file, known_header *out)
+{
+    struct stat info;
+    if (stat(sw_file_path(file), &info) != 0)
+        return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot examine it");
+    *out = (known_header){{(int64_t)info.st_ino, info.st_size, info.st_mtim.tv_sec,
+                           info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec},
+                          0};
+    return SW_OK;
+}
+
+/* The text for the facts in `wanted`, which gets its size, or NULL. */
+static const char *find_known(const sw_buffer *known, known_header *wanted)
+{
+    known_header head;
+    for (size_t at = 0; known && at < known->size; at += sizeof head + head.json_size) {
+        memcpy(&head, known->data + at, sizeof head);
+        if (memcmp(head.facts, wanted->facts, sizeof head.facts) != 0) continue;
+        *wanted = head;
+        return known->data + at + sizeof head;
+    }
+    return NULL;
+}
+
+static sw_status read_header(const sw_safetensors *set, member *from)
 {
     int64_t file_size = sw_file_size(from->file);
-    uint64_t json_size = 0;
+    known_header head;
+    SW_TRY(identify(from->file, &head));
+    const char *known = find_known(set->known, &head);
+    if (known) return sw_safetensors_header_parse(known, head.json_size, file_size, &from->header);
+
     if (file_size >= SW_SAFETENSORS_PREFIX_BYTES)
-        SW_TRY(sw_file_read_at(from->file, 0, &json_size, sizeof json_size));
-    SW_TRY(sw_safetensors_check_length(json_size, file_size));
-    char *json = sw_calloc(json_size, 1);
+        SW_TRY(sw_file_read_at(from->file, 0, &head.json_size, sizeof head.json_size));
+    size_t size = head.json_size;
+    SW_TRY(sw_safetensors_check_length(size, file_size));
+    char *json = sw_calloc(size, 1);
     if (!json) return SW_ERR_MEMORY;
-    sw_status status = sw_file_read_at(from->file, SW_SAFETENSORS_PREFIX_BYTES, json, json_size);
-    if (status == SW_OK)
-        status = sw_safetensors_header_parse(json, json_size, file_size, &from->header);
+    sw_status status = sw_file_read_at(from->file, SW_SAFETENSORS_PREFIX_BYTES, json, size);
+    if (status == SW_OK) status = sw_safetensors_header_parse(json, size, file_size, &from->header);
+    if (status == SW_OK && set->learned)
+        status = sw_buffer_append(set->learned, &head, sizeof head);
+    if (status == SW_OK && set->learned) status = sw_buffer_append(set->learned, json, size);
     sw_free(json);
     return status;
 }
@@ -48,7 +89,7 @@ static sw_status add_file(sw_safetensors *set, const char *path)
     SW_TRY(sw_reserve(&set->members, &set->member_capacity, index + 1, sizeof *set->members));
     member *added = &set->members[set->member_count++];
     SW_TRY(sw_file_open(path, &added->file));
-    sw_status status = read_header(added);
+    sw_status status = read_header(set, added);
     if (status != SW_OK) return SW_FAIL_WITHIN(status, "%s", path);
     for (size_t i = 0; i < added->header.tensor_count; i++)
         added->header.tensors[i].file_index = index;
@@ -130,14 +171,35 @@ bool sw_safetensors_in_folder(const char *folder)
     return sw_dir_has(folder, SW_SAFETENSORS_FILE) || sw_dir_has(folder, SW_SAFETENSORS_INDEX_FILE);
 }
 
-sw_status sw_safetensors_open(const char *path, sw_safetensors **out)
+static sw_status open_set(const char *path, sw_safetensors start, sw_safetensors **out)
 {
     *out = sw_calloc(1, sizeof **out);
+    if (*out) **out = start;
     sw_status status = *out ? open_path(*out, path) : SW_ERR_MEMORY;
     if (status != SW_OK) {
         sw_safetensors_close(*out);
         *out = NULL;
     }
+    return status;
+}
+
+sw_status sw_safetensors_open(const char *path, sw_safetensors **out)
+{
+    return sw_safetensors_open_knowing(path, NULL, out);
+}
+
+sw_status sw_safetensors_open_knowing(const char *path, const sw_buffer *headers,
+                                      sw_safetensors **out)
+{
+    return open_set(path, (sw_safetensors){.known = headers}, out);
+}
+
+sw_status sw_safetensors_read_headers(const char *path, sw_buffer *headers)
+{
+    sw_safetensors *set;
+    sw_status status = open_set(path, (sw_safetensors){.learned = headers}, &set);
+    sw_safetensors_close(set);
+    if (status != SW_OK) sw_buffer_free(headers);
     return status;
 }
 

@@ -2,7 +2,7 @@
 #ifndef SW_SAFETENSORS_SAFETENSORS_H
 #define SW_SAFETENSORS_SAFETENSORS_H
 
-#include "base/error.h"
+#include "base/buffer.h"
 
 #define SW_SAFETENSORS_MAX_HEADER_BYTES 100000000
 #define SW_SAFETENSORS_MAX_DIMS 8
@@ -31,6 +31,12 @@ bool sw_safetensors_in_folder(const char *folder);
  * Checks the headers against the files' sizes and reads no data. Release `*out` with
  * sw_safetensors_close(); it is NULL on failure. */
 sw_status sw_safetensors_open(const char *path, sw_safetensors **out);
+/* So that one process can read for many: puts the files' headers into the empty `headers`, which
+ * stays so on failure. */
+sw_status sw_safetensors_read_headers(const char *path, sw_buffer *headers);
+/* Opens, and reads the headers only of files that are not those very ones, unchanged. */
+sw_status sw_safetensors_open_knowing(const char *path, const sw_buffer *headers,
+                                      sw_safetensors **out);
 /* Accepts NULL. */
 void sw_safetensors_close(sw_safetensors *set);
 

@@ -49,10 +49,11 @@ def traced(shardwright, tmp_path_factory):
     if not shutil.which("strace") or subprocess.run(["strace", "-o/dev/null", "true"]).returncode:
         pytest.skip("strace is missing, or may not trace")
 
-    def run(calls, *words, **settings):
+    def run(calls, *words, env=None, **settings):
         folder = tmp_path_factory.mktemp("calls")
         launcher = ["strace", "-ffy", "-s0", f"-etrace={calls}", f"-o{folder}/thread"]
-        shardwright(*words, **settings, launcher=launcher, env={"ASAN_OPTIONS": "detect_leaks=0"})
+        env = {"ASAN_OPTIONS": "detect_leaks=0"} | (env or {})
+        shardwright(*words, **settings, launcher=launcher, env=env)
         return [path.read_text() for path in folder.iterdir()]
 
     return run

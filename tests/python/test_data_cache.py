@@ -142,6 +142,29 @@ def test_ranks_wait_for_another_run_past_their_timeout(
     assert run.communicate()[0] == expected
 
 
+def test_a_first_rank_waits_for_one_that_has_its_own_copy(
+    shardwright, evaluate, small_bert, corpus, cache, tmp_path
+):
+    for rank in "01":
+        (tmp_path / rank).mkdir()
+        shutil.copy(corpus, tmp_path / rank)
+    expected = evaluate(data=tmp_path / "1" / corpus.name).stdout
+    (entry,) = cache.iterdir()
+    entry.unlink()
+    script = 'cd $SHARDWRIGHT_RANK; exec "$@"'
+    launcher = [shardwright.path, "run", "-n", "2", "--", "sh", "-c", script, "sh"]
+    settings = {"model": small_bert, "data": corpus.name, "cache_dir": cache, "timeout": 3}
+    argv = shardwright.argv("eval", launcher=launcher, **settings)
+    with (cache / f"{entry.name[:16]}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        run = subprocess.Popen(
+            argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=tmp_path
+        )
+        assert KEPT in run.stderr.readline()
+        time.sleep(3.5)
+    assert run.communicate()[0] == expected
+
+
 def test_what_is_removed(evaluate, corpus, cache):
     evaluate()
     (replaced,) = cache.iterdir()
@@ -172,21 +195,24 @@ def test_bad_data_leaves_nothing(evaluate, corpus, cache):
     assert not list(cache.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["cached", "small", "preset"])
-def test_one_rank_of_a_host_lists_the_data(traced, small_bert, corpus, cache, tmp_path, kind):
+@pytest.mark.parametrize("kind", ["cached", "unwritable", "small", "preset"])
+def test_one_rank_of_a_host_reads_the_data(traced, small_bert, corpus, cache, tmp_path, kind):
     folder = tmp_path / "folder"
     folder.mkdir()
-    if kind == "cached":
+    if kind in ["cached", "unwritable"]:
         corpus.rename(folder / "a.csv")
     else:
         models.write_text(folder / "a.txt", 20)
     model = "bert-tiny" if kind == "preset" else small_bert
     settings = {"model": model, "data": folder, "cache_dir": cache, "ranks": 3, "threads": 1}
-    calls = traced("getdents64,openat", "eval", **settings, seq_len=32)
+    if kind == "unwritable":
+        settings |= {"cache_dir": None, "env": {"XDG_CACHE_HOME": str(folder / "a.csv")}}
+    calls = traced("getdents64,openat,pread64", "eval", **settings, seq_len=32)
 
     def count_threads(pattern):
         return sum(bool(re.search(pattern, text)) for text in calls)
 
     assert count_threads(rf"getdents64\(\d+<{re.escape(str(folder))}>") == 1
-    if kind == "cached":
-        assert count_threads(r"/a\.csv") == 1 and count_threads(r"\.tokens") == 3
+    assert count_threads(r"openat.*/a\.(csv|txt)\"") == 1
+    assert count_threads(r"\.tokens" if kind == "cached" else "shardwright-scratch") == 3
+    assert count_threads(r"pread64.*model\.safetensors>.*, 8, 0\)") == (kind != "preset")

@@ -225,13 +225,15 @@ static sw_status compare_weights(sw_comm *comm, const sw_safetensors *files, wei
     return check_same_digest(comm, "the checksum of the model's weights", files ? &digest : NULL);
 }
 
-sw_status sw_check_same_weights(sw_comm *comm, const char *folder)
+sw_status sw_check_same_weights(sw_comm *comm, const sw_source *source)
 {
     if (sw_comm_size(comm) == 1) return SW_OK;
+    const char *folder = source->folder.text;
     sw_safetensors *files = NULL;
     weights_share mine = {0};
-    sw_status status =
-        folder[0] && sw_safetensors_in_folder(folder) ? sw_safetensors_open(folder, &files) : SW_OK;
+    sw_status status = folder[0] && sw_safetensors_in_folder(folder)
+                           ? sw_safetensors_open_knowing(folder, &source->headers, &files)
+                           : SW_OK;
     if (files) status = identify_copy(files, &mine.copy);
     status = sw_comm_agree(comm, status);
     if (status == SW_OK) status = compare_weights(comm, files, mine);

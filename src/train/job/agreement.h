@@ -17,6 +17,6 @@ sw_status sw_check_same_source(sw_comm *comm, const sw_source *source);
 sw_status sw_check_same_data(sw_comm *comm, const char *flag, const sw_feed *feed);
 
 /* Every byte of the weights in a model's folder. Files that all ranks share are not read. */
-sw_status sw_check_same_weights(sw_comm *comm, const char *folder);
+sw_status sw_check_same_weights(sw_comm *comm, const sw_source *source);
 
 #endif

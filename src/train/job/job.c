@@ -5,6 +5,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "comm/comm.h"
+#include "safetensors/safetensors.h"
 #include "train/job/agreement.h"
 #include "train/job/lead.h"
 #include "train/source/locate.h"
@@ -62,8 +64,9 @@ static sw_status open_feed(void *context, const sw_observer *observer)
 {
     reading *task = context;
     if (task->paths->count == 0) return SW_OK;
+    sw_buffer *note = sw_comm_local_size(task->job->comm) > 1 ? &task->note : NULL;
     return sw_feed_create(&task->job->source, task->settings, task->paths, task->thread_count,
-                          observer, &task->note, task->feed);
+                          observer, note, task->feed);
 }
 
 /* One rank goes through the data on all of its host's threads, and tells the others what it found.
@@ -75,10 +78,19 @@ static sw_status read_once_a_host(sw_lead_task read, reading task, const sw_obse
     sw_status status = sw_lead(comm, read, &task, observer);
     if (status == SW_OK) status = sw_lead_pass_on(comm, data_subject(task.settings), &task.note);
     task.thread_count = sw_comm_thread_count(comm);
-    if (status == SW_OK)
-        status = sw_comm_agree(comm, sw_comm_local_rank(comm) == 0 ? SW_OK : read(&task, observer));
+    if (status == SW_OK) status = sw_lead_follow(comm, read, &task, observer);
     sw_buffer_free(&task.note);
     return status;
+}
+
+/* Files that don't open are reported by whoever needs them. */
+static sw_status share_headers(sw_comm *comm, sw_source *source, const sw_settings *settings)
+{
+    sw_status status = SW_OK;
+    if (sw_comm_rank(comm) == 0 && source->folder.text[0] && !settings->from_scratch)
+        status = sw_safetensors_read_headers(source->folder.text, &source->headers);
+    return sw_pass_on(comm, (sw_call){"reading the model's headers", 0},
+                      status == SW_ERR_MEMORY ? status : SW_OK, &source->headers);
 }
 
 static sw_status open_source(sw_job *job, const sw_settings *settings, const sw_observer *observer)
@@ -112,6 +124,7 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
     sw_hub_options hub = {
         .skip_weights = settings->from_scratch, .check_context = settings, .observer = *observer};
     SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
+    SW_TRY(share_headers(comm, &job->source, settings));
     SW_TRY(open_source(job, settings, observer));
     SW_TRY(sw_check_same_source(comm, &job->source));
     SW_TRY(read_data(job, settings, observer));
@@ -123,7 +136,7 @@ sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observe
 {
     sw_comm *comm = job->comm;
     if (!settings->from_scratch && !settings->skips_weights)
-        SW_TRY(sw_check_same_weights(comm, job->source.folder.text));
+        SW_TRY(sw_check_same_weights(comm, &job->source));
     SW_TRY(sw_weights_create_model(comm, &job->source, settings, observer, &job->model,
                                    &job->has_trained_weights));
     SW_TRY(sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,

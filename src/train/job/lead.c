@@ -38,13 +38,25 @@ static void on_notice(void *context, const char *message)
     sw_observer_notice(state->observer, message);
 }
 
-sw_status sw_lead(sw_comm *comm, sw_lead_task task, void *context, const sw_observer *observer)
+static sw_status run_watched(sw_comm *comm, bool takes_part, sw_lead_task task, void *context,
+                             const sw_observer *observer)
 {
     watch state = {comm, observer, sw_now_s()};
     const sw_observer watched = {on_progress, on_notice, &state};
-    sw_status status = sw_comm_local_rank(comm) == 0 ? task(context, &watched) : SW_OK;
+    sw_status status = takes_part ? task(context, &watched) : SW_OK;
     while (anyone_is_busy(comm, false)) continue;
     return sw_comm_agree(comm, status);
+}
+
+sw_status sw_lead(sw_comm *comm, sw_lead_task task, void *context, const sw_observer *observer)
+{
+    return run_watched(comm, sw_comm_local_rank(comm) == 0, task, context, observer);
+}
+
+sw_status sw_lead_follow(sw_comm *comm, sw_lead_task task, void *context,
+                         const sw_observer *observer)
+{
+    return run_watched(comm, sw_comm_local_rank(comm) != 0, task, context, observer);
 }
 
 typedef struct offer {

@@ -18,4 +18,8 @@ sw_status sw_lead(sw_comm *comm, sw_lead_task task, void *context, const sw_obse
  * that was asked something else, as its `subject` shows, gets nothing. Collective. */
 sw_status sw_lead_pass_on(sw_comm *comm, uint64_t subject, sw_buffer *note);
 
+/* sw_lead() for all the other ranks, which may have to do the work again after all. Collective. */
+sw_status sw_lead_follow(sw_comm *comm, sw_lead_task task, void *context,
+                         const sw_observer *observer);
+
 #endif

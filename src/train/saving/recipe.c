@@ -65,7 +65,7 @@ static sw_status describe_weights(const sw_source *source, const sw_settings *se
     }
     sw_safetensors *files;
     uint64_t digest = 0;
-    SW_TRY(sw_safetensors_open(folder, &files));
+    SW_TRY(sw_safetensors_open_knowing(folder, &source->headers, &files));
     sw_status status = sample_weights(files, &digest);
     sw_safetensors_close(files);
     if (status == SW_OK) *out = json_sprintf(DIGEST, digest);

@@ -26,7 +26,7 @@ sw_status sw_masters_drop(const sw_source *source, const sw_settings *settings)
     sw_stored stored = {0};
     sw_status status = SW_OK;
     /* Loading reports files that don't open, and a resumed run doesn't need them. */
-    bool is_open = sw_stored_open(folder, &stored) == SW_OK;
+    bool is_open = sw_stored_open(folder, &source->headers, &stored) == SW_OK;
     for (int param = 0; is_open && status == SW_OK && param < sw_layout_param_count(layout);
          param++) {
         sw_spellings spellings;

@@ -85,7 +85,7 @@ static sw_status look_at_weights(sw_source *source, const sw_settings *settings,
 {
     if (settings->from_scratch || !sw_safetensors_in_folder(source->folder.text)) return SW_OK;
     sw_stored stored;
-    sw_status status = sw_stored_open(source->folder.text, &stored);
+    sw_status status = sw_stored_open(source->folder.text, &source->headers, &stored);
     /* A plan needs no weights, and the other commands report damage when they load them. */
     if (status == SW_ERR_INPUT) {
         status = SW_OK;
@@ -214,6 +214,7 @@ sw_status sw_source_open(sw_source *source, const sw_settings *settings,
 
 void sw_source_close(sw_source *source)
 {
+    sw_buffer_free(&source->headers);
     sw_carried_free(&source->carried);
     sw_tokenizer_destroy(source->tokenizer);
     sw_arch_destroy(source->arch);

@@ -9,7 +9,8 @@
 #include "train/source/carried.h"
 
 typedef struct sw_source {
-    sw_path folder; /* empty for a preset */
+    sw_path folder;    /* empty for a preset */
+    sw_buffer headers; /* of its weights, if the caller has read them already */
     sw_arch *arch;
     sw_task task;
     sw_tokenizer *tokenizer; /* NULL if there is none */

@@ -46,11 +46,11 @@ static sw_status add_place(sw_stored *stored, size_t index, sw_buffer *bare)
     return SW_OK;
 }
 
-sw_status sw_stored_open(const char *folder, sw_stored *stored)
+sw_status sw_stored_open(const char *folder, const sw_buffer *headers, sw_stored *stored)
 {
     *stored = (sw_stored){.places = json_object()};
     sw_buffer bare = {0};
-    sw_status status = sw_safetensors_open(folder, &stored->files);
+    sw_status status = sw_safetensors_open_knowing(folder, headers, &stored->files);
     for (size_t i = 0; status == SW_OK && i < sw_safetensors_count(stored->files); i++)
         status = add_place(stored, i, &bare);
     sw_buffer_free(&bare);

@@ -16,8 +16,9 @@ typedef struct sw_stored {
     json_t *places; /* from a name without wrappers' parts to its index in `files` */
 } sw_stored;
 
-/* Release `stored` with sw_stored_close() whatever the outcome. That accepts a zeroed one. */
-sw_status sw_stored_open(const char *folder, sw_stored *stored);
+/* `headers` is as for sw_safetensors_open_knowing(). Release `stored` with sw_stored_close()
+ * whatever the outcome. That accepts a zeroed one. */
+sw_status sw_stored_open(const char *folder, const sw_buffer *headers, sw_stored *stored);
 void sw_stored_close(sw_stored *stored);
 
 /* The tensor with the best of the spellings, or NULL. */

@@ -97,7 +97,7 @@ static sw_status open_weights(loader *state, const sw_source *source, bool from_
     const char *folder = source->folder.text;
     if (from_scratch || !folder[0]) return SW_OK;
     if (!sw_safetensors_in_folder(folder)) return refuse_other_weights(folder);
-    SW_TRY(sw_stored_open(folder, &state->weights));
+    SW_TRY(sw_stored_open(folder, &source->headers, &state->weights));
     for (int param = 0; param < param_count; param++) SW_TRY(match_tensor(state, folder, param));
     return report_unmatched(state, observer);
 }
