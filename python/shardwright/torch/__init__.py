@@ -15,14 +15,19 @@ from torch.distributed.fsdp import (
 )
 
 from shardwright._native import Error
-from shardwright.torch._checkpoint import load_checkpoint, save_checkpoint
-from shardwright.torch._ddp import DistributedDataParallel
-from shardwright.torch._ema import EMA
-from shardwright.torch._fsdp import FullyShardedDataParallel
-from shardwright.torch._fully_shard import FSDPModule, fully_shard, register_fsdp_forward_method
-from shardwright.torch._fused import FusedAdam, FusedLAMB
-from shardwright.torch._scaler import GradScaler
-from shardwright.torch._tensor import ShardedTensor
+from shardwright.torch import _released_pickles
+from shardwright.torch._checkpoint.saving import load_checkpoint, save_checkpoint
+from shardwright.torch._optim.ema import EMA
+from shardwright.torch._optim.fused import FusedAdam, FusedLAMB
+from shardwright.torch._optim.scaler import GradScaler
+from shardwright.torch._tensor.sharded import ShardedTensor
+from shardwright.torch._wrappers.ddp import DistributedDataParallel
+from shardwright.torch._wrappers.fsdp import FullyShardedDataParallel
+from shardwright.torch._wrappers.fully_shard import (
+    FSDPModule,
+    fully_shard,
+    register_fsdp_forward_method,
+)
 
 __all__ = [
     "EMA",
@@ -50,3 +55,5 @@ __all__ = [
     "register_fsdp_forward_method",
     "save_checkpoint",
 ]
+
+_released_pickles.install()

@@ -33,9 +33,9 @@ from shardwright.torch import (
     MixedPrecision,
     MixedPrecisionPolicy,
     ShardingStrategy,
-    _launcher,
     fully_shard,
 )
+from shardwright.torch._ranks import launcher
 from support.ranks import on_ranks
 
 
@@ -223,9 +223,9 @@ def test_launchers(variables, place):
         launched_with(f"{MEETING} {variables}"),
         mock.patch.object(dist, "init_process_group") as m,
     ):
-        _launcher.start_process_group()
+        launcher.start_process_group()
         joined = m.call_args and (m.call_args.kwargs["rank"], m.call_args.kwargs["world_size"])
-        assert (joined, _launcher.local_rank(), _launcher.ranks_per_host()) == place
+        assert (joined, launcher.local_rank(), launcher.ranks_per_host()) == place
 
 
 @pytest.mark.parametrize(
@@ -240,4 +240,4 @@ def test_ranks_that_can_t_meet_don_t_train_alone(variables, message):
 def test_hosts_with_unequal_ranks_are_refused():
     variables = f"{SRUN} SLURM_STEP_TASKS_PER_NODE=3(x2),2"
     with launched_with(variables), pytest.raises(ValueError, match="device mesh"):
-        _launcher.ranks_per_host()
+        launcher.ranks_per_host()

@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.checkpoint import checkpoint
 from toy import Net, assert_same_weights, loss_of, pair, sgd, train_both
 
-from shardwright._native import _library, sw
+from shardwright._native import sw
 from support.ranks import on_ranks
 
 
@@ -21,8 +21,8 @@ def test_ranks_know_their_host_and_train(kind, transport):
     model, reference = pair(kind)
     world = model._wrappings()[0].world
     assert sw.comm_transport(world) == b"host"
-    assert _library().sw_comm_host_count(world) == _library().sw_comm_local_size(world) == 2
-    assert _library().sw_comm_local_rank(world) == dist.get_rank() % 2
+    assert sw.comm_host_count(world) == sw.comm_local_size(world) == 2
+    assert sw.comm_local_rank(world) == dist.get_rank() % 2
     train_both(model, reference)
 
 

@@ -29,12 +29,12 @@ from shardwright.torch import (
     EMA,
     FusedAdam,
     MixedPrecision,
-    _devices,
-    _gpu,
     load_checkpoint,
     save_checkpoint,
 )
 from shardwright.torch import FullyShardedDataParallel as FSDP
+from shardwright.torch._ranks.devices import choose_device
+from shardwright.torch._ranks.gpu import Gpu
 from support import devices
 from support.devices import DEVICE, KIND, any_device
 from support.ranks import ROOT, on_ranks
@@ -164,7 +164,7 @@ def test_how_the_device_is_chosen(four_gpus):
     def chosen(*places, wanted=None, mesh=None):
         params = [SimpleNamespace(device=torch.device(place)) for place in places]
         mesh = mesh and SimpleNamespace(device_type=mesh)
-        return str(_devices.choose_device(params, wanted, mesh))
+        return str(choose_device(params, wanted, mesh))
 
     assert chosen("cpu", "meta") == "cpu"
     assert chosen("cpu", "cuda:3") == "cuda:3"
@@ -184,12 +184,12 @@ def test_how_the_device_is_chosen(four_gpus):
 def test_only_a_change_of_stream_is_passed_on(monkeypatch):
     streams, told = iter([0, 1 << 40, 1 << 40, 0]), []
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: next(streams), False)
-    engine = SimpleNamespace(comm_set_stream=lambda _, stream: told.append(stream.value))
-    monkeypatch.setattr(_gpu, "sw", engine)
-    gpu = _gpu.Gpu(torch.device("cuda", 0))
+    engine = SimpleNamespace(comm_set_stream=lambda _, stream: told.append(stream))
+    monkeypatch.setattr("shardwright.torch._ranks.gpu.sw", engine)
+    gpu = Gpu(torch.device("cuda", 0))
     for _ in range(4):
         gpu.follow_stream(None)
-    assert told == [1 << 40, None]
+    assert told == [1 << 40, 0]
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

@@ -24,7 +24,7 @@ from toy import (
 )
 
 from shardwright.torch import EMA, FusedAdam, load_checkpoint, save_checkpoint
-from shardwright.torch._wrapping import wrapping_of
+from shardwright.torch._units.wrapping import wrapping_of
 from support.devices import DEVICE, any_device
 from support.ranks import on_ranks
 
@@ -113,7 +113,7 @@ def test_thawing_between_micro_batches(kind):
 @any_device
 @on_ranks(2)
 def test_plain_weights_take_their_views_along_when_thawed():
-    with mock.patch("shardwright.torch._wrap._is_room_free", return_value=False):
+    with mock.patch("shardwright.torch._training.wrap._is_room_free", return_value=False):
         model, reference = pair("ddp", partly_frozen)
     views = model.state_dict()
     train_both(model, reference)

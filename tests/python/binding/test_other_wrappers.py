@@ -33,11 +33,11 @@ from shardwright.torch import (
     FullyShardedDataParallel,
     MixedPrecisionPolicy,
     ShardingStrategy,
-    _dispatch,
     load_checkpoint,
     register_fsdp_forward_method,
     save_checkpoint,
 )
+from shardwright.torch._tensor import dispatch
 from support.ranks import on_ranks
 
 
@@ -50,7 +50,7 @@ def test_torch_compile_never_traces_the_binding(kind):
     train(compiled, sgd(compiled.parameters()), range(3))
     train(reference, sgd(reference.parameters()), range(3), is_reference=True)
     assert_same_weights(model, reference)
-    assert not torch._dynamo.eval_frame._debug_get_cache_entry_list(_dispatch._dispatch)
+    assert not torch._dynamo.eval_frame._debug_get_cache_entry_list(dispatch._dispatch)
 
 
 class Counting(Block):

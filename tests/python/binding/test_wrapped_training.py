@@ -59,7 +59,7 @@ def test_more_units_than_stay_fetched(kind, transport):
 @every_transport
 @on_ranks(2)
 def test_gradient_memory_that_is_given_back_between_steps(transport):
-    with mock.patch("shardwright.torch._paging.SMALLEST_MODEL_ELEMS", 0):
+    with mock.patch("shardwright.torch._units.paging.SMALLEST_MODEL_ELEMS", 0):
         model, reference = pair("fully_shard")
     train_both(model, reference, steps=[0])
     kept = model.first.weight.grad, reference.first.weight.grad

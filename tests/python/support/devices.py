@@ -48,15 +48,15 @@ def join_ranks():
 def _emulate():
     import ctypes
 
-    from shardwright.torch import _gpu, _world
+    from shardwright.torch._ranks import gpu, world
 
-    class HostGpu(_gpu.Gpu):
+    class HostGpu(gpu.Gpu):
         def settings(self):
             return super().settings() | {"device_index": -1}
 
     # A rank's BUILD is the emulation, in which the double of NCCL finds that of the runtime.
     ctypes.CDLL(str(BUILD / "libshardwright.so"), ctypes.RTLD_GLOBAL)
-    _world.gpu_for = HostGpu
+    world.gpu_for = HostGpu
     torch._C._cuda_getCurrentRawStream = lambda index: 0
     torch.cuda.default_stream = lambda device: "the default stream"
     torch.cuda.stream = contextlib.nullcontext

@@ -123,13 +123,13 @@ def on_ranks(rank_count, ends_communicator=False):
 
 @contextlib.contextmanager
 def _using(transport, worlds_by_transport):
-    from shardwright.torch import _world
+    from shardwright.torch._ranks import world
 
     earlier = dict(os.environ)
     rank = os.environ["RANK"]
     variables = (TRANSPORTS | PAIRS)[transport]
     os.environ.update({key: text.format(rank=rank) for key, text in variables.items()})
-    _world._worlds = worlds_by_transport.setdefault(transport, {})
+    world._worlds = worlds_by_transport.setdefault(transport, {})
     try:
         yield
     finally:

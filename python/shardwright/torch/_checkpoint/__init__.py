@@ -1,0 +1,1 @@
+"""Checkpoints in the trainer's format."""

@@ -1,0 +1,1 @@
+"""The engine's model, and the shards that lie in it."""

@@ -1,0 +1,1 @@
+"""Optimizers, loss scaling and averages that use the engine's own passes."""

@@ -1,0 +1,319 @@
+"""Every private name of PyTorch that the binding uses.
+
+Each has a fallback, or else its use raises an error that names the version of PyTorch.
+"""
+
+import contextlib
+import functools
+import operator
+import pkgutil
+from collections.abc import Callable
+from typing import Any, NoReturn, ParamSpec, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.fsdp import ShardingStrategy
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Test = Callable[[torch.Tensor], bool]
+
+
+def _lacking(name: object) -> NotImplementedError:
+    return NotImplementedError(
+        f"shardwright needs {name}, which PyTorch {torch.__version__} doesn't have; "
+        "upgrade shardwright, or install a PyTorch that it supports"
+    )
+
+
+def _find(path: str, fallback: Any = None) -> Any:
+    """What "module:name" stands for. Without a fallback, a missing one fails when it is called."""
+
+    def missing(*_args: Any, **_kwargs: Any) -> NoReturn:
+        raise _lacking(path.replace(":", "."))
+
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        return missing if fallback is None else fallback
+
+
+def _checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a function that uses private attributes."""
+
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*args, **kwargs)
+        except AttributeError as error:
+            raise _lacking(error.name) from error
+
+    return call
+
+
+def _attribute(name: str) -> Callable[[Any], Any]:
+    get = operator.attrgetter(name)
+
+    def read(owner: Any) -> Any:
+        try:
+            return get(owner)
+        except AttributeError as error:
+            raise _lacking(f"{type(owner).__name__}.{name}") from error
+
+    return read
+
+
+# Tensors and their memory
+
+apply_to_tensors = _find("torch.distributed.utils:_apply_to_tensors")
+body_of = _attribute("_cdata")  # changes when the tensor is swapped
+forbid_data_ptr = _find("torch._C:_set_throw_on_mutable_data_ptr")
+is_alias_of = _find("torch._C:_is_alias_of")
+make_wrapper_subclass = _find("torch:Tensor._make_wrapper_subclass")
+no_torch_function = _find("torch._C:_disabled_torch_function_impl")
+storage_at = _find("torch._C:_construct_storage_from_data_pointer")
+swap_bodies = _find("torch._C:_swap_tensor_impl")
+swap_memory = _find("torch:UntypedStorage._swap_data_ptr_")
+version_of = _attribute("_version")
+without_subclass_functions = _find("torch._C:DisableTorchFunctionSubclass")
+
+
+@_checked
+def use_count(storage: torch.UntypedStorage) -> int:
+    return torch._C._storage_Use_Count(storage._cdata)
+
+
+@_checked
+def current_raw_stream(device_index: int) -> int:
+    return torch._C._cuda_getCurrentRawStream(device_index)
+
+
+def allow_in_foreach(kind: type) -> None:
+    for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
+        _find(f"{module}:_foreach_supported_types", []).append(kind)
+
+
+# Operators
+
+operation_name = _attribute("_opname")
+overload_name = _attribute("_overloadname")
+schema_of = _attribute("_schema")
+
+
+@_checked
+def can_decompose(func: Any) -> bool:
+    return bool(func._can_decompose())
+
+
+# Autograd
+
+current_autograd_node = _find("torch._C:_current_autograd_node")
+post_accumulate_hooks = _attribute("_post_accumulate_grad_hooks")
+_current_graph_task = _find("torch._C:_current_graph_task_id")
+
+
+def is_in_backward() -> bool:
+    return bool(_current_graph_task() != -1)
+
+
+@_checked
+def queue_callback(callback: Callable[[], None]) -> None:
+    """For the end of the backward that is running."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+@_checked
+def run_early(node: Any) -> None:
+    node._set_sequence_nr(1 << 62)
+
+
+@_checked
+def gradient_hooks(tensor: torch.Tensor) -> tuple[Any, Any]:
+    return tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+
+
+def set_gradient_hooks(tensor: torch.Tensor, hooks: tuple[Any, Any]) -> None:
+    tensor._backward_hooks, tensor._post_accumulate_grad_hooks = hooks
+
+
+# Compiling and tracing
+
+COMPILED_CHILD = "_orig_mod"
+script: Any = torch._C  # TorchScript's classes
+_TORCHSCRIPT_WRITERS = {
+    "ScriptModule": "save save_to_buffer _save_for_mobile _save_to_buffer_for_mobile",
+    "ScriptFunction": "save save_to_buffer",
+    "ScriptModuleSerializer": "serialize",  # torch.package
+    # The first of these is the first to get an ONNX model's weights.
+    "": "_jit_pass_onnx_unpack_quantized_weights _save_jit_module _save_jit_module_to_bytes",
+}
+
+
+@_checked
+def is_transforming() -> bool:
+    """Whether a forward is being recorded or runs under torch.func, and so trains nothing."""
+    return (
+        torch._C._get_tracing_state() is not None
+        or torch.compiler.is_exporting()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+@_checked
+def never_compiled(function: _Function) -> _Function:
+    """Keeps torch.compile out of a function that PyTorch calls from C++, and of all that it calls.
+
+    Unlike torch.compiler.disable, this adds nothing to each call.
+    """
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+@_checked
+def graphs_of(script_module: Any) -> list[Any]:
+    return [script_module._get_method(name).graph for name in script_module._method_names()]
+
+
+def wrap_torchscript_writers(wrap: Callable[[Any], Any]) -> None:
+    for class_name, names in _TORCHSCRIPT_WRITERS.items():
+        owner = getattr(script, class_name, None) if class_name else script
+        for name in names.split():
+            if hasattr(owner, name):
+                setattr(owner, name, wrap(getattr(owner, name)))
+
+
+# Modules
+
+CHILDREN = "_modules"
+WRAPPER_CHILDREN = (COMPILED_CHILD, "_checkpoint_wrapped_module")
+BatchNorm = _find(
+    "torch.nn.modules.batchnorm:_BatchNorm",
+    (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm),
+)
+own_buffers = _attribute("_buffers")
+children_of = _attribute(CHILDREN)
+own_parameters = _attribute("_parameters")
+state_dict_hooks = _attribute("_state_dict_hooks")
+
+
+def reset_method(module: nn.Module) -> Any:
+    return getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
+
+
+# Optimizers, schedulers and scalers
+
+
+def is_stepped_in_backward(param: torch.Tensor) -> bool:
+    return hasattr(param, "_in_backward_optimizers")
+
+
+def inner_schedulers(scheduler: Any) -> Any:
+    return getattr(scheduler, "_schedulers", ())
+
+
+@_checked
+def scaler_state(scaler: torch.amp.GradScaler, optimizer: Any) -> dict[str, Any]:
+    return scaler._per_optimizer_states[id(optimizer)]
+
+
+@_checked
+def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor:
+    return scaler._check_scale_growth_tracker("step")[0]
+
+
+# Process groups
+
+PrefixStore = _find("torch._C._distributed_c10d:PrefixStore")
+default_store = _find("torch.distributed.distributed_c10d:_get_default_store")
+_device_types = _attribute("_device_types")
+
+
+def default_group_devices() -> Any:
+    return _device_types(dist.group.WORLD)
+
+
+def default_group_timeout_s(fallback: float) -> float:
+    with contextlib.suppress(AttributeError, RuntimeError, ValueError):
+        group: Any = dist.group.WORLD
+        return float(group._get_backend(group._device_types[0]).options._timeout.total_seconds())
+    return fallback
+
+
+@_checked
+def source_rank(work: Any) -> int:
+    return int(work._source_rank())
+
+
+# PyTorch's FSDP
+
+HYBRID_SHARD_ZERO2 = getattr(ShardingStrategy, "_HYBRID_SHARD_ZERO2", None)
+
+
+def is_in_pytorch_s_fsdp(param: torch.Tensor) -> bool:
+    """Then that averages its gradient, and changes its shape at will."""
+    return hasattr(param, "_fsdp_flattened")
+
+
+def is_managed_by_pytorch_s_fsdp(module: nn.Module) -> bool:
+    return "_is_fsdp_managed_module" in vars(module)
+
+
+def full_precision_classes(policy: Any) -> tuple[type, ...]:
+    return tuple(getattr(policy, "_module_classes_to_ignore", ()))
+
+
+def run_wrap_policy(policy: Any, root: nn.Module) -> Any:
+    """The chosen modules with their settings, or None unless it is one of PyTorch's classes."""
+    return policy._run_policy(root, set(), {}) if hasattr(policy, "_run_policy") else None
+
+
+# PyTorch's DDP
+
+DDP_IGNORED = "_ddp_params_and_buffers_to_ignore"
+ddp_comm_hooks = _attribute("_comm_hooks")
+ddp_delayed_parameters = _attribute("_delay_all_reduce_params")
+ddp_is_joining = _attribute("_join_config.enable")
+ddp_parameters = _attribute("_module_parameters")
+
+
+def ddp_ignored_names(module: nn.Module) -> Any:
+    return getattr(module, DDP_IGNORED, ())
+
+
+@_checked
+def replace_ddp_reducer(ddp: Any, is_left_out: _Test) -> None:
+    rows = zip(*ddp._build_params_for_reducer(), strict=True)
+    kept = [row for row in rows if not is_left_out(row[0])]
+    # A reducer needs a parameter. One that never gets a gradient keeps it idle.
+    kept = kept or [(nn.Parameter(torch.zeros(1, device=ddp.device)), False)]
+    ddp._remove_autograd_hooks()
+    ddp._ddp_init_helper([row[0] for row in kept], [row[1] for row in kept], {}, ddp.static_graph)
+    if ddp.static_graph:
+        ddp.static_graph = False
+        ddp._set_static_graph()
+    for hook, state in ddp._comm_hooks:
+        dist._register_comm_hook(ddp.reducer, state, hook)  # type: ignore[attr-defined]
+
+
+@_checked
+def hook_ddp(before_forward: Callable[[Any], None], is_unsent: _Test) -> None:
+    """PyTorch has no hook that replicate() would run too, so two of its functions are wrapped."""
+    pytorch: Any = nn.parallel.distributed
+    pre_forward = pytorch.DistributedDataParallel._pre_forward
+    send_state = pytorch._sync_module_states
+
+    def checked_pre_forward(ddp: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before_forward(ddp)
+        return pre_forward(ddp, *args, **kwargs)
+
+    def send_other_state(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        ours = {name for name, param in module.named_parameters() if is_unsent(param)}
+        kwargs["params_and_buffers_to_ignore"] = ours.union(kwargs["params_and_buffers_to_ignore"])
+        return send_state(module, *args, **kwargs)
+
+    pytorch.DistributedDataParallel._pre_forward = checked_pre_forward
+    pytorch._sync_module_states = send_other_state

@@ -1,0 +1,106 @@
+"""Optimizer state dicts with whole tensors, under the parameters' names."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from shardwright.torch._state.optimizer_shards import OWNERS, parameters_of, shard_state
+from shardwright.torch._tensor.sharded import whole_of
+from shardwright.torch._units.names import stored_name
+
+
+def _names_of(model: nn.Module, params: Iterable[torch.Tensor]) -> list[str]:
+    names = {id(param): stored_name(name) for name, param in model.named_parameters()}
+    try:
+        return [names[id(param)] for param in params]
+    except KeyError:
+        raise ValueError("the optimizer has a parameter that isn't in the model") from None
+
+
+def parameter_names(model: nn.Module, optimizer: Optimizer) -> list[str]:
+    """In the order in which the optimizer's own state dict numbers them."""
+    return _names_of(model, parameters_of(optimizer))
+
+
+def renamed(state_dict: dict[str, Any], new_keys: Any) -> dict[str, Any]:
+    groups = [
+        {**group, "params": [new_keys[key] for key in group["params"]]}
+        for group in state_dict["param_groups"]
+    ]
+    state = {new_keys[key]: value for key, value in state_dict["state"].items()}
+    return {**state_dict, "state": state, "param_groups": groups}
+
+
+def whole_state_dict(
+    model: nn.Module, optimizer: Optimizer, own: dict[str, Any] | None, is_wanted: bool
+) -> dict[str, Any]:
+    """Collective. A rank that doesn't want it gets {}, and holds one tensor at a time."""
+    shard_state(optimizer)
+    named = renamed(own or optimizer.state_dict(), parameter_names(model, optimizer))
+
+    def gathered(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        whole = whole_of(value)
+        return whole.to("cpu", copy=type(value) is torch.Tensor) if is_wanted else None
+
+    state = {
+        name: {key: gathered(value) for key, value in values.items()}
+        for name, values in sorted(named["state"].items())
+    }
+    return {**named, "state": state} if is_wanted else {}
+
+
+def _is_numbered(state_dict: dict[str, Any]) -> bool:
+    return all(type(key) is int for each in state_dict["param_groups"] for key in each["params"])
+
+
+def _numbered(named: dict[str, Any], groups: list[list[str]]) -> dict[str, Any]:
+    """load_state_dict() pairs groups, and the parameters in them, by position alone."""
+    saved = [group["params"] for group in named["param_groups"]]
+    if len(saved) != len(groups):
+        raise ValueError(
+            f"the state dict has {len(saved)} parameter groups, and the optimizer {len(groups)}"
+        )
+    for number, (theirs, ours) in enumerate(zip(saved, groups, strict=True)):
+        if sorted(theirs) != sorted(ours):
+            raise ValueError(
+                "the state dict and the optimizer differ in the parameters "
+                f"{sorted(set(theirs) ^ set(ours))[:5]} of group {number}"
+            )
+    names = [name for group in groups for name in group]
+    numbered = renamed(named, {name: number for number, name in enumerate(names)})
+    for group in numbered["param_groups"]:
+        order = sorted(range(len(group["params"])), key=group["params"].__getitem__)
+        for key in group.keys() & {"params", "param_names"}:
+            group[key] = [group[key][position] for position in order]
+    return numbered
+
+
+def numbered_for(model: nn.Module, optimizer: Optimizer, named: dict[str, Any]) -> dict[str, Any]:
+    """What optimizer.load_state_dict() takes. The next step cuts the tensors into shards."""
+    if _is_numbered(named):
+        return named
+    return _numbered(named, [_names_of(model, group["params"]) for group in optimizer.param_groups])
+
+
+def numbered_without(model: nn.Module, optim_input: Any, named: dict[str, Any]) -> dict[str, Any]:
+    """Like numbered_for(), given at most what the optimizer's constructor gets."""
+    if _is_numbered(named):
+        return named
+    given = [] if optim_input is None else list(optim_input)
+    if given:
+        groups = [each["params"] for each in given] if isinstance(given[0], dict) else [given]
+        listed = [[each] if isinstance(each, torch.Tensor) else list(each) for each in groups]
+        if all(listed):  # else the optimizer has used up a generator
+            return _numbered(named, [_names_of(model, params) for params in listed])
+    params = {stored_name(name): param for name, param in model.named_parameters()}
+    saved = [set(group["params"]) for group in named["param_groups"]]
+    guessed = [[name for name in params if name in group] for group in saved]
+    numbered = _numbered(named, guessed)
+    for group, names in zip(numbered["param_groups"], guessed, strict=True):
+        group[OWNERS] = [id(params[name]) for name in names]
+    return numbered

@@ -1,0 +1,1 @@
+"""The tensor that stands for a whole parameter, and every operation on it."""

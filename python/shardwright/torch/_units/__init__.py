@@ -1,0 +1,1 @@
+"""A module's parameters in the engine, through forward and backward."""

@@ -1,0 +1,144 @@
+"""What every wrapped model can do, and the base of the wrappers that hold a `.module`."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any, cast
+
+import torch
+from torch import nn
+
+from shardwright.torch import _private
+from shardwright.torch._refusal import refuse
+from shardwright.torch._state.wrapper_methods import StateOfInner
+from shardwright.torch._training import optimizer_hooks
+from shardwright.torch._training.join import joining
+from shardwright.torch._training.step_checks import restored_wrappers
+from shardwright.torch._units.wrapping import Wrapping, wrappings_of
+from shardwright.torch._wrappers.copies import copy_wrapped
+
+
+def check_offload(is_asked_for: bool, device: torch.device) -> None:
+    if is_asked_for and device.type == "cuda":
+        warnings.warn("shardwright ignores CPU offload: the shards stay on the GPU", stacklevel=3)
+
+
+class ModelMethods:
+    def _wrappings(self) -> list[Wrapping]:
+        return wrappings_of(cast(nn.Module, self).parameters())
+
+    @contextlib.contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Inside, backward waits for no other rank, and ranks may run different numbers of them.
+
+        The gradient is averaged by the next backward outside, or else by the optimizer's step.
+        """
+        earlier = [(each.reducer, each.reducer.synchronises) for each in self._wrappings()]
+        for reducer, _ in earlier:
+            reducer.synchronises = False
+        try:
+            yield
+        finally:
+            for reducer, synchronises in earlier:
+                reducer.synchronises = synchronises
+
+    def join(
+        self,
+        divide_by_initial_world_size: bool = True,
+        enable: bool = True,
+        throw_on_early_termination: bool = False,
+    ) -> contextlib.AbstractContextManager[None]:
+        """A context in which ranks may run out of data at different times. Collective."""
+        worlds = [wrapping.world for wrapping in self._wrappings()] if enable else []
+        return joining(worlds, divide_by_initial_world_size, throw_on_early_termination)
+
+    def token_weight(self, token_count: int | torch.Tensor) -> float:
+        """What to multiply a loss that is summed over tokens by, for the gradient to be that of the
+        mean over all ranks' tokens. `token_count` is this rank's in the whole step. Collective."""
+        divisors = {divisor for each in self._wrappings() for divisor in each.reducer.divisors}
+        for wrapping in self._wrappings()[-1:]:
+            if len(divisors) > 1:
+                refuse("token_weight() where parts have their own divide factors", "give all one")
+            join = wrapping.world.join
+            if join is not None:
+                join.announce(lambda: ("tokens",))
+            total = sum(count for [count] in wrapping.world.numbers(int(token_count)))
+            return divisors.pop() * (1 if join is None else join.counted_share()) / max(total, 1)
+        raise RuntimeError("token_weight() needs a wrapped model that has parameters")
+
+    def check_replicas(self) -> None:
+        """Raises an error that names a replica whose weights have drifted. Collective."""
+        for wrapping in self._wrappings():
+            wrapping.check_replicas()
+
+    def clip_grad_norm_(self, max_norm: float, norm_type: float = 2.0) -> torch.Tensor:
+        """torch.nn.utils.clip_grad_norm_ over the model's parameters. Collective."""
+        for wrapping in self._wrappings():
+            wrapping.reducer.complete()
+        return nn.utils.clip_grad_norm_(cast(nn.Module, self).parameters(), max_norm, norm_type)
+
+    def register_comm_hook(self, state: object, hook: object) -> None:
+        refuse("communication hooks", "the engine averages gradients itself, in fp32")
+
+
+class ModuleWrapper(ModelMethods, StateOfInner):
+    """Has the names, attributes and methods of the module inside it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
+        super().__init__()
+        self.training = module.training
+        _private.children_of(self)["module"] = module
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("__") or "module" not in vars(self).get(_private.CHILDREN, ()):
+                raise
+        return getattr(self.module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        inner = vars(self).get(_private.CHILDREN, {}).get("module")
+        is_own = name == "module" or name in vars(self) or hasattr(type(self), name)
+        is_state = isinstance(value, nn.Module | nn.Parameter | nn.Buffer)
+        if inner is not None and not is_own and (is_state or hasattr(inner, name)):
+            setattr(inner, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.module[key]  # type: ignore[index]
+
+    def __len__(self) -> int:
+        return len(self.module)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle has no wrapping, so the optimizer's step must look out for it."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        restored_wrappers.add(self)
+        optimizer_hooks.install()
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> nn.Module:
+        duplicate = copy_wrapped(self, self.module, memo)
+        if self not in restored_wrappers:
+            restored_wrappers.discard(duplicate)
+        return duplicate
+
+    def named_modules(
+        self, memo: set[nn.Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Module]]:
+        memo = set() if memo is None else memo
+        for name, module in super().named_modules(memo, prefix, remove_duplicate):
+            inner_prefix = f"{prefix}.module" if prefix else "module"
+            if name == inner_prefix or name.startswith(inner_prefix + "."):
+                rest = name.removeprefix(inner_prefix)
+                name = prefix + rest if prefix else rest.removeprefix(".")
+            yield name, module
