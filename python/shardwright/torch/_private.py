@@ -229,16 +229,16 @@ def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor:
 
 PrefixStore = _find("torch._C._distributed_c10d:PrefixStore")
 default_store = _find("torch.distributed.distributed_c10d:_get_default_store")
-_device_types = _attribute("_device_types")
 
 
+@_checked
 def default_group_devices() -> Any:
-    return _device_types(dist.group.WORLD)
+    return dist.distributed_c10d._get_default_group()._device_types
 
 
 def default_group_timeout_s(fallback: float) -> float:
     with contextlib.suppress(AttributeError, RuntimeError, ValueError):
-        group: Any = dist.group.WORLD
+        group: Any = dist.distributed_c10d._get_default_group()
         return float(group._get_backend(group._device_types[0]).options._timeout.total_seconds())
     return fallback
 
