@@ -14,7 +14,7 @@ import traceback
 from multiprocessing import connection
 from pathlib import Path
 
-from support import devices
+from support import devices, warm
 
 ROOT = Path(__file__).resolve().parents[3]
 TIMEOUT_S = 300  # only against a hang
@@ -33,11 +33,12 @@ PAIRS = {"pairs": {"SHARDWRIGHT_TEST_HOST_SIZE": "2"}}
 def environment():
     folders = [ROOT / "python", ROOT / "tests/python", ROOT / "tests/python/binding"]
     ours = {"PYTHONPATH": os.pathsep.join(map(str, folders)), "OMP_NUM_THREADS": "1"}
+    ours["PYTHON_EXEC"] = warm.python()  # what torchrun starts its ranks with
     return {**os.environ, **ours, **devices.environment()}
 
 
 def torchrun(rank_count, *words, options=("--standalone",)):
-    launcher = [sys.executable, "-m", "torch.distributed.run", *options]
+    launcher = [warm.python(), "-m", "torch.distributed.run", *options]
     return [*launcher, f"--nproc-per-node={rank_count}", *map(str, words)]
 
 
@@ -95,7 +96,6 @@ class Job:
 _jobs = {}
 
 
-@atexit.register
 def stop_jobs():
     while _jobs:
         _jobs.popitem()[1].stop()
@@ -109,6 +109,7 @@ def on_ranks(rank_count, ends_communicator=False):
         def run(**arguments):
             if rank_count not in _jobs:
                 _jobs[rank_count] = Job(rank_count)
+                atexit.register(stop_jobs)  # now, so that it comes before the end of warm's servers
             request = (test.__module__, test.__name__, arguments, ends_communicator)
             failures, is_usable = _jobs[rank_count].run(request)
             if not is_usable:
