@@ -23,6 +23,9 @@ configure = cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) \
 	$$(test -f $(1)/CMakeCache.txt || ! command -v ninja >/dev/null || echo -GNinja)
 compile = cmake --build $(1) -j $(JOBS)
 ctest = cd $(1) && ctest --output-on-failure --no-tests=error -j $(JOBS)
+# A file's tests stay in one process, since they share fixtures.
+pytest = SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -n $(JOBS) --dist loadfile \
+	--no-loadscope-reorder
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
@@ -53,26 +56,28 @@ test-c: packages-test ## the C tests, which are the quick part
 	$(call ctest,$(BUILD))
 
 test-python: packages-test python-env bench-tools ## the tests against PyTorch and transformers
-	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
+	$(pytest) $(PYTEST_FLAGS)
 
 NUMERIC_C = nn_test_kernels nn_test_gradients models_test_runner device_test_kernels \
 	optim_test_algorithms optim_test_step
 NUMERIC_PYTHON = $(addprefix tests/python/,test_training.py test_causal_models.py test_same_bits.py \
 	test_cuda_training.py test_released.py::test_its_run_resumes_on_other_ranks binding/test_fused.py)
+NUMERIC_MARKS = not hub
+LOWER_ISA_MARKS = not hub and not more_layouts
 
 test-numerics: packages-test python-env ## the C and Python tests whose results depend on rounding
 	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
 	@$(call compile,$(BUILD))
 	$(call ctest,$(BUILD)) -R "^($$(echo $(NUMERIC_C) | tr ' ' '|'))$$"
-	SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -m "not hub" $(NUMERIC_PYTHON) \
-		$(PYTEST_FLAGS)
+	$(pytest) -m "$(NUMERIC_MARKS)" $(NUMERIC_PYTHON) $(PYTEST_FLAGS)
 
 # Of the levels below the best it takes avx2, which most processors have, or else the baseline.
 test-lower-isa: packages-test all ## test-numerics at a second level of SHARDWRIGHT_MAX_ISA
 	@levels=$$(scripts/isa-levels.sh $(BUILD)) || exit; \
 	level=$$(echo "$$levels" | sed '$$d' | head -n 2 | tail -n 1); \
 	if [ -z "$$level" ]; then echo "Skipped: this processor has only one level."; exit; fi; \
-	echo "=== SHARDWRIGHT_MAX_ISA=$$level"; SHARDWRIGHT_MAX_ISA=$$level $(MAKE) test-numerics
+	echo "=== SHARDWRIGHT_MAX_ISA=$$level"; \
+	SHARDWRIGHT_MAX_ISA=$$level $(MAKE) test-numerics NUMERIC_MARKS="$(LOWER_ISA_MARKS)"
 
 test-each-isa: packages-test all ## all tests at each level that this machine has, or at ISA_LEVELS
 	@levels=$$(scripts/isa-levels.sh $(BUILD)) || exit; failed=; \
@@ -83,9 +88,10 @@ test-each-isa: packages-test all ## all tests at each level that this machine ha
 		SHARDWRIGHT_MAX_ISA=$$level $(MAKE) -k test || failed="$$failed $$level"; \
 	done; [ -z "$$failed" ] || { echo "Tests failed at:$$failed" >&2; exit 1; }
 
-soak: packages-test python-env all ## kill and resume 100 runs, and follow docs/fine-tuning.md
+soak: packages-test python-env all ## kill and resume 100 runs, follow docs/fine-tuning.md, and run whole sweeps
 	SW_TEST_SOAK=1 SW_TEST_KILLS=100 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
 		tests/python/test_checkpoint_kills.py tests/python/test_fine_tuning.py
+	SW_TEST_SEEDS=1 $(MAKE) sanitize tsan test-lower-isa LOWER_ISA_MARKS="not hub"
 
 SANITIZED = -DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE=-O1
 ASAN = -DSW_SANITIZE=address,undefined

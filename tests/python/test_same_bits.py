@@ -6,6 +6,7 @@ import pytest
 
 from support import models
 from support.command import mpirun, read_metrics, weights_digest
+from support.sweeps import sampled
 
 # Two epochs and a bit, each ending in a short batch; the config has dropout, and text gets masked.
 RECIPE = {
@@ -36,6 +37,7 @@ LAYOUTS = {
     "zero2-3-messages": {"ranks": 3, "strategy": "zero2", "env": MESSAGES},
     "hsdp-2x2-messages": {"mesh": "2x2", "env": MESSAGES},
 }
+SOME_LAYOUTS = ["2-threads", "8-threads", "fsdp-3", "hsdp-2x2", "zero2-3-messages"]
 PRECISIONS = ["fp32", "bf16"]
 
 
@@ -76,12 +78,13 @@ def test_what_should_matter_does(train, alone, change):
     assert train(**{"precision": "fp32", **change})["weights"] != alone("fp32")["weights"]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", sampled(LAYOUTS, SOME_LAYOUTS))
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_shared_memory(train, alone, precision, layout):
     assert train(precision=precision, **LAYOUTS[layout]) == alone(precision)
 
 
+@pytest.mark.more_layouts
 @pytest.mark.parametrize(
     "ranks, layout, precision",
     [
@@ -99,6 +102,7 @@ def test_mpirun(train, alone, ranks, layout, precision):
     assert run == alone(precision)
 
 
+@pytest.mark.more_layouts
 @pytest.mark.parametrize(
     "seed, layout",
     list(enumerate(["fsdp-3", "ddp-4", "hsdp-2x2", "fsdp-4-messages", "zero2-3-messages"], 1)),

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from support import models, reference
 from support.command import read_metrics, weights_digest
+from support.sweeps import sampled
 
 PLAIN = {"no_shuffle": True, "dropout": 0, "precision": "fp32", "threads": 1}
 # 67 records make five batches of 13 and one of 2, and so micro-batches of 3, 1 and 2.
@@ -28,6 +29,12 @@ LAYOUTS = [
     for strategy in ["ddp", "zero1", "zero2", "fsdp"]
     for ranks in [1, 2, 3, 4]
 ] + [{"strategy": "hsdp", "mesh": mesh} for mesh in ["1x1", "2x1", "1x3", "2x2"]]
+SOME_LAYOUTS = [
+    {"strategy": "ddp", "ranks": 1},
+    {"strategy": "zero1", "ranks": 2},
+    {"strategy": "fsdp", "ranks": 3},
+    {"strategy": "hsdp", "mesh": "2x2"},
+]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +57,9 @@ def train(shardwright, small_bert, records_file, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: "-".join(map(str, layout.values())))
+@pytest.mark.parametrize(
+    "layout", sampled(LAYOUTS, SOME_LAYOUTS), ids=lambda layout: "-".join(map(str, layout.values()))
+)
 @pytest.mark.parametrize("optimizer", RECIPES)
 def test_twenty_steps_follow_transformers(train, expected, optimizer, layout):
     out = train(optimizer=optimizer, **RECIPES[optimizer], **layout)

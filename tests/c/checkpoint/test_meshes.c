@@ -4,6 +4,7 @@
 
 #include "base/file_fault.h"
 #include "checkpoint/run.h"
+#include "support/sweeps.h"
 
 static const sw_model_config one_rank = SW_MODEL_CONFIG_INIT;
 
@@ -52,7 +53,9 @@ static void hand_on(sw_comm *comm, const toy_spec *toy, draws *dice)
 
 static void a_run_goes_on_on_any_mesh(sw_comm *comm)
 {
-    for (int seed = 0; seed < rank_case_count(12); seed++) {
+    /* The first is by far the slowest, and each transport has a job with delays. */
+    int first = sweeps_are_sampled() && !getenv("SHARDWRIGHT_TEST_DELAYS");
+    for (int seed = first; seed < rank_case_count(12); seed++) {
         draws dice = {toy_key((uint64_t)seed, (uint64_t)sw_comm_size(comm), 0)};
         /* The first has tensors that cross the files' blocks. */
         toy_spec toy = seed == 0 ? toy_chain(2, 150001) : toy_draw(&dice);

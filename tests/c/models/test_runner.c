@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "models/runner.h"
 #include "support/check.h"
+#include "support/sweeps.h"
 
 #define VOCAB_SIZE 67
 #define FEATURE_COUNT 30
@@ -115,6 +116,7 @@ static void test_threads_recomputing_and_earlier_batches_change_no_bit(void **st
     sw_batch batch = batch_of(long_offsets), earlier = batch_of(short_offsets);
     for (size_t family = 0; family < SW_COUNT_OF(families); family++)
         for (sw_dtype dtype = SW_F32; dtype <= SW_F16; dtype++) {
+            if (sweeps_are_sampled() && dtype != SW_F32 + family % 3) continue;
             fixture one = open_fixture(families[family], dtype, 1);
             fixture two = open_fixture(families[family], dtype, 2);
             fixture eight = open_fixture(families[family], dtype, 8);

@@ -7,6 +7,7 @@
 
 #include "base/memory.h"
 #include "comm/state.h"
+#include "support/sweeps.h"
 
 #define MAX_JOBS 64
 #define TIMEOUT_S 120
@@ -41,11 +42,7 @@ int rank_case_count(int count)
 {
     const char *factor = getenv("SW_TEST_SEEDS");
     if (factor) return count * (int)strtol(factor, NULL, 10);
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-    return (count + 2) / 3; /* each takes several times as long */
-#else
-    return count;
-#endif
+    return sweeps_are_sampled() ? (count + 2) / 3 : count;
 }
 
 sw_comm *rank_alone(int thread_count)
