@@ -3,16 +3,18 @@
 #include <stdio.h>
 
 #include "nn/cpu/backend.h"
+#include "support/sweeps.h"
 
 /* From emulated_bf16.c. */
 extern const sw_loops emulated_bf16_loops;
 
 static sw_status add(subjects *all, const char *name, sw_cpu_options options)
 {
-    static const int thread_counts[SW_MAX_TWINS] = {1, 2, 8};
+    static const int thread_counts[SW_MAX_TWINS] = {1, 8, 2};
+    int twin_count = sweeps_are_sampled() ? 2 : SW_MAX_TWINS;
     sw_subject *next = &all->each[all->count++];
     snprintf(next->name, sizeof next->name, "%s", name);
-    for (; next->twin_count < SW_MAX_TWINS; next->twin_count++)
+    for (; next->twin_count < twin_count; next->twin_count++)
         SW_TRY(sw_backend_create_cpu(&options, thread_counts[next->twin_count],
                                      &next->twins[next->twin_count]));
     return SW_OK;
