@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 
 import pytest
@@ -15,6 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from toy import Net, assert_same_weights, every_kind, loss_of, pair, sgd, train, train_both, wrap
 
 from shardwright.torch import Error, MixedPrecision, ShardingStrategy, fully_shard
+from support import warm
 from support.ranks import TIMEOUT_S, environment, on_ranks, torchrun
 
 both_transports = pytest.mark.parametrize("transport", ["mapped", "hosts"])
@@ -186,7 +186,7 @@ def test_a_rank_that_ends(fate, hosts, message):
     variables = [
         shared | {"RANK": str(rank), "GROUP_RANK": host} for rank, host in enumerate(hosts)
     ]
-    (output, status), _ = run_together([[sys.executable, "-c", SCRIPT, fate]] * 2, variables)
+    (output, status), _ = run_together([[warm.python(), "-c", SCRIPT, fate]] * 2, variables)
     assert status == 1 and message in output, output
 
 
@@ -206,7 +206,7 @@ for process in ranks.processes:
 
 
 def test_a_spawned_rank_that_raises_waits_for_nobody(tmp_path):
-    [(output, _)] = run_together([[sys.executable, "-c", SPAWNING, tmp_path / "store"]], [{}])
+    [(output, _)] = run_together([[warm.python(), "-c", SPAWNING, tmp_path / "store"]], [{}])
     assert "status 1" in output, output
 
 

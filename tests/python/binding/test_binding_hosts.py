@@ -1,7 +1,6 @@
 """Hosts of two ranks each: shared memory within them, and Gloo between."""
 
 import contextlib
-import sys
 from unittest import mock
 
 import pytest
@@ -12,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from toy import Net, assert_same_weights, loss_of, pair, sgd, train_both
 
 from shardwright._native import sw
+from support import warm
 from support.ranks import on_ranks
 
 
@@ -97,6 +97,6 @@ def test_a_dead_rank_is_named_on_every_host():
     """Without torchrun, which would kill the survivors first."""
     shared = {"WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     variables = [shared | {"RANK": str(rank), "GROUP_RANK": "0122"[rank]} for rank in range(4)]
-    results = run_together([[sys.executable, "-c", SCRIPT, "killed"]] * 4, variables)
+    results = run_together([[warm.python(), "-c", SCRIPT, "killed"]] * 4, variables)
     for output, status in [results[0], *results[2:]]:
         assert status == 1 and "rank 1 died" in output, output
