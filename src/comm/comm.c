@@ -88,11 +88,22 @@ sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *
     return status;
 }
 
-/* Afterwards no transfer is under way between any two ranks. */
+static void add_counts(void *mine, const void *theirs, size_t size_bytes)
+{
+    (void)size_bytes;
+    *(int64_t *)mine += *(const int64_t *)theirs;
+}
+
+/* Afterwards no transfer is under way between any two ranks. Puts come unasked, so the ranks meet
+ * until all that were sent have been taken. */
 static sw_status meet_for_the_last_time(sw_comm *comm, const char *call)
 {
-    SW_TRY(sw_transfers_await(comm, call));
-    return sw_rendezvous(comm, (sw_call){call, 0});
+    int64_t put_balance;
+    do {
+        SW_TRY(sw_transfers_await(comm, call, &put_balance));
+        SW_TRY(sw_combine(comm, (sw_call){call, 0}, &put_balance, sizeof put_balance, add_counts));
+    } while (put_balance != 0);
+    return SW_OK;
 }
 
 sw_status sw_comm_close(sw_comm *comm, const char *call)

@@ -258,6 +258,5 @@ void sw_window_put(sw_comm *comm, const sw_put *put, int *pending);
 sw_status sw_window_await(sw_comm *comm, const char *call, int *pending);
 /* Locked. Frees device memory that a transfer may have been using when the communicator failed. */
 void sw_comm_free_buffer(sw_comm *comm, void *memory, size_t size_bytes);
-void sw_comm_free_reservation(sw_comm *comm, sw_reservation *reservation);
 
 #endif

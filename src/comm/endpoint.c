@@ -58,11 +58,6 @@ int *sw_endpoint_expect(sw_endpoint *endpoint, int from, const void *note)
     return endpoint->ops->expect(endpoint, from, note);
 }
 
-static sw_tree whole_tree(const sw_comm *comm)
-{
-    return sw_tree_of((sw_group){0, 1, comm->size}, comm->rank);
-}
-
 static void tell_of_release(sw_comm *comm, const sw_endpoint *endpoint, int to, int64_t put_balance)
 {
     sw_message_send(comm, to, SW_MESSAGE_RELEASE, endpoint->id,
@@ -71,7 +66,7 @@ static void tell_of_release(sw_comm *comm, const sw_endpoint *endpoint, int to, 
 
 static void pass_verdict_down(sw_comm *comm, sw_endpoint *endpoint, int64_t put_balance)
 {
-    sw_tree tree = whole_tree(comm);
+    sw_tree tree = comm->sweeps.tree;
     for (int child = 0; child < tree.child_count; child++)
         tell_of_release(comm, endpoint, tree.children[child], put_balance);
     endpoint->release = (sw_release_wave){.is_over = put_balance == 0};
@@ -79,7 +74,7 @@ static void pass_verdict_down(sw_comm *comm, sw_endpoint *endpoint, int64_t put_
 
 static void hear_of_release(sw_comm *comm, sw_endpoint *endpoint, int from, int64_t put_balance)
 {
-    if (from == whole_tree(comm).parent) {
+    if (from == comm->sweeps.tree.parent) {
         pass_verdict_down(comm, endpoint, put_balance);
         return;
     }
@@ -90,7 +85,7 @@ static void hear_of_release(sw_comm *comm, sw_endpoint *endpoint, int from, int6
 static void report_release(sw_comm *comm, sw_endpoint *endpoint)
 {
     sw_release_wave *wave = &endpoint->release;
-    sw_tree tree = whole_tree(comm);
+    sw_tree tree = comm->sweeps.tree;
     if (wave->is_over || wave->has_reported || wave->report_count < tree.child_count) return;
     wave->has_reported = true;
     int64_t put_balance = wave->put_balance + endpoint->put_balance;

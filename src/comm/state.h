@@ -86,8 +86,9 @@ struct sw_comm {
     size_t unsent_bytes;
     sw_byte_queue held_messages;
     sw_transfer_queue held_reads;
-    sw_buffer envelope; /* scratch */
-    int transfer_count; /* with the reads that have no answer yet */
+    sw_buffer envelope;  /* scratch */
+    int transfer_count;  /* with the reads that have no answer yet */
+    int64_t put_balance; /* the puts that it sent, less those that it took */
     sw_transfer *spare_transfers;
     sw_transfer_batch *transfer_batches;
     sw_sweeps sweeps;
@@ -167,8 +168,9 @@ sw_status sw_transfers_receive(sw_comm *comm, int from, sw_message_kind kind, in
 /* All of sw_window_put() but the counting. */
 void sw_transfers_put(sw_comm *comm, const sw_put *put, int *pending);
 sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
-/* Not locked. Waits for the reads and collectives that this rank has under way. */
-sw_status sw_transfers_await(sw_comm *comm, const char *call);
+/* Not locked. Waits for the reads and collectives that this rank has under way, and gives its
+ * `put_balance` as of then. */
+sw_status sw_transfers_await(sw_comm *comm, const char *call, int64_t *put_balance);
 void sw_transfers_free(sw_comm *comm);
 
 /* failure.c: ends the communicator on all ranks, with this thread's last message. */

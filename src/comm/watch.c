@@ -142,6 +142,8 @@ static void receive_ping(sw_comm *comm, int from, const ping *message)
     if (message->wait_number < 0) return;
     if (!follows(&comm->peers[from])) sw_watch_look_again(comm);
     comm->peers[from].followed_at_s = sw_now_s();
+    /* A caller that waits elsewhere has no wait here in which to lose patience. */
+    if (!comm->waiting.wait && comm->outside_call[0]) sw_votes_lose_patience(comm);
     if (!is_stuck_outside(comm, from, message->wait_number)) return;
     /* Such a collective waits for every rank, the follower too. */
     probe theirs = {.origin = from, .wait_number = message->wait_number};

@@ -73,11 +73,6 @@ void sw_comm_free_buffer(sw_comm *comm, void *memory, size_t size_bytes)
     if (may_free_buffers(comm)) comm->device->free(comm->device, memory, size_bytes);
 }
 
-void sw_comm_free_reservation(sw_comm *comm, sw_reservation *reservation)
-{
-    sw_reservation_free(reservation, may_free_buffers(comm));
-}
-
 void sw_window_close(sw_comm *comm, sw_window *window)
 {
     if (window->id == 0) return;
@@ -89,7 +84,7 @@ void sw_window_close(sw_comm *comm, sw_window *window)
         comm->transport->ops->unmap(comm->transport, window->mapping, window->mapping_bytes,
                                     comm->failure == SW_OK);
     else
-        sw_comm_free_reservation(comm, &window->reservation);
+        sw_reservation_free(&window->reservation, may_free_buffers(comm));
     *window = (sw_window){0};
 }
 

@@ -73,8 +73,8 @@ sw_status sw_model_check_same(const sw_model *model, sw_call call)
 {
     const sw_topology *topology = &model->site.topology;
     char units[48], sum_group[48];
-    snprintf(sum_group, sizeof sum_group, "%d%s", topology->sum_group,
-             topology->dealt_count ? " (dealt)" : "");
+    snprintf(sum_group, sizeof sum_group, "%d, in teams of %d%s", topology->sum_group,
+             topology->team_size, topology->dealt_count ? " (dealt)" : "");
     snprintf(units, sizeof units, "%d", model->site.layout->unit_count);
     SW_TRY(sw_check_same(model->site.comm, call, "the set-up", describe_mesh(model).text));
     SW_TRY(sw_check_same(model->site.comm, call, "the sum group", sum_group));

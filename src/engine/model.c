@@ -91,9 +91,7 @@ static sw_status build(sw_comm *comm, const sw_layout *layout, const sw_model_co
 static sw_status open_parts(sw_model *model, sw_call call)
 {
     sw_endpoint_open(model->site.comm, &model->endpoint, &endpoint_ops);
-    sw_comm_lock(model->site.comm);
     sw_vote_open(&model->shard_vote, &model->endpoint);
-    sw_comm_unlock(model->site.comm);
     SW_TRY(sw_store_open(&model->store, call));
     SW_TRY(sw_cache_open(&model->cache, call));
     SW_TRY(sw_reduction_open(&model->reduction, call));

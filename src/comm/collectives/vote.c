@@ -42,10 +42,12 @@ void sw_vote_free(sw_vote *self)
 
 void sw_vote_open(sw_vote *self, sw_endpoint *endpoint)
 {
+    sw_comm_lock(self->comm);
     self->endpoint = endpoint;
     self->number = endpoint->votes ? endpoint->votes->number + 1 : 0;
     self->next = endpoint->votes;
     endpoint->votes = self;
+    sw_comm_unlock(self->comm);
 }
 
 static void say(const sw_vote *self, int to, word what, int64_t epoch, uint64_t value)
@@ -197,7 +199,7 @@ void sw_votes_advance(sw_endpoint *endpoint, bool *moved)
 void sw_votes_abandon(sw_endpoint *endpoint)
 {
     for (sw_vote *vote = endpoint->votes; vote && endpoint->is_started; vote = vote->next)
-        object(vote, NEVER_LAPSES);
+        if (vote->open_count > 0) object(vote, NEVER_LAPSES);
 }
 
 bool sw_votes_are_open(const sw_endpoint *endpoint)

@@ -4,12 +4,13 @@
  * sends down the verdict that all agree.
  *
  * A rank objects, straight to the root, if it sees two ballots differ, if its caller has waited too
- * long for a verdict, or if it releases the endpoint. The root then declares the vote broken. Every
- * ballot that has no verdict yet is refused, on all ranks alike, and so is each later one until the
- * owner restarts the vote. The owner has a way to do a refused thing alone, with the same result.
- * So a clock may decide how fast a job is, but never whether it ends, or with what.
+ * long for a verdict, or if it releases the endpoint with a ballot open. The root then declares the
+ * vote broken. Every ballot that has no verdict yet is refused, on all ranks alike, and so is each
+ * later one until the owner restarts the vote. The owner has a way to do a refused thing alone,
+ * with the same result. So a clock may decide how fast a job is, but never whether it ends, or with
+ * what.
  *
- * All functions but the first two are locked. */
+ * All functions but the first three are locked. */
 #ifndef SW_COMM_VOTE_H
 #define SW_COMM_VOTE_H
 

@@ -78,9 +78,7 @@ sw_status sw_reduce_scatter_open(sw_reduce_scatter *self, sw_call call)
 {
     if (!self->sum) return SW_OK;
     const sw_site *site = self->sum->site;
-    sw_comm_lock(site->comm);
     sw_vote_open(&self->barrier, site->endpoint);
-    sw_comm_unlock(site->comm);
     size_t bytes = (size_t)self->shape.inbox_elems * sizeof(float);
     return sw_window_reserve(site->comm, call, bytes, bytes, true, &self->inbox);
 }
@@ -325,7 +323,6 @@ static void queue_terms(stripe self)
         sw_sum_add(scatter->sum, self.job->unit, scatter->terms, count, range, is_last);
     sw_adder_push_milestone(&scatter->sum->adder,
                             (sw_milestone){note_added, scatter, .number = self.number});
-    if (is_last && scatter->queued) scatter->queued(scatter->context, self.job);
 }
 
 static void pass_barrier(const sw_ballot *ballot, bool is_agreed)
@@ -356,6 +353,15 @@ void sw_reduce_scatter_advance(sw_reduce_scatter *self, bool *moved)
         sw_vote_cast(&self->barrier, ballot);
     }
     *moved |= self->begun_count + self->queued_count + self->cast_count > before;
+}
+
+bool sw_reduce_scatter_has_unqueued(const sw_reduce_scatter *self, int unit)
+{
+    for (size_t i = 0; i < self->jobs.count; i++) {
+        const sw_scatter_job *job = sw_fifo_at(&self->jobs, i);
+        if (job->unit == unit && job->end_stripe > self->queued_count) return true;
+    }
+    return false;
 }
 
 bool sw_reduce_scatter_is_moving(const sw_reduce_scatter *self)

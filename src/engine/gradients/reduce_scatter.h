@@ -47,8 +47,6 @@ typedef struct sw_reduce_scatter {
     const sw_window *source;
     /* Teams may have used different tensors. The ranks of a team have voted on theirs. */
     bool is_between_teams;
-    /* Optional: all of the job's additions have been queued. */
-    void (*queued)(void *context, const sw_scatter_job *job);
     /* Every member has added its part. */
     void (*finished)(void *context, const sw_scatter_job *job);
     void *context;
@@ -67,7 +65,7 @@ typedef struct sw_reduce_scatter {
     sw_note *note;
 } sw_reduce_scatter;
 
-/* Completes a struct whose first six fields are set. Free it after a failure too. Opening is
+/* Completes a struct whose first five fields are set. Free it after a failure too. Opening is
  * collective. All functions accept a zeroed one, but for a push. */
 sw_status sw_reduce_scatter_init(sw_reduce_scatter *self);
 sw_status sw_reduce_scatter_open(sw_reduce_scatter *self, sw_call call);
@@ -78,6 +76,8 @@ void sw_reduce_scatter_push(sw_reduce_scatter *self, sw_scatter_job job, const b
 
 int *sw_reduce_scatter_expect(sw_reduce_scatter *self, int from, const sw_note *note);
 void sw_reduce_scatter_advance(sw_reduce_scatter *self, bool *moved);
+/* Whether a job of that unit has additions that the adder has yet to get. */
+bool sw_reduce_scatter_has_unqueued(const sw_reduce_scatter *self, int unit);
 bool sw_reduce_scatter_is_moving(const sw_reduce_scatter *self);
 
 #endif

@@ -19,11 +19,6 @@ static void announce_progress(void *context)
     sw_comm_wake_service(self->site->comm);
 }
 
-static void note_queued(void *context, const sw_scatter_job *job)
-{
-    ((sw_reduction *)context)->unqueued_counts[job->unit]--;
-}
-
 static void note_added_everywhere(void *context, const sw_scatter_job *job)
 {
     sw_staging_parcel(&((sw_reduction *)context)->staging, job->number)->missing_receipts = 0;
@@ -42,22 +37,18 @@ sw_status sw_reduction_init(sw_reduction *self, const sw_site *site)
     SW_TRY(sw_vote_init(&self->vote, site->comm, site->team, kind, 4 * unit_count + 16));
     self->vote.broke = announce_progress;
     self->vote.context = self;
-    self->unqueued_counts = sw_calloc(unit_count, sizeof *self->unqueued_counts);
-    if (!self->unqueued_counts) return SW_ERR_MEMORY;
     size_t proposal_bytes = sizeof(proposal) + (size_t)sw_round_up(site->place.most_unit_params, 8);
     SW_TRY(
         sw_fifo_init(&self->proposed, proposal_bytes, kind == SW_VOTE_NEVER ? 1 : 4 * unit_count));
     if (kind == SW_VOTE_NEVER || !site->is_trainable) return SW_OK;
-    self->scatter = (sw_reduce_scatter){&self->sum,  &self->staging.window, false,
-                                        note_queued, note_added_everywhere, .context = self};
+    self->scatter = (sw_reduce_scatter){&self->sum, &self->staging.window, false,
+                                        note_added_everywhere, .context = self};
     return sw_reduce_scatter_init(&self->scatter);
 }
 
 sw_status sw_reduction_open(sw_reduction *self, sw_call call)
 {
-    sw_comm_lock(self->site->comm);
     sw_vote_open(&self->vote, self->site->endpoint);
-    sw_comm_unlock(self->site->comm);
     SW_TRY(sw_sum_open(&self->sum, call));
     SW_TRY(sw_staging_open(&self->staging, call));
     SW_TRY(sw_reduce_scatter_open(&self->scatter, call));
@@ -73,7 +64,6 @@ void sw_reduction_free(sw_reduction *self)
     sw_vote_free(&self->vote);
     sw_staging_free(&self->staging);
     sw_sum_free(&self->sum);
-    sw_free(self->unqueued_counts);
 }
 
 /* This rank's part in a round. */
@@ -142,7 +132,6 @@ static void decide_contribution(const sw_ballot *ballot, bool is_agreed)
     if (is_agreed) {
         sw_direct_take_agreed(&self->direct, note);
         self->knows_of_last |= note->is_last;
-        self->unqueued_counts[note->unit] += is_staged;
         if (is_staged)
             sw_reduce_scatter_push(&self->scatter,
                                    (sw_scatter_job){note->unit, note->offset, note->microbatch,
@@ -275,7 +264,9 @@ int *sw_reduction_expect(sw_reduction *self, int from, const sw_note *note)
 static void take_complete_units(sw_reduction *self, bool *moved)
 {
     for (int unit; (unit = sw_all_reduce_next(&self->all_reduce)) >= 0; *moved = true) {
-        if (self->unqueued_counts[unit] > 0 || !sw_direct_is_complete(&self->direct, unit)) return;
+        if (sw_reduce_scatter_has_unqueued(&self->scatter, unit) ||
+            !sw_direct_is_complete(&self->direct, unit))
+            return;
         sw_all_reduce_take(&self->all_reduce);
     }
 }

@@ -16,7 +16,6 @@ typedef struct sw_reduction {
     sw_vote vote;
     sw_fifo proposed; /* contributions that wait for their verdict */
     sw_reduce_scatter scatter;
-    int *unqueued_counts; /* for each unit, of its jobs there */
     sw_direct direct;
     sw_all_reduce all_reduce;
 

@@ -107,11 +107,50 @@ static void it_stays_for_a_put_on_its_way(sw_comm *comm)
     sw_comm_unlock(comm);
 }
 
+/* A subject that is never released, and whose put leaves only once the communicator is closing. */
+static struct {
+    subject subject;
+    sw_comm *comm;
+    sw_window window;
+    double due_s; /* 0 once the put has left */
+} straggler;
+
+static sw_status put_when_due(sw_endpoint *self, bool *moved)
+{
+    if (straggler.due_s == 0 || sw_now_s() < straggler.due_s) return SW_OK;
+    const sw_window *window = &straggler.window;
+    sw_put put = {2, window, window, &(sw_put_piece){0, 0, 64}, 1, self, {&(int){0}, sizeof(int)}};
+    sw_window_put(straggler.comm, &put, &straggler.subject.pending);
+    straggler.comm->put_balance--;
+    straggler.due_s = 0;
+    *moved = true;
+    return SW_OK;
+}
+
+static void expect_the_put(sw_endpoint *self)
+{
+    assert_int_equal(((subject *)self)->taken_count, sw_comm_rank(straggler.comm) == 2);
+    sw_window_close(straggler.comm, &straggler.window);
+}
+
+static void so_does_the_communicator(sw_comm *comm)
+{
+    static const sw_endpoint_ops ops = {NULL, put_when_due, is_idle, expect_the_put, expect};
+    straggler.comm = comm;
+    sw_endpoint_open(comm, &straggler.subject.endpoint, &ops);
+    assert_ok(sw_window_open(comm, (sw_call){__func__, 0}, 64, 1, &straggler.window));
+    if (sw_comm_rank(comm) != 1) return;
+    sw_comm_lock(comm);
+    comm->put_balance++;
+    straggler.due_s = sw_now_s() + 0.2;
+    sw_comm_unlock(comm);
+}
+
 int main(int argc, char **argv)
 {
-    const rank_test tests[] = {RANK_TEST(a_rank_tells_only_its_neighbours),
-                               RANK_TEST(it_stays_for_the_last_rank),
-                               RANK_TEST(it_stays_for_a_put_on_its_way)};
+    const rank_test tests[] = {
+        RANK_TEST(a_rank_tells_only_its_neighbours), RANK_TEST(it_stays_for_the_last_rank),
+        RANK_TEST(it_stays_for_a_put_on_its_way), RANK_TEST(so_does_the_communicator)};
     const rank_setting settings[] = {{12, SHM_ONLY}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));
 }
