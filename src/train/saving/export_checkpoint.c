@@ -6,6 +6,9 @@
 #include "train/saving/saver.h"
 #include "train/saving/weight_files.h"
 
+/* Within a folder that exists, where the files are written before any of them takes its place. */
+#define STAGING_FOLDER ".export" SW_PARTIAL_SUFFIX
+
 typedef struct source {
     sw_checkpoint *checkpoint;
     const char *part;
@@ -48,11 +51,41 @@ static sw_status copy_files(const source *self, const char *folder)
 static sw_status write_folder(source *self, const char *folder)
 {
     SW_TRY(sw_safetensors_write_all(&self->writer, folder));
-    /* Readers would take an earlier export's single file before the index. */
-    sw_path single;
-    SW_TRY(sw_path_format(&single, "%s/" SW_SAFETENSORS_FILE, folder));
-    if (self->writer.file_count > 1) SW_TRY(sw_path_remove(single.text));
     return copy_files(self, folder);
+}
+
+static sw_status move_file(const char *staging, const char *folder, const char *name)
+{
+    sw_path inside, from, to, parent;
+    SW_TRY(sw_carried_path(name, &inside));
+    SW_TRY(sw_path_format(&from, "%s/%s", staging, inside.text));
+    SW_TRY(sw_path_format(&to, "%s/%s", folder, inside.text));
+    SW_TRY(sw_path_parent(to.text, &parent));
+    SW_TRY(sw_dir_create(parent.text));
+    return sw_path_rename(from.text, to.text);
+}
+
+static sw_status remove_file(const char *folder, const char *name)
+{
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/%s", folder, name));
+    return sw_path_remove(path.text);
+}
+
+/* Readers start from the single file or the index. The old one goes first and the new one comes
+ * last, so that a mix of two models never loads. */
+static sw_status move_in(const source *self, const char *staging, const char *folder)
+{
+    SW_TRY(remove_file(folder, SW_SAFETENSORS_INDEX_FILE));
+    SW_TRY(remove_file(folder, SW_SAFETENSORS_FILE));
+    SW_TRY(sw_dir_sync(folder));
+    const char *name;
+    for (int i = 0; (name = sw_checkpoint_file_name(self->checkpoint, i)); i++)
+        if (strcmp(name, SW_STATE_FILE) != 0) SW_TRY(move_file(staging, folder, name));
+    for (size_t i = 0; i < self->writer.file_count; i++)
+        SW_TRY(move_file(staging, folder, self->writer.files[i].name));
+    if (self->writer.file_count == 1) return SW_OK;
+    return move_file(staging, folder, SW_SAFETENSORS_INDEX_FILE);
 }
 
 static bool names_weights(const source *self, const char *name)
@@ -93,6 +126,7 @@ static sw_status check_entry(void *context, const char *name)
     target *self = context;
     const char *bytes;
     sw_path path;
+    if (strcmp(name, STAGING_FOLDER) == 0) return SW_OK; /* left by an export that was killed */
     SW_TRY(sw_path_format(&path, "%s/%s", self->folder, name));
     SW_TRY(sw_checkpoint_file(self->source->checkpoint, name, &bytes, NULL));
     self->inside = name;
@@ -127,21 +161,26 @@ static sw_status export_to_new(source *self, const char *folder)
     return sw_export_end(partial.text, bare.text, status);
 }
 
+/* The folder may be a mount point or a shell's folder, so it stays. */
+static sw_status export_into(source *self, const char *folder)
+{
+    sw_path staging;
+    SW_TRY(sw_path_format(&staging, "%s/" STAGING_FOLDER, folder));
+    sw_status status = sw_export_begin(staging.text);
+    if (status == SW_OK) status = write_folder(self, staging.text);
+    if (status == SW_OK) status = move_in(self, staging.text, folder);
+    return status == SW_OK ? sw_path_remove(staging.text)
+                           : sw_export_end(staging.text, folder, status);
+}
+
 static sw_status export_to(source *self, const char *folder, bool overwrite)
 {
-    sw_checkpoint *checkpoint = self->checkpoint;
     SW_TRY(check_part(self));
     SW_TRY(lay_out(self));
     if (!sw_path_exists(folder)) return export_to_new(self, folder);
     if (!sw_path_is_dir(folder)) return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", folder);
     SW_TRY(sw_dir_visit(folder, check_entry, &(target){self, folder, overwrite, NULL}));
-
-    /* It may be a mount point or a shell's folder, so it stays, and gets one whole file at a time.
-     * Damage must show before the first of them. */
-    const char *name, *bytes;
-    for (int i = 0; (name = sw_checkpoint_file_name(checkpoint, i)); i++)
-        SW_TRY(sw_checkpoint_file(checkpoint, name, &bytes, NULL));
-    return write_folder(self, folder);
+    return export_into(self, folder);
 }
 
 sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, const char *folder,
