@@ -137,7 +137,7 @@ static sw_status fill_shards(const sw_model *model, sw_init_fn init, void *user)
     return SW_OK;
 }
 
-static void read_first_replica(sw_sharded buffer, int unit, sw_range range, int *pending)
+static void read_shard(sw_sharded buffer, int rank, int unit, sw_range range, int *pending)
 {
     const sw_site *site = buffer.site;
     size_t offset_bytes =
@@ -145,25 +145,42 @@ static void read_first_replica(sw_sharded buffer, int unit, sw_range range, int 
         buffer.elem_bytes;
     size_t count = (size_t)sw_range_size(sw_packed_range(buffer.packing, unit, range));
     if (count > 0)
-        sw_window_read(site->comm, buffer.window, site->topology.mesh.shard_index, offset_bytes,
-                       count * buffer.elem_bytes, buffer.window->memory + offset_bytes, pending);
+        sw_window_read(site->comm, buffer.window, rank, offset_bytes, count * buffer.elem_bytes,
+                       buffer.window->memory + offset_bytes, pending);
 }
 
-static sw_status copy_first_replica(sw_model *model, const char *call)
+static sw_status copy_replica(sw_model *model, int replica, const char *call)
 {
     const sw_site *site = &model->site;
     int pending = 0, shard = site->topology.mesh.shard_index;
+    int rank = replica * site->topology.mesh.shard_count + shard;
     sw_comm_lock(site->comm);
     for (int unit = 0; unit < site->layout->unit_count; unit++)
-        read_first_replica(sw_store_master(&model->store), unit,
-                           sw_shard_range(&site->place, unit, shard), &pending);
+        read_shard(sw_store_master(&model->store), rank, unit,
+                   sw_shard_range(&site->place, unit, shard), &pending);
     for (int param = 0; param < site->layout->param_count; param++)
         if (site->layout->is_masterless[param])
-            read_first_replica(sw_store_rounded(&model->store), site->layout->params[param].unit,
-                               sw_param_in_shard(&site->place, param, shard), &pending);
+            read_shard(sw_store_rounded(&model->store), rank, site->layout->params[param].unit,
+                       sw_param_in_shard(&site->place, param, shard), &pending);
     sw_status status = sw_window_await(site->comm, call, &pending);
     sw_comm_unlock(site->comm);
     return status;
+}
+
+/* The replicas that have the weights double in each round, so no link carries them more than once
+ * a round. */
+static sw_status spread_first_replica(sw_model *model, sw_call call)
+{
+    const sw_mesh *mesh = &model->site.topology.mesh;
+    for (int filled = 1; filled < mesh->replicate_count; filled *= 2) {
+        if (filled > 1) {
+            SW_TRY(sw_comm_catch_up(model->site.comm, call.name));
+            SW_TRY(sw_rendezvous(model->site.comm, call));
+        }
+        int from = mesh->replica_index - filled;
+        if (from >= 0 && from < filled) SW_TRY(copy_replica(model, from, call.name));
+    }
+    return SW_OK;
 }
 
 static sw_status initialise(sw_model *model, sw_call call, const sw_model_config *config)
@@ -173,7 +190,7 @@ static sw_status initialise(sw_model *model, sw_call call, const sw_model_config
     sw_status status = fills ? fill_shards(model, config->init, config->init_user) : SW_OK;
     if (status == SW_OK) status = sw_comm_catch_up(model->site.comm, call.name);
     SW_TRY(sw_agree(model->site.comm, call, status));
-    if (!is_first) SW_TRY(copy_first_replica(model, call.name));
+    SW_TRY(spread_first_replica(model, call));
     sw_store_refresh_copy(&model->store, NULL);
     SW_TRY(sw_comm_catch_up(model->site.comm, call.name));
     return sw_rendezvous(model->site.comm, call);
