@@ -36,7 +36,7 @@ typedef struct trainer {
     sw_step_news news; /* as of that place */
     int64_t saved_step;
     sw_checkpoint *resumed; /* during set-up, or NULL */
-    sw_comm_stats reported; /* as of the last step's report */
+    sw_comm_stats reported; /* as of the last step's news, plus what was sent for no step since */
     sw_saver saver;
     sw_timeline timeline;
 } trainer;
@@ -208,6 +208,8 @@ static sw_status take_step(trainer *run)
     sw_save_detach(run->saver.save);
     SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
     move_past(run, batch);
+    /* News can't count its own messages, so a step has those of the news that counted its labels.
+     */
     sw_comm_stats stats = stats_of(comm);
     mine.wait_ns = llround((stats.wait_s - waited_before_s) * 1e9);
     mine.sent_bytes = stats.bytes_sent - run->reported.bytes_sent;
@@ -310,25 +312,48 @@ static sw_status make_first_evaluation(trainer *run)
     return evaluated_step == run->place.step ? SW_OK : evaluate_or_stop(run);
 }
 
+static bool is_replica_check_due(const trainer *run)
+{
+    return sw_model_mesh(run->job.model)->replicate_count > 1 &&
+           is_due(run, REPLICA_CHECK_INTERVAL);
+}
+
+static bool has_chores(const trainer *run)
+{
+    bool saves = !run->settings->no_checkpoints &&
+                 (run->news.signal || is_due(run, run->settings->save_every) ||
+                  (run->saver.save && !run->news.is_saving));
+    return saves || is_replica_check_due(run) || is_evaluation_due(run) ||
+           run->timeline.steps_left > 0;
+}
+
+/* What they send belongs to no step. */
+static sw_status do_chores(trainer *run)
+{
+    sw_comm_stats before = stats_of(run->job.comm);
+    if (is_replica_check_due(run)) SW_TRY(sw_model_check_replicas(run->job.model));
+    SW_TRY(save_if_due(run));
+    if (is_evaluation_due(run)) SW_TRY(evaluate_or_stop(run));
+    SW_TRY(sw_timeline_add_step(&run->timeline, &run->reporter->observer));
+    sw_comm_stats after = stats_of(run->job.comm);
+    run->reported.bytes_sent += after.bytes_sent - before.bytes_sent;
+    run->reported.messages_sent += after.messages_sent - before.messages_sent;
+    return SW_OK;
+}
+
 static sw_status run_steps(trainer *run)
 {
-    sw_job *job = &run->job;
-    bool has_replicas = sw_model_mesh(job->model)->replicate_count > 1;
     warn_of_waste(run);
-
     run->saved_step = run->place.step;
-    run->reported = stats_of(job->comm);
     SW_TRY(make_first_evaluation(run));
+    run->reported = stats_of(run->job.comm);
     SW_TRY(share_news(run, (sw_step_news){0}));
     SW_TRY(sw_timeline_start(&run->timeline));
     while (run->place.step < run->total_steps) {
         if (is_past_stop(run)) return save_and_stop(run, 0);
         SW_TRY(take_step(run));
-        if (has_replicas && is_due(run, REPLICA_CHECK_INTERVAL))
-            SW_TRY(sw_model_check_replicas(job->model));
-        SW_TRY(save_if_due(run));
-        if (is_evaluation_due(run)) SW_TRY(evaluate_or_stop(run));
-        SW_TRY(sw_timeline_add_step(&run->timeline, &run->reporter->observer));
+        /* Else this rank may be serving the others' next step already, which must count. */
+        if (has_chores(run)) SW_TRY(do_chores(run));
     }
     return SW_OK;
 }
