@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -150,6 +151,16 @@ void sw_file_close(sw_file *file)
 const char *sw_file_path(const sw_file *file)
 {
     return file->path;
+}
+
+void sw_file_lend(const sw_file *file, sw_path *path)
+{
+    snprintf(path->text, sizeof path->text, "/proc/%ld/fd/%d", (long)getpid(), file->fd);
+}
+
+bool sw_file_has_room(sw_file *file, int64_t size)
+{
+    return posix_fallocate(file->fd, 0, size) == 0 && ftruncate(file->fd, 0) == 0;
 }
 
 int64_t sw_file_size(const sw_file *file)

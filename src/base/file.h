@@ -28,6 +28,17 @@ bool sw_path_exists(const char *path);
 bool sw_path_is_dir(const char *path);
 bool sw_dir_has(const char *folder, const char *name);
 
+/* Waits a few seconds if need be, since a network file system may take a moment to show what
+ * another host has made. */
+bool sw_path_appears(const char *path);
+
+/* A network file system shows these alike on all hosts, and a copy or a changed file has others. */
+typedef struct sw_file_identity {
+    int64_t inode, size_bytes, modified_s, modified_ns, changed_s, changed_ns;
+} sw_file_identity;
+
+sw_status sw_path_identify(const char *path, sw_file_identity *out);
+
 /* Makes a folder and its missing parents, durably. One that exists is fine. */
 sw_status sw_dir_create(const char *path);
 sw_status sw_dir_sync(const char *path);
@@ -63,6 +74,10 @@ sw_status sw_file_open_scratch(const char *folder, sw_file **out);
 void sw_file_close(sw_file *file);
 
 const char *sw_file_path(const sw_file *file);
+/* Where other processes of this host can open it for as long as it is open, name or no name. */
+void sw_file_lend(const sw_file *file, sw_path *path);
+/* Whether the disk has so much room for an empty file. */
+bool sw_file_has_room(sw_file *file, int64_t size);
 /* The size at opening, kept current by writes through this handle. */
 int64_t sw_file_size(const sw_file *file);
 sw_status sw_file_refresh_size(sw_file *file);

@@ -11,7 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file_fault.h"
+
+#define APPEARANCE_PATIENCE_S 3.0
+#define RETRY_S 0.02
 
 sw_status sw_path_format(sw_path *out, const char *format, ...)
 {
@@ -58,6 +62,22 @@ bool sw_path_exists(const char *path)
 {
     struct stat info;
     return stat(path, &info) == 0;
+}
+
+bool sw_path_appears(const char *path)
+{
+    double end_s = sw_now_s() + APPEARANCE_PATIENCE_S;
+    while (!sw_path_exists(path) && sw_now_s() < end_s) sw_sleep_s(RETRY_S);
+    return sw_path_exists(path);
+}
+
+sw_status sw_path_identify(const char *path, sw_file_identity *out)
+{
+    struct stat info;
+    if (stat(path, &info) != 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot examine %s", path);
+    *out = (sw_file_identity){(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
+                              info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    return SW_OK;
 }
 
 bool sw_path_is_dir(const char *path)

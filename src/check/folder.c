@@ -8,23 +8,15 @@
 #include "base/file.h"
 #include "check/trials.h"
 
-/* A network file system may take a moment to show what another host has made. */
-#define PATIENCE_S 3.0
-#define RETRY_S 0.02
+/* As far apart as the writers of a model's files are. */
+#define PAGE_BYTES ((int64_t)64 << 10)
 
 typedef struct visit {
     const sw_roster *roster;
     const char *out;
     sw_path folder;
-    sw_file *lock;
+    sw_file *lock, *joint; /* all ranks write into the second */
 } visit;
-
-static bool appears(const char *path)
-{
-    double end_s = sw_now_s() + PATIENCE_S;
-    while (!sw_path_exists(path) && sw_now_s() < end_s) sw_sleep_s(RETRY_S);
-    return sw_path_exists(path);
-}
 
 static sw_status path_of(const visit *self, int rank, sw_path *path)
 {
@@ -47,7 +39,7 @@ static sw_status create(visit *self)
 static sw_status write_own(visit *self)
 {
     int rank = self->roster->rank;
-    if (!appears(self->folder.text))
+    if (!sw_path_appears(self->folder.text))
         return SW_FAIL(SW_ERR_SYSTEM,
                        "%s is not the folder that rank 0 sees; it must be on a shared file system",
                        self->out);
@@ -61,7 +53,7 @@ static sw_status read_one(const visit *self, int rank)
     sw_path path;
     SW_TRY(path_of(self, rank, &path));
     sw_buffer text = {0};
-    bool is_right = appears(path.text) && sw_file_read_all(path.text, 64, &text) == SW_OK &&
+    bool is_right = sw_path_appears(path.text) && sw_file_read_all(path.text, 64, &text) == SW_OK &&
                     text.size == sizeof rank && memcmp(text.data, &rank, sizeof rank) == 0;
     sw_buffer_free(&text);
     if (is_right) return SW_OK;
@@ -74,6 +66,53 @@ static sw_status read_all(visit *self)
     for (int rank = 0; self->roster->rank == 0 && rank < self->roster->rank_count; rank++)
         SW_TRY(read_one(self, rank));
     return SW_OK;
+}
+
+static sw_status open_joint(visit *self, sw_status (*open)(const char *, sw_file **))
+{
+    sw_path path;
+    SW_TRY(sw_path_format(&path, "%s/joint", self->folder.text));
+    return open(path.text, &self->joint);
+}
+
+static sw_status close_joint(visit *self, sw_status status)
+{
+    if (status == SW_OK) status = sw_file_commit(self->joint);
+    sw_file_close(self->joint);
+    self->joint = NULL;
+    return status;
+}
+
+static sw_status make_joint(visit *self)
+{
+    if (self->roster->rank != 0) return SW_OK;
+    SW_TRY(open_joint(self, sw_file_open_writable));
+    return close_joint(self, sw_file_truncate(self->joint, self->roster->rank_count * PAGE_BYTES));
+}
+
+/* A stage of its own, so that no rank opens the file after another has closed it. */
+static sw_status join(visit *self)
+{
+    return open_joint(self, sw_file_open_writable);
+}
+
+static sw_status write_page(visit *self)
+{
+    int rank = self->roster->rank, mark = rank + 1;
+    return close_joint(self, sw_file_write_at(self->joint, rank * PAGE_BYTES, &mark, sizeof mark));
+}
+
+static sw_status read_page(visit *self)
+{
+    int rank = self->roster->rank, mark = 0;
+    SW_TRY(open_joint(self, sw_file_open));
+    if (sw_file_read_at(self->joint, rank * PAGE_BYTES, &mark, sizeof mark) == SW_OK &&
+        mark == rank + 1)
+        return SW_OK;
+    return SW_FAIL(SW_ERR_SYSTEM,
+                   "its part of a file that all ranks wrote in %s was lost, so rank 0 would have "
+                   "to write a model alone",
+                   self->out);
 }
 
 static sw_status take_lock(visit *self)
@@ -101,8 +140,9 @@ static sw_status clean_up(visit *self)
 
 sw_status sw_try_folder(sw_trial *trial)
 {
-    static sw_status (*const stages[])(visit *) = {create,    write_own,    read_all,
-                                                   take_lock, contest_lock, NULL};
+    static sw_status (*const stages[])(visit *) = {create,       write_own,  read_all, take_lock,
+                                                   contest_lock, make_joint, join,     write_page,
+                                                   read_page,    NULL};
     const sw_roster *roster = trial->roster;
     visit self = {.roster = roster, .out = trial->out};
     uint64_t token = (uint64_t)(sw_unix_time_s() * 1e6) ^ (uint64_t)getpid() << 40;
@@ -114,10 +154,11 @@ sw_status sw_try_folder(sw_trial *trial)
 
     /* NFS can't remove a folder in which a file is open. */
     sw_file_close(self.lock);
+    sw_file_close(self.joint);
     sw_comm_barrier(roster->comm);
     if (status == SW_OK) {
         snprintf(trial->details, sizeof trial->details,
-                 "all ranks see it, and can write, sync, rename and lock");
+                 "all ranks see it, and can write, sync, rename, lock and share a file");
         return sw_roster_agree(roster, clean_up(&self));
     }
     char message[SW_ERROR_CAPACITY];

@@ -10,12 +10,36 @@
 
 static const sw_call call = {"check", 0};
 
-static int find_or_add_host(sw_roster *roster, const sw_machine *wanted)
+typedef struct seat {
+    char host_name[64];
+    int local_rank;
+} seat;
+
+/* The communicator's hosts count, whatever their names. It numbers a host's ranks in their order,
+ * so a rank belongs to one that has just so many; the name decides where several have. */
+static int find_or_add_host(sw_roster *roster, const seat *wanted)
 {
-    for (int host = roster->host_count; host-- > 0;)
-        if (strcmp(roster->hosts[host].name, wanted->name) == 0) return host;
-    roster->hosts[roster->host_count] = *wanted;
+    int found = -1;
+    for (int host = roster->host_count; wanted->local_rank > 0 && host-- > 0;) {
+        if (roster->hosts[host].rank_count != wanted->local_rank) continue;
+        if (strcmp(roster->hosts[host].name, wanted->host_name) == 0) return host;
+        if (found < 0) found = host;
+    }
+    if (found >= 0) return found;
+    memcpy(roster->hosts[roster->host_count].name, wanted->host_name, sizeof wanted->host_name);
     return roster->host_count++;
+}
+
+static void tell_namesakes_apart(sw_roster *roster)
+{
+    for (sw_machine *host = roster->hosts + roster->host_count; --host > roster->hosts;) {
+        const sw_machine *first = roster->hosts;
+        while (strcmp(first->name, host->name) != 0) first++;
+        size_t length = strlen(host->name);
+        if (first != host)
+            snprintf(host->name + length, sizeof host->name - length, " (rank %d's)",
+                     host->ranks[0]);
+    }
 }
 
 static void list_ranks(sw_roster *roster)
@@ -45,14 +69,15 @@ sw_status sw_roster_init(sw_roster *roster, sw_comm *comm)
     if (!roster->hosts || !roster->host_of || !roster->by_host)
         return sw_comm_abort(comm, SW_ERR_MEMORY);
 
-    sw_machine mine = {0};
-    if (gethostname(mine.name, sizeof mine.name - 1) != 0) memcpy(mine.name, "?", 2);
+    seat mine = {.local_rank = sw_comm_local_rank(comm)};
+    if (gethostname(mine.host_name, sizeof mine.host_name - 1) != 0) memcpy(mine.host_name, "?", 2);
     SW_TRY(sw_exchange(comm, call, (sw_bytes){&mine, sizeof mine}, false));
     for (int rank = 0; rank < roster->rank_count; rank++) {
         roster->host_of[rank] = find_or_add_host(roster, sw_exchanged(comm, rank).data);
         roster->hosts[roster->host_of[rank]].rank_count++;
     }
     list_ranks(roster);
+    tell_namesakes_apart(roster);
     return SW_OK;
 }
 

@@ -5,7 +5,7 @@
 #include <shardwright/comm.h>
 
 typedef struct sw_machine {
-    char name[72];
+    char name[88];
     int rank_count;
     int *ranks;
 } sw_machine;

@@ -1,38 +1,21 @@
 #include "data/spool.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "base/numbers.h"
 
 #define HELD_BYTES (512 << 10)
 
-static const char *folder_of(const sw_spool *spool)
-{
-    const char *folder = spool->folder ? spool->folder : getenv("TMPDIR");
-    return folder && *folder ? folder : "/tmp";
-}
-
 void sw_spool_lend(sw_spool *spool, sw_path *path)
 {
-    bool has_name =
-        sw_path_format(path, "%s/shardwright-scratch-XXXXXX", folder_of(spool)) == SW_OK;
-    int fd = has_name ? sw_fd_above_standard(mkostemp(path->text, O_CLOEXEC)) : -1;
-    if (fd >= 0) unlink(path->text);
+    path->text[0] = '\0';
+    sw_file *file;
     /* On a full disk, a small spool does better to stay in memory. */
-    bool has_room = fd >= 0 && posix_fallocate(fd, 0, HELD_BYTES) == 0 && ftruncate(fd, 0) == 0;
-    /* Our pid means another process in the /proc of another namespace, so we write through "self".
-     */
-    if (has_room && sw_path_format(path, "/proc/self/fd/%d", fd) == SW_OK &&
-        sw_file_open_writable(path->text, &spool->file) == SW_OK) {
-        spool->lent_fd = fd;
-        snprintf(path->text, sizeof path->text, "/proc/%ld/fd/%d", (long)getpid(), fd);
+    if (sw_file_open_scratch(spool->folder, &file) != SW_OK ||
+        !sw_file_has_room(file, HELD_BYTES)) {
+        sw_file_close(file);
         return;
     }
-    if (fd >= 0) close(fd);
-    path->text[0] = '\0';
+    spool->file = file;
+    sw_file_lend(file, path);
 }
 
 int64_t sw_spool_size(const sw_spool *spool)
@@ -46,7 +29,6 @@ static sw_status flush(sw_spool *spool)
     if (status == SW_OK) status = sw_file_append(spool->file, spool->held.data, spool->held.size);
     spool->held.size = 0;
     if (status == SW_OK) return SW_OK;
-    if (spool->lent_fd) status = SW_FAIL_WITHIN(status, "a temporary file in %s", folder_of(spool));
     return SW_FAIL(status, "%s; --cache-dir names another place for the tokens", sw_last_error());
 }
 
@@ -81,7 +63,5 @@ void sw_spool_free(sw_spool *spool)
 {
     sw_file_close(spool->file);
     sw_buffer_free(&spool->held);
-    if (spool->lent_fd) close(spool->lent_fd);
     spool->file = NULL;
-    spool->lent_fd = 0;
 }

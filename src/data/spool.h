@@ -9,7 +9,6 @@ typedef struct sw_spool {
     sw_file *file;      /* owned; if none is set, a nameless one is made when it is needed */
     const char *folder; /* for that one; NULL for the system's temporary folder */
     sw_buffer held;     /* what follows the file's contents */
-    int lent_fd;        /* of the file if it is lent, and else 0 */
 } sw_spool;
 
 /* Gives an empty spool a nameless file that other processes of this host can open at `path`, until

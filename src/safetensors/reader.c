@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/half.h"
@@ -27,31 +26,19 @@ struct sw_safetensors {
     sw_buffer *learned;
 };
 
-/* Precedes a header's text in those buffers. A network file system shows a file's facts alike on
- * all hosts, and another copy of it has others. */
+/* Precedes a header's text in those buffers. */
 typedef struct known_header {
-    int64_t facts[6];
+    sw_file_identity file;
     uint64_t json_size;
 } known_header;
 
-static sw_status identify(const sw_file *file, known_header *out)
-{
-    struct stat info;
-    if (stat(sw_file_path(file), &info) != 0)
-        return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot examine it");
-    *out = (known_header){{(int64_t)info.st_ino, info.st_size, info.st_mtim.tv_sec,
-                           info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec},
-                          0};
-    return SW_OK;
-}
-
-/* The text for the facts in `wanted`, which gets its size, or NULL. */
+/* The text for the file in `wanted`, which gets its size, or NULL. */
 static const char *find_known(const sw_buffer *known, known_header *wanted)
 {
     known_header head;
     for (size_t at = 0; known && at < known->size; at += sizeof head + head.json_size) {
         memcpy(&head, known->data + at, sizeof head);
-        if (memcmp(head.facts, wanted->facts, sizeof head.facts) != 0) continue;
+        if (memcmp(&head.file, &wanted->file, sizeof head.file) != 0) continue;
         *wanted = head;
         return known->data + at + sizeof head;
     }
@@ -61,8 +48,8 @@ static const char *find_known(const sw_buffer *known, known_header *wanted)
 static sw_status read_header(const sw_safetensors *set, member *from)
 {
     int64_t file_size = sw_file_size(from->file);
-    known_header head;
-    SW_TRY(identify(from->file, &head));
+    known_header head = {0};
+    SW_TRY(sw_path_identify(sw_file_path(from->file), &head.file));
     const char *known = find_known(set->known, &head);
     if (known) return sw_safetensors_header_parse(known, head.json_size, file_size, &from->header);
 

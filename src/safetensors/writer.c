@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
 #include "base/numbers.h"
@@ -141,6 +142,11 @@ static sw_status fill_chunk(sw_safetensors_writer *writer, const sw_planned_file
     return SW_OK;
 }
 
+static uint64_t digest_chunk(const sw_safetensors_writer *writer, int64_t at, int64_t size)
+{
+    return XXH3_64bits_withSeed(writer->chunk, (size_t)size, (uint64_t)at);
+}
+
 sw_status sw_safetensors_write_range(sw_safetensors_writer *writer, size_t file, int64_t start,
                                      int64_t end, sw_file *to)
 {
@@ -149,6 +155,18 @@ sw_status sw_safetensors_write_range(sw_safetensors_writer *writer, size_t file,
         SW_TRY(fill_chunk(writer, &writer->files[file], at, at + size));
         SW_TRY(sw_file_write_at(to, at, writer->chunk, (size_t)size));
         sw_file_start_flush(to, at, size);
+        writer->digest += digest_chunk(writer, at, size);
+    }
+    return SW_OK;
+}
+
+sw_status sw_safetensors_digest_range(sw_safetensors_writer *writer, int64_t start, int64_t end,
+                                      const sw_file *from, uint64_t *digest)
+{
+    for (int64_t at = start; at < end; at += CHUNK_BYTES) {
+        int64_t size = sw_min(CHUNK_BYTES, end - at);
+        SW_TRY(sw_file_read_at(from, at, writer->chunk, (size_t)size));
+        *digest += digest_chunk(writer, at, size);
     }
     return SW_OK;
 }

@@ -29,6 +29,7 @@ typedef struct sw_safetensors_writer {
     sw_planned_file *files;
     size_t file_count, file_capacity;
     char *chunk;
+    uint64_t digest; /* of all ranges that have been written */
 } sw_safetensors_writer;
 
 /* Borrows the strings. `dtype` is spelled as in sw_stored_tensor. */
@@ -43,6 +44,9 @@ sw_status sw_safetensors_write_all(sw_safetensors_writer *writer, const char *fo
 /* Writes bytes [start, end) of a file to their place in `to`. */
 sw_status sw_safetensors_write_range(sw_safetensors_writer *writer, size_t file, int64_t start,
                                      int64_t end, sw_file *to);
+/* Reads such a range back. If all are intact, what they add to `*digest` makes the writer's. */
+sw_status sw_safetensors_digest_range(sw_safetensors_writer *writer, int64_t start, int64_t end,
+                                      const sw_file *from, uint64_t *digest);
 /* A single file needs none. */
 sw_status sw_safetensors_write_index(const sw_safetensors_writer *writer, const char *folder);
 

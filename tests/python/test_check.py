@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from support.command import HAS_GPU, ROOT, mpirun
+from support.faults import LOST_WRITES, preloaded
 
 HOSTS = ROOT / "scripts" / "hosts.sh"
 ON_CPU = {"device": "cpu"} if HAS_GPU else {}
@@ -29,14 +30,6 @@ int MPI_Isend(const void *data, int count, MPI_Datatype type, int to, int tag, M
     return PMPI_Isend(data, count, type, to, tag, comm, request);
 }
 """
-
-
-def preloaded(folder, source, compiler="cc"):
-    (folder / "fault.c").write_text(source)
-    subprocess.run(
-        [compiler, "-shared", "-fPIC", "fault.c", "-o", "fault.so"], cwd=folder, check=True
-    )
-    return str(folder / "fault.so")
 
 
 def findings(result, verdict):
@@ -68,6 +61,19 @@ def test_a_broken_kernel_and_locks_that_exclude_nobody_are_both_named(shardwrigh
     assert list(failed) == ["model kernels", "--out"]
     assert re.search(r"matmul, .*out\[\d+\]\[\d+\] is", failed["model kernels"])
     assert re.match("rank 1 on .*: it got a lock that rank 0 holds", failed["--out"])
+
+
+def test_a_file_system_that_keeps_one_writer_of_a_file_is_named(shardwright, tmp_path):
+    env = {"LD_PRELOAD": preloaded(tmp_path, LOST_WRITES)}
+    failed = failures(shardwright, ranks=2, out=tmp_path, env=env)
+    assert re.match("rank 1 on .*: its part of a file .* was lost", failed["--out"])
+
+
+def test_hosts_of_one_name_are_told_apart(shardwright):
+    env = {"SHARDWRIGHT_TEST_HOST_SIZE": "2"}
+    result = shardwright("check", launcher=mpirun(3), env=env, status=None, **ON_CPU)
+    links = findings(result, "(?:ok|FAILED)")  # which of the two depends on the machine's load
+    assert "links in hosts" in links and "(rank 2's)" in links["links between hosts"]
 
 
 @pytest.fixture(scope="module")

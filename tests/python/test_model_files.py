@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from support import models
 from support.command import mpirun
+from support.faults import LOST_WRITES, preloaded
 
 FILE_BYTES = 700_000
 SMALL_FILES = {"SHARDWRIGHT_TEST_FILE_BYTES": str(FILE_BYTES)}
@@ -64,7 +65,8 @@ def test_every_mesh_writes_the_same_files(shardwright, recipe, alone, tmp_path, 
     settings = {"ranks": 3, "strategy": layout}
     if layout == "hsdp-mpi":
         settings = {"launcher": mpirun(4), "mesh": "2x2"}
-    shardwright("train", **recipe, **settings, out=tmp_path, env=SMALL_FILES)
+    said = shardwright("train", **recipe, **settings, out=tmp_path, env=SMALL_FILES).stderr
+    assert "writes the model again" not in said
     assert contents(tmp_path / "model") == contents(alone(True) / "model")
 
 
@@ -73,6 +75,30 @@ def test_export_writes_the_same_files(shardwright, alone, tmp_path):
     for _ in range(2):  # over a single file, and then over several
         shardwright("export", alone(False), out=tmp_path, overwrite=True, env=SMALL_FILES)
         assert contents(tmp_path) == contents(alone(True) / "model")
+
+
+def test_a_failed_export_leaves_the_older_one(shardwright, recipe, alone, tmp_path):
+    shardwright("train", **recipe, seed=1, out=tmp_path / "other")
+    settings = {"out": tmp_path / "export", "overwrite": True}
+    settings["env"] = {"SHARDWRIGHT_TEST_FILE_BYTES": "600000"}
+    shardwright("export", alone(False), **settings)
+    older = contents(settings["out"])
+    sizes = [path.stat().st_size for path in sorted(settings["out"].glob("*.safetensors"))]
+    assert sizes[0] < max(sizes)
+    limit = ["env", "--ignore-signal=XFSZ", "prlimit", f"--fsize={sizes[0]}"]
+    shardwright.error("export", tmp_path / "other", **settings, launcher=limit, status=1)
+    assert contents(settings["out"]) == older
+
+    models.write_files(settings["out"], {".export.partial/config.json": b"left by a kill"})
+    shardwright("export", alone(False), **settings)
+    assert contents(settings["out"]) == older
+
+
+def test_rank_0_writes_again_what_the_file_system_lost(shardwright, recipe, alone, tmp_path):
+    env = SMALL_FILES | {"LD_PRELOAD": preloaded(tmp_path, LOST_WRITES)}
+    said = shardwright("train", **recipe, ranks=2, out=tmp_path / "run", env=env).stderr
+    assert said.count("writes the model again") == 1
+    assert contents(tmp_path / "run/model") == contents(alone(True) / "model")
 
 
 def test_rank_0_writes_alone_where_out_is_not_shared(shardwright, recipe, alone, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -72,6 +73,29 @@ def test_one_weight(shardwright, job, hosts, strategy):
     save_file(tensors, path)
     message = shardwright.error("train", **job(), strategy=strategy)
     assert "weights" in message and "on ranks 0, 2" in message and "on rank 1" in message
+
+
+def test_another_folder_that_the_rank_can_see(shardwright, job, hosts):
+    models.make_bert(hosts[1] / "other", seed=1)
+    message = shardwright.error("train", **job("--model other"))
+    assert "weights" in message and "on rank 1" in message
+
+
+def test_a_resume_needs_only_the_weights_of_rank_0(shardwright, job, hosts, tmp_path):
+    def store_pooler(host, value):
+        path = host / "m/model.safetensors"
+        save_file(load_file(path) | {name: np.full((36, 36), value, np.float32)}, path)
+
+    name = "bert.pooler.dense.weight"
+    for host in hosts:
+        # The last rank's pages then reach into the pooler.
+        models.make_bert(host / "m", intermediate_size=1000)
+        store_pooler(host, 1)
+    shardwright("train", **job(), stop_after=1)
+    store_pooler(hosts[2], 2)
+    (hosts[1] / "m/model.safetensors").unlink()
+    shardwright("train", **job(), resume=True)
+    assert (load_file(tmp_path / "run/model/model.safetensors")[name] == 1).all()
 
 
 def test_weights_that_one_rank_lacks(shardwright, job, hosts):

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/json.h"
@@ -157,8 +156,7 @@ sw_status sw_check_same_data(sw_comm *comm, const char *flag, const sw_feed *fee
 }
 
 /* Note on weights. The ranks that see one copy of the files divide its chunks among them, so each
- * copy is read once. A copy is known by its inodes and their times, which a network file system
- * shows alike on all hosts. */
+ * copy is read once. */
 typedef struct weights_share {
     uint64_t copy;   /* 0 where there are no weights */
     uint64_t digest; /* the sum over this rank's chunks */
@@ -170,11 +168,9 @@ static sw_status identify_copy(const sw_safetensors *files, uint64_t *copy)
     for (size_t i = 0; i < sw_safetensors_count(files); i++) {
         const char *path = sw_safetensors_path(files, sw_safetensors_at(files, i));
         if (strcmp(path, last) == 0) continue;
-        struct stat info;
-        if (stat(path, &info) != 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot examine %s", path);
-        int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
-                           info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
-        *copy = XXH3_64bits_withSeed(facts, sizeof facts, *copy) | 1;
+        sw_file_identity identity;
+        SW_TRY(sw_path_identify(path, &identity));
+        *copy = XXH3_64bits_withSeed(&identity, sizeof identity, *copy) | 1;
         last = path;
     }
     return SW_OK;

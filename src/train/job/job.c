@@ -93,6 +93,23 @@ static sw_status share_headers(sw_comm *comm, sw_source *source, const sw_settin
                       status == SW_ERR_MEMORY ? status : SW_OK, &source->headers);
 }
 
+/* What only rank 0 has looked for in the weights. A resumed run doesn't compare the hosts' copies
+ * of them, and needs none but rank 0's. */
+static sw_status share_findings(sw_comm *comm, sw_source *source, const sw_settings *settings)
+{
+    bool is_untied = source->is_untied;
+    SW_TRY(sw_comm_broadcast(comm, &is_untied, sizeof is_untied, 0));
+    sw_buffer tensors = {0};
+    sw_status status = sw_pass_on(comm, (sw_call){"reading the model's other tensors", 0},
+                                  sw_carried_pack_tensors(&source->carried, &tensors), &tensors);
+    if (status == SW_OK && source->is_follower && source->folder.text[0]) {
+        status = sw_carried_unpack_tensors(&source->carried, &tensors);
+        if (status == SW_OK && is_untied) status = sw_source_untie(source, settings);
+    }
+    sw_buffer_free(&tensors);
+    return sw_comm_agree(comm, status);
+}
+
 static sw_status open_source(sw_job *job, const sw_settings *settings, const sw_observer *observer)
 {
     sw_comm *comm = job->comm;
@@ -102,8 +119,10 @@ static sw_status open_source(sw_job *job, const sw_settings *settings, const sw_
         status = refuse_pipes(&settings->data);
         if (status == SW_OK) status = refuse_pipes(&settings->eval_data);
     }
+    job->source.is_follower = sw_comm_rank(comm) != 0;
     if (status == SW_OK && is_folder) status = sw_source_open(&job->source, settings, observer);
     SW_TRY(sw_comm_agree(comm, status));
+    SW_TRY(share_findings(comm, &job->source, settings));
     return read_once_a_host(open_preset, (reading){.job = job, .settings = settings}, observer);
 }
 

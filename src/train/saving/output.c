@@ -16,8 +16,6 @@
 
 /* A run that was just killed keeps its lock until the kernel has freed its memory. */
 #define LOCK_PATIENCE_S 2.0
-/* A network file system may take a moment to show a new folder on another host. */
-#define SHARING_PATIENCE_S 3.0
 #define RETRY_S 0.02
 
 static sw_status lock(const sw_settings *settings, const sw_observer *observer, sw_file **metrics)
@@ -131,9 +129,7 @@ static sw_status make_probe(const char *path)
 
 static sw_status find_probe(const char *path, const char *out)
 {
-    for (double end_s = sw_now_s() + SHARING_PATIENCE_S; sw_now_s() < end_s; sw_sleep_s(RETRY_S))
-        if (sw_path_exists(path)) return SW_OK;
-    if (sw_path_exists(path)) return SW_OK;
+    if (sw_path_appears(path)) return SW_OK;
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     return SW_FAIL(SW_ERR_INPUT,

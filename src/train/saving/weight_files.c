@@ -1,14 +1,12 @@
 #include "train/saving/weight_files.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "comm/comm.h"
 #include "engine/param_part.h"
 
 /* The largest that Linux uses. Hosts must agree on it, so it is not this host's. */
@@ -24,6 +22,7 @@ typedef struct weight_files {
     int *params; /* by tensor */
     size_t param_count;
     sw_safetensors_writer writer;
+    uint64_t found_digest; /* of this rank's pages, as they were read back */
 } weight_files;
 
 int64_t sw_weight_file_limit_bytes(void)
@@ -75,25 +74,12 @@ static sw_status lay_out(weight_files *self)
     return sw_safetensors_writer_lay_out(&self->writer, sw_weight_file_limit_bytes());
 }
 
-/* A resumed run doesn't compare the ranks' initial weights, from which tensors are carried over. */
-static sw_status check_same_headers(const weight_files *self)
-{
-    uint64_t digest = 0;
-    for (size_t i = 0; i < self->writer.file_count; i++) {
-        const sw_buffer *header = &self->writer.files[i].header;
-        digest = XXH3_64bits_withSeed(header->data, header->size, digest);
-    }
-    char text[24];
-    snprintf(text, sizeof text, "%016" PRIx64, digest);
-    return sw_comm_check_same(sw_model_comm(self->model),
-                              "the checksum of the list of tensors to save", text);
-}
-
-static sw_status open_file(const weight_files *self, size_t index, sw_file **out)
+static sw_status open_file(const weight_files *self, size_t index,
+                           sw_status (*open)(const char *, sw_file **), sw_file **out)
 {
     sw_path path;
     SW_TRY(sw_path_format(&path, "%s/%s", self->folder, self->writer.files[index].name));
-    return sw_file_open_writable(path.text, out);
+    return open(path.text, out);
 }
 
 static sw_status close_durably(sw_file *file, sw_status status)
@@ -107,7 +93,7 @@ static sw_status make_files(const weight_files *self)
 {
     for (size_t i = 0; i < self->writer.file_count; i++) {
         sw_file *file;
-        SW_TRY(open_file(self, i, &file));
+        SW_TRY(open_file(self, i, sw_file_open_writable, &file));
         SW_TRY(close_durably(file, sw_file_truncate(file, self->writer.files[i].size_bytes)));
     }
     SW_TRY(sw_safetensors_write_index(&self->writer, self->folder));
@@ -145,11 +131,13 @@ static sw_status find_own_pages(const weight_files *self, size_t index, pages *o
 }
 
 /* Opens `*file` at the first page, since most ranks of a large job have none in most files. */
+typedef sw_status (*page_visitor)(weight_files *self, size_t index, pages own, sw_file **file);
+
 static sw_status write_pages(weight_files *self, size_t index, pages own, sw_file **file)
 {
     if (own.first == own.end) return SW_OK;
     int64_t size_bytes = self->writer.files[index].size_bytes;
-    if (!*file) SW_TRY(open_file(self, index, file));
+    if (!*file) SW_TRY(open_file(self, index, sw_file_open_writable, file));
     if (sw_file_size(*file) != size_bytes)
         return SW_FAIL(SW_ERR_SYSTEM,
                        "%s is not the file that rank 0 made; all ranks must share the folder",
@@ -158,16 +146,25 @@ static sw_status write_pages(weight_files *self, size_t index, pages own, sw_fil
                                       sw_min(own.end * PAGE_BYTES, size_bytes), *file);
 }
 
-static sw_status write_own_pages(weight_files *self, size_t index, sw_file **file)
+static sw_status read_pages_back(weight_files *self, size_t index, pages own, sw_file **file)
+{
+    if (own.first == own.end) return SW_OK;
+    if (!*file) SW_TRY(open_file(self, index, sw_file_open, file));
+    int64_t end = sw_min(own.end * PAGE_BYTES, self->writer.files[index].size_bytes);
+    return sw_safetensors_digest_range(&self->writer, own.first * PAGE_BYTES, end, *file,
+                                       &self->found_digest);
+}
+
+static sw_status visit_own_pages(weight_files *self, size_t index, page_visitor visit,
+                                 sw_file **file)
 {
     const sw_planned_file *planned = &self->writer.files[index];
     if (self->leads)
-        SW_TRY(
-            write_pages(self, index, pages_that_start_in(0, (int64_t)planned->header.size), file));
+        SW_TRY(visit(self, index, pages_that_start_in(0, (int64_t)planned->header.size), file));
     for (size_t i = 0; i < planned->tensor_count; i++) {
         pages own;
         SW_TRY(find_own_pages(self, planned->first_tensor + i, &own));
-        SW_TRY(write_pages(self, index, own, file));
+        SW_TRY(visit(self, index, own, file));
     }
     return SW_OK;
 }
@@ -176,19 +173,36 @@ static sw_status write_share(weight_files *self)
 {
     for (size_t i = 0; i < self->writer.file_count; i++) {
         sw_file *file = NULL;
-        sw_status status = write_own_pages(self, i, &file);
+        sw_status status = visit_own_pages(self, i, write_pages, &file);
         SW_TRY(close_durably(file, status));
     }
     return SW_OK;
+}
+
+static bool has_lost_pages(weight_files *self)
+{
+    for (size_t i = 0; i < self->writer.file_count; i++) {
+        sw_file *file = NULL;
+        sw_status status = visit_own_pages(self, i, read_pages_back, &file);
+        sw_file_close(file);
+        if (status != SW_OK) return true;
+    }
+    return self->found_digest != self->writer.digest;
 }
 
 static sw_status write_together(weight_files *self)
 {
     sw_comm *comm = sw_model_comm(self->model);
     SW_TRY(sw_comm_agree(comm, lay_out(self)));
-    SW_TRY(check_same_headers(self));
     SW_TRY(sw_comm_agree(comm, self->leads ? make_files(self) : SW_OK));
-    return sw_comm_agree(comm, write_share(self));
+    SW_TRY(sw_comm_agree(comm, write_share(self)));
+    bool is_damaged = has_lost_pages(self);
+    SW_TRY(sw_any(comm, (sw_call){"reading the model back", 0}, &is_damaged));
+    if (!is_damaged) return SW_OK;
+    if (!self->leads) return sw_comm_agree(comm, SW_OK);
+    sw_comm_warn(comm, "the file system of --out loses what several ranks write into one file, so "
+                       "rank 0 writes the model again alone");
+    return sw_comm_agree(comm, sw_safetensors_write_all(&self->writer, self->folder));
 }
 
 static sw_status write_alone(weight_files *self)

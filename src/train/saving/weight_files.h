@@ -6,7 +6,8 @@
  * Replicas split their shard's pages, and rank 0 has those that start outside the parameters.
  * Such a system also shows a change only to those who open the file after its writer has closed it.
  * So rank 0 makes the files at their full size, and the ranks meet before they open them and again
- * after they have closed them. */
+ * after they have closed them. A system that uploads whole files keeps only the last host's pages,
+ * so each rank then reads its own back, and if any are lost, rank 0 writes all of them again. */
 #ifndef SW_TRAIN_SAVING_WEIGHT_FILES_H
 #define SW_TRAIN_SAVING_WEIGHT_FILES_H
 

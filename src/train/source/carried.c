@@ -102,21 +102,51 @@ sw_status sw_carried_read_files(sw_carried *carried, const char *folder,
     return sw_companions_visit_modules(folder, read_folder, &self);
 }
 
+/* Gives it room for its values, which `carried` owns. */
+static sw_status add_tensor(sw_carried *carried, sw_carried_tensor *tensor)
+{
+    SW_TRY(sw_reserve(&carried->tensors, &carried->tensor_capacity, carried->tensor_count + 1,
+                      sizeof *carried->tensors));
+    tensor->values = sw_calloc((size_t)tensor->elem_count, sizeof *tensor->values);
+    if (!tensor->values) return SW_ERR_MEMORY;
+    carried->tensors[carried->tensor_count++] = *tensor;
+    return SW_OK;
+}
+
 sw_status sw_carried_read_tensors(sw_carried *carried, const sw_stored *stored, const sw_arch *arch)
 {
     sw_spellings spellings;
     for (int i = 0; sw_arch_carried_spellings(arch, i, &spellings); i++) {
         const sw_stored_tensor *found = sw_stored_find(stored, &spellings);
         if (!found) continue;
-        SW_TRY(sw_reserve(&carried->tensors, &carried->tensor_capacity, carried->tensor_count + 1,
-                          sizeof *carried->tensors));
-        sw_carried_tensor *tensor = &carried->tensors[carried->tensor_count++];
-        *tensor = (sw_carried_tensor){.ndim = found->dim_count, .elem_count = found->elem_count};
-        memcpy(tensor->name, spellings.names[0], sizeof tensor->name);
-        memcpy(tensor->shape, found->shape, sizeof tensor->shape);
-        tensor->values = sw_calloc((size_t)found->elem_count, sizeof *tensor->values);
-        if (!tensor->values) return SW_ERR_MEMORY;
-        SW_TRY(sw_safetensors_read_f32(stored->files, found, 0, found->elem_count, tensor->values));
+        sw_carried_tensor tensor = {.ndim = found->dim_count, .elem_count = found->elem_count};
+        memcpy(tensor.name, spellings.names[0], sizeof tensor.name);
+        memcpy(tensor.shape, found->shape, sizeof tensor.shape);
+        SW_TRY(add_tensor(carried, &tensor));
+        SW_TRY(sw_safetensors_read_f32(stored->files, found, 0, found->elem_count, tensor.values));
+    }
+    return SW_OK;
+}
+
+sw_status sw_carried_pack_tensors(const sw_carried *carried, sw_buffer *out)
+{
+    for (size_t i = 0; i < carried->tensor_count; i++) {
+        const sw_carried_tensor *tensor = &carried->tensors[i];
+        SW_TRY(sw_buffer_append(out, tensor, sizeof *tensor));
+        SW_TRY(sw_buffer_append(out, tensor->values, (size_t)tensor->elem_count * sizeof(float)));
+    }
+    return SW_OK;
+}
+
+sw_status sw_carried_unpack_tensors(sw_carried *carried, const sw_buffer *packed)
+{
+    for (size_t at = 0; at < packed->size;) {
+        sw_carried_tensor tensor;
+        memcpy(&tensor, packed->data + at, sizeof tensor);
+        SW_TRY(add_tensor(carried, &tensor));
+        size_t size_bytes = (size_t)tensor.elem_count * sizeof(float);
+        memcpy(tensor.values, packed->data + at + sizeof tensor, size_bytes);
+        at += sizeof tensor + size_bytes;
     }
     return SW_OK;
 }

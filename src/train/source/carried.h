@@ -35,6 +35,9 @@ sw_status sw_carried_read_files(sw_carried *carried, const char *folder,
                                 const sw_observer *observer);
 sw_status sw_carried_read_tensors(sw_carried *carried, const sw_stored *stored,
                                   const sw_arch *arch);
+/* For the way from one rank to the others. */
+sw_status sw_carried_pack_tensors(const sw_carried *carried, sw_buffer *out);
+sw_status sw_carried_unpack_tensors(sw_carried *carried, const sw_buffer *packed);
 void sw_carried_free(sw_carried *carried);
 
 /* The contents of a file, or NULL. */

@@ -1,6 +1,7 @@
 #include "train/source/locate.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
 #include "checkpoint/manifest.h"
@@ -112,10 +113,16 @@ sw_status sw_locate_model_together(sw_comm *comm, const char *model, const sw_hu
     SW_TRY(sw_lead(comm, locate_for_host, &(search){model, *options, folder}, &options->observer));
 
     sw_status status = SW_OK;
-    sw_path first = *folder;
+    struct {
+        uint64_t model_digest;
+        sw_path folder;
+    } mine = {XXH3_64bits(model, strlen(model)), *folder}, first = mine;
     SW_TRY(sw_comm_broadcast(comm, &first, sizeof first, 0));
-    if (sw_path_is_dir(first.text))
-        *folder = first;
+    /* One hub name means one snapshot, even if the hub has moved on between two hosts' questions.
+     */
+    bool is_same_name = first.model_digest == mine.model_digest && !sw_path_exists(model);
+    if (is_same_name && sw_path_is_dir(first.folder.text))
+        *folder = first.folder;
     else if (sw_comm_local_rank(comm) != 0)
         status = sw_locate_model(model, options, folder);
     return sw_comm_agree(comm, status);

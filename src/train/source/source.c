@@ -54,6 +54,17 @@ static sw_status read_config_and_tokenizer(sw_source *source, const sw_settings 
     return sw_tokenizer_load(folder, &source->tokenizer);
 }
 
+static sw_status untie(sw_source *source, const sw_settings *settings)
+{
+    json_t *config = json_deep_copy(sw_arch_config(source->arch));
+    if (json_object_set_new(config, "tie_word_embeddings", json_false()) != 0) {
+        json_decref(config);
+        return SW_FAIL(SW_ERR_MEMORY, "out of memory");
+    }
+    source->is_untied = true;
+    return adopt_config(source, settings, config);
+}
+
 /* As in transformers, a stored head that differs from the embedding outweighs the config. */
 static sw_status untie_if_stored_so(sw_source *source, const sw_settings *settings,
                                     const sw_stored *stored, const sw_observer *observer)
@@ -61,12 +72,7 @@ static sw_status untie_if_stored_so(sw_source *source, const sw_settings *settin
     const char *name = NULL, *param_name = NULL;
     SW_TRY(sw_stored_find_untied(stored, source->arch, &name, &param_name));
     if (!name) return SW_OK;
-    json_t *config = json_deep_copy(sw_arch_config(source->arch));
-    if (json_object_set_new(config, "tie_word_embeddings", json_false()) != 0) {
-        json_decref(config);
-        return SW_FAIL(SW_ERR_MEMORY, "out of memory");
-    }
-    sw_status status = adopt_config(source, settings, config);
+    sw_status status = untie(source, settings);
     if (status == SW_ERR_INPUT)
         return SW_FAIL(SW_ERR_UNSUPPORTED,
                        "%s: the stored %s differs from %s, and an untied head is not implemented "
@@ -157,6 +163,7 @@ static sw_status open_folder(sw_source *source, const sw_settings *settings,
 {
     SW_TRY(read_config_and_tokenizer(source, settings));
     SW_TRY(choose_task(source, settings->task));
+    if (source->is_follower) return SW_OK;
     SW_TRY(look_at_weights(source, settings, observer));
     if (source->tokenizer) warn_of_added_tokens(source, observer);
     if (!settings->out) return SW_OK;
@@ -210,6 +217,12 @@ sw_status sw_source_open(sw_source *source, const sw_settings *settings,
                                               : open_preset(source, settings, observer, &vocab);
     sw_buffer_free(&vocab);
     return status == SW_OK ? apply_settings(source, settings, observer) : status;
+}
+
+sw_status sw_source_untie(sw_source *source, const sw_settings *settings)
+{
+    SW_TRY(untie(source, settings));
+    return apply_settings(source, settings, &(sw_observer){0});
 }
 
 void sw_source_close(sw_source *source)

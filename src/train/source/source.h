@@ -11,6 +11,8 @@
 typedef struct sw_source {
     sw_path folder;    /* empty for a preset */
     sw_buffer headers; /* of its weights, if the caller has read them already */
+    bool is_follower;  /* set by a caller that learns `is_untied` and `carried` from another rank */
+    bool is_untied;    /* by its stored head, against the config */
     sw_arch *arch;
     sw_task task;
     sw_tokenizer *tokenizer; /* NULL if there is none */
@@ -28,6 +30,8 @@ sw_status sw_source_open(sw_source *source, const sw_settings *settings,
  * has learned. */
 sw_status sw_source_open_preset(sw_source *source, const sw_settings *settings,
                                 const sw_observer *observer, sw_buffer *vocab);
+/* For an open follower whose leader `is_untied`. */
+sw_status sw_source_untie(sw_source *source, const sw_settings *settings);
 void sw_source_close(sw_source *source);
 
 /* Refuses a folder as sw_source_open() would, as far as that shows without its weights. `settings`
