@@ -166,3 +166,24 @@ def test_an_average_and_an_optimizer_of_all_parameters(tmp_path):
         train(model, optimizer, range(2), half_loss)
         averages[-1].update()
     assert_same_weights(*averages, rtol=0, atol=0)
+
+
+@any_device
+@on_ranks(2)
+def test_an_average_has_no_master_until_the_model_has(tmp_path):
+    models = half_twins("fully_shard")
+    averages = [EMA(model, 0.5) for model in models]
+    for each in (models[0], averages[0].module):
+        assert each.first.weight._shards.buffer.dtype is torch.bfloat16
+    for model, average in zip(models, averages, strict=True):
+        model.first.requires_grad_()
+        train(model, FusedAdam(trained(model), lr=0.01), range(2), half_loss)
+        average.update()
+    assert_same_weights(*averages, rtol=0, atol=0)
+    save_checkpoint(tmp_path / "saved", models[0], ema=averages[0])
+    model = half_twins("fully_shard")[0]
+    average = EMA(model, 0.5)
+    load_checkpoint(tmp_path / "saved", model, ema=average)
+    for each in (average, averages[0]):
+        each.update()
+    assert_same_weights(average, averages[0], rtol=0, atol=0)

@@ -250,7 +250,8 @@ def load_checkpoint(
         return _load(*arguments)
     except Error as error:
         # A parameter that is frozen here may have been trained there, to finer values.
-        wrappings = wrappings_of(model.parameters()) if error.status == Status.UNSUPPORTED else []
+        params = [*model.parameters(), *(ema.module.parameters() if ema else ())]
+        wrappings = wrappings_of(params) if error.status == Status.UNSUPPORTED else []
         if not sum(wrapping.keep_masters() for wrapping in wrappings):
             raise
     return _load(*arguments)

@@ -33,7 +33,6 @@ class EMA:
         self.module = copy.deepcopy(self._source, memo).requires_grad_(False).eval()
         self._pairs = []
         for original in originals:
-            original.keep_masters()
             like = original.engine
             specs = [spec._replace(is_frozen=True) for spec in like.specs]
             engine = Engine(like.mesh, specs, like.dtype)
@@ -48,6 +47,7 @@ class EMA:
         for average, original in self._pairs:
             if any(wrapping_of(param) is not original for param in original.params[:1]):
                 raise RuntimeError("the model has been wrapped again since this EMA was made")
+            average.store_like(original)
             average.prepare_for_engine()
             original.prepare_for_engine()
             sw.model_average(average.engine.model, original.engine.model, decay)

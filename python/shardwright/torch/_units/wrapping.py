@@ -164,6 +164,11 @@ class Wrapping:
             [each._replace(is_masterless=False) for each in self.engine.specs]
         )
 
+    def store_like(self, other: "Wrapping") -> None:
+        """Has masters for the same tensors. Collective if that changes something."""
+        pairs = zip(self.engine.specs, other.engine.specs, strict=True)
+        self._change_storage([a._replace(is_masterless=b.is_masterless) for a, b in pairs])
+
     def resume_sum_group(self, saved: int) -> None:
         """Takes a checkpoint's, unless the script has named one. Collective."""
         engine = self.engine
