@@ -7,6 +7,7 @@ import contextlib
 import functools
 import operator
 import pkgutil
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
@@ -317,3 +318,42 @@ def hook_ddp(before_forward: Callable[[Any], None], is_unsent: _Test) -> None:
 
     pytorch.DistributedDataParallel._pre_forward = checked_pre_forward
     pytorch._sync_module_states = send_other_state
+
+
+# torch.distributed.checkpoint
+
+# Where each step is looked up. Versions differ in which of the last few they have.
+_CHECKPOINT_STEPS = {
+    "export": ["checkpoint.state_dict:_maybe_full_or_cpu_state_dict"],
+    "broadcast all": ["checkpoint.state_dict:_broadcast_state_dict"],
+    "broadcast some": ["_state_dict_utils:_broadcast_tensors"],
+    "set optimizers": ["checkpoint.state_dict:_load_optim_state_dict"],
+    "load": ["checkpoint.state_dict_loader:_load_state_dict"],
+    "save": ["checkpoint.state_dict_saver:_save_state_dict"],
+    "stage": [
+        "checkpoint.staging:_create_cpu_state_dict",
+        "checkpoint.state_dict_saver:_create_cpu_state_dict",
+        "checkpoint._state_dict_stager:StateDictStager.stage",
+    ],
+}
+
+
+def wrap_checkpoint_steps(wrappers: dict[str, Callable[..., Any]]) -> bool:
+    """Each wrapper gets the original function first. Wraps none unless all steps are found."""
+
+    def places(step: str) -> list[tuple[Any, str]]:
+        found = []
+        for path in _CHECKPOINT_STEPS[step]:
+            owner, name = re.split(r"[.:](?=\w+$)", f"torch.distributed.{path}")
+            found.append((_find(owner if ":" in owner else f"{owner}:", False), name))
+        return [(owner, name) for owner, name in found if hasattr(owner, name)]
+
+    def wrapped(original: Any, wrapper: Callable[..., Any]) -> Any:
+        return functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+    if not all(map(places, wrappers)):
+        return False
+    for step, wrapper in wrappers.items():
+        for owner, name in places(step):
+            setattr(owner, name, wrapped(getattr(owner, name), wrapper))
+    return True

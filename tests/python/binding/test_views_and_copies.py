@@ -133,10 +133,11 @@ def test_an_address_in_a_block_with_a_type_of_its_own(transport):
 
 @every_kind
 @pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("is_plain", [False, True])
 @on_ranks(2)
-def test_a_distributed_checkpoint_of_an_early_state_dict(kind, is_async, tmp_path):
+def test_a_distributed_checkpoint_of_an_early_state_dict(kind, is_async, is_plain, tmp_path):
     model, reference = pair(kind)
-    early = get_model_state_dict(model)
+    early = model.state_dict() if is_plain else get_model_state_dict(model)
     train_both(model, reference)
     if is_async:
         dcp.async_save(early, checkpoint_id=tmp_path).result()

@@ -18,15 +18,18 @@ from torch.distributed.fsdp import FullyShardedDataParallel as _PyTorchFSDP
 from torch.optim import Optimizer
 
 from shardwright.torch._refusal import refuse
+from shardwright.torch._state.distributed_checkpoint import copy_of_shard
 from shardwright.torch._state.optimizer_state import (
     numbered_for,
     numbered_without,
     parameter_names,
     renamed,
+    sharded_state_dict,
     whole_state_dict,
 )
-from shardwright.torch._state.state_dict import state_dict_mode
+from shardwright.torch._state.state_dict import exporting, is_for_a_checkpoint
 from shardwright.torch._state.wrapper_methods import StateOfInner
+from shardwright.torch._tensor.sharded import ShardedTensor
 from shardwright.torch._units.wrapping import wrappings_of
 
 _SETTINGS = "_shardwright_state_dict_settings"
@@ -34,6 +37,10 @@ _SETTINGS = "_shardwright_state_dict_settings"
 
 def _is_plain(value: Any) -> bool:
     return type(value) is torch.Tensor
+
+
+def _is_sharded(settings: StateDictSettings) -> bool:
+    return settings.state_dict_type is StateDictType.SHARDED_STATE_DICT
 
 
 def _is_first_rank(module: nn.Module) -> bool:
@@ -62,12 +69,20 @@ def _wrappers_in(module: nn.Module) -> list[nn.Module]:
 class FSDPStateDicts(StateOfInner):
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         settings = vars(self).get(_SETTINGS)
-        if settings is None:
+        if settings is None or is_for_a_checkpoint():
             return self.module.state_dict(*args, **kwargs)
         config = settings.state_dict_config
         is_wanted = not getattr(config, "rank0_only", False) or _is_first_rank(self)
         is_on_cpu = getattr(config, "offload_to_cpu", False)
-        with state_dict_mode(is_skipped=not is_wanted, is_on_cpu=is_on_cpu):
+
+        def export(param: ShardedTensor) -> torch.Tensor:
+            if not is_wanted:
+                return param
+            if _is_sharded(settings) and not param._shards.is_summoned:
+                return copy_of_shard(param, is_on_cpu)
+            return param.full_tensor().cpu() if is_on_cpu else param.full_tensor()
+
+        with exporting(export):
             state = self.module.state_dict(*args, **kwargs)
         if not is_wanted:
             state.clear()
@@ -131,8 +146,11 @@ class FSDPStateDicts(StateOfInner):
         optim_state_dict: dict[str, Any] | None = None,
         group: Any = None,
     ) -> dict[str, Any]:
-        """Whole tensors under the parameters' names. Collective."""
-        config = FSDPStateDicts.get_state_dict_type(model).optim_state_dict_config
+        """Under the parameters' names, and whole or sharded as the settings say. Collective."""
+        settings = FSDPStateDicts.get_state_dict_type(model)
+        config = settings.optim_state_dict_config
+        if _is_sharded(settings):
+            return sharded_state_dict(model, optim, optim_state_dict, config.offload_to_cpu)
         is_wanted = not getattr(config, "rank0_only", False) or _is_first_rank(model)
         return whole_state_dict(model, optim, optim_state_dict, is_wanted)
 
@@ -148,7 +166,7 @@ class FSDPStateDicts(StateOfInner):
 
     @staticmethod
     def sharded_optim_state_dict(model: nn.Module, optim: Optimizer, group: Any = None) -> Any:
-        return whole_state_dict(model, optim, None, True)
+        return sharded_state_dict(model, optim, None, False)
 
     @staticmethod
     def optim_state_dict_to_load(

@@ -43,6 +43,7 @@ def shard_state(optimizer: Optimizer) -> None:
             if not isinstance(value, torch.Tensor) or key in _SCALAR_STATE:
                 continue
             is_cut = isinstance(value, ShardedTensor) and value._shards.cut is cut
+            is_cut = is_cut and value.device == param.device
             if not is_cut and value.shape == param.shape and value.layout == torch.strided:
                 local = shard_of(value, cut).to(param.device, copy=True)
                 value = ShardedTensor.of(Shards(cut, local, value.dtype, ""), param.shape)

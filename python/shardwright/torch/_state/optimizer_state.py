@@ -1,14 +1,15 @@
-"""Optimizer state dicts with whole tensors, under the parameters' names."""
+"""Optimizer state dicts under the parameters' names."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from shardwright.torch._state.distributed_checkpoint import copy_of_shard
 from shardwright.torch._state.optimizer_shards import OWNERS, parameters_of, shard_state
-from shardwright.torch._tensor.sharded import whole_of
+from shardwright.torch._tensor.sharded import ShardedTensor, whole_of
 from shardwright.torch._units.names import stored_name
 
 
@@ -34,24 +35,43 @@ def renamed(state_dict: dict[str, Any], new_keys: Any) -> dict[str, Any]:
     return {**state_dict, "state": state, "param_groups": groups}
 
 
+def _named_state_dict(
+    model: nn.Module,
+    optimizer: Optimizer,
+    own: dict[str, Any] | None,
+    export: Callable[[torch.Tensor], Any],
+) -> dict[str, Any]:
+    shard_state(optimizer)
+    named = renamed(own or optimizer.state_dict(), parameter_names(model, optimizer))
+    state = {
+        name: {key: export(each) if torch.is_tensor(each) else each for key, each in values.items()}
+        for name, values in sorted(named["state"].items())
+    }
+    return {**named, "state": state}
+
+
 def whole_state_dict(
     model: nn.Module, optimizer: Optimizer, own: dict[str, Any] | None, is_wanted: bool
 ) -> dict[str, Any]:
     """Collective. A rank that doesn't want it gets {}, and holds one tensor at a time."""
-    shard_state(optimizer)
-    named = renamed(own or optimizer.state_dict(), parameter_names(model, optimizer))
 
-    def gathered(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return value
+    def gathered(value: torch.Tensor) -> Any:
         whole = whole_of(value)
         return whole.to("cpu", copy=type(value) is torch.Tensor) if is_wanted else None
 
-    state = {
-        name: {key: gathered(value) for key, value in values.items()}
-        for name, values in sorted(named["state"].items())
-    }
-    return {**named, "state": state} if is_wanted else {}
+    named = _named_state_dict(model, optimizer, own, gathered)
+    return named if is_wanted else {}
+
+
+def sharded_state_dict(
+    model: nn.Module, optimizer: Optimizer, own: dict[str, Any] | None, is_on_cpu: bool
+) -> dict[str, Any]:
+    def copied(value: torch.Tensor) -> torch.Tensor:
+        if isinstance(value, ShardedTensor):
+            return copy_of_shard(value, is_on_cpu)
+        return value.to("cpu" if is_on_cpu else value.device, copy=True)
+
+    return _named_state_dict(model, optimizer, own, copied)
 
 
 def _is_numbered(state_dict: dict[str, Any]) -> bool:

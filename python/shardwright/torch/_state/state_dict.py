@@ -1,28 +1,38 @@
-"""Makes state_dict() give whole tensors, and load_state_dict() keep the parameters."""
+"""What state_dict() gives for sharded parameters, and how load_state_dict() keeps them."""
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import nn
+from torch.distributed.tensor import DTensor
 
 from shardwright.torch import _private
+from shardwright.torch._state import distributed_checkpoint
 from shardwright.torch._tensor.linked import Link, LinkedTensor, stamp_of
-from shardwright.torch._tensor.sharded import ShardedTensor
+from shardwright.torch._tensor.sharded import ShardedTensor, whole_of
 from shardwright.torch._units.wrapping import wrapping_of
 
-_CHECKPOINTING = {f"torch.distributed.checkpoint.state_dict_{x}" for x in ("saver", "loader")}
+_HELPERS = "torch.distributed.checkpoint.state_dict"
+_CHECKPOINTING = {f"{_HELPERS}_{each}" for each in ("saver", "loader")}
 _OVERWRITING = (torch.Tensor.copy_, torch.Tensor.zero_, torch.Tensor.fill_)
 
+Export = Callable[[ShardedTensor], torch.Tensor]
 
-def _is_called_by_a_checkpoint() -> bool:
+
+def _is_called_from(modules: Container[str | None]) -> bool:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__") not in _CHECKPOINTING:
+    while frame is not None and frame.f_globals.get("__name__") not in modules:
         frame = frame.f_back
     return frame is not None
+
+
+def is_for_a_checkpoint() -> bool:
+    """Whether torch.distributed.checkpoint is asking for the state dict, and can take shards."""
+    return _is_called_from({_HELPERS, *_CHECKPOINTING}) and distributed_checkpoint.install()
 
 
 class _StateLink(Link):
@@ -40,7 +50,7 @@ class _StateLink(Link):
         return self._stamp != stamp_of(self._param._shards)
 
     def before_use(self, func: Any) -> None:
-        if self._is_stale() and _is_called_by_a_checkpoint():
+        if self._is_stale() and _is_called_from(_CHECKPOINTING):
             self.values.data.copy_(self._param.data)
             self._stamp = stamp_of(self._param._shards)
 
@@ -63,19 +73,24 @@ class _StateLink(Link):
         return (is_assigned or func in _OVERWRITING) and args[0].numel() == self.values.numel()
 
 
-_modes = {"is_linked": True, "is_skipped": False, "is_on_cpu": False}
+_exports: list[Export] = []
 
 
 @contextlib.contextmanager
-def state_dict_mode(
-    *, is_linked: bool = False, is_skipped: bool = False, is_on_cpu: bool = False
-) -> Iterator[None]:
-    earlier = dict(_modes)
-    _modes.update(is_linked=is_linked, is_skipped=is_skipped, is_on_cpu=is_on_cpu)
+def exporting(export: Export) -> Iterator[None]:
+    """Inside, state_dict() holds what `export` makes of each sharded parameter."""
+    _exports.append(export)
     try:
         yield
     finally:
-        _modes.update(earlier)
+        _exports.pop()
+
+
+def _linked_copy(param: ShardedTensor) -> torch.Tensor:
+    if param._shards.is_blank:  # there is nothing to copy
+        return param.detach()
+    whole = param.full_tensor()
+    return LinkedTensor.of(whole, _StateLink(param, whole))
 
 
 def _export(param: ShardedTensor, state: dict[str, Any], key: str) -> torch.Tensor:
@@ -86,32 +101,37 @@ def _export(param: ShardedTensor, state: dict[str, Any], key: str) -> torch.Tens
         return earlier.detach()  # type: ignore[no-any-return]
     param._shards.exported_as = (id(state), key)
     with torch.inference_mode(False), torch.no_grad():
-        whole = param.full_tensor().cpu() if _modes["is_on_cpu"] else param.full_tensor()
-        return LinkedTensor.of(whole, _StateLink(param, whole)) if _modes["is_linked"] else whole
+        return _exports[-1](param) if _exports else _linked_copy(param)
 
 
 def _gather_own_parameters(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
+    stays_sharded = not _exports and is_for_a_checkpoint()
     for name, param in _private.own_parameters(module).items():
         value = state.get(prefix + name)
         is_detached = value is not param and isinstance(value, ShardedTensor)  # not keep_vars
-        if isinstance(param, ShardedTensor) and is_detached and not _modes["is_skipped"]:
+        if not isinstance(param, ShardedTensor) or not is_detached:
+            continue
+        if not stays_sharded or param._shards.is_summoned:
             state[prefix + name] = _export(param, state, prefix + name)
 
 
 def _copy_in_place_of_assigning(
     module: nn.Module, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: Any
 ) -> None:
-    if not metadata.get("assign_to_params_buffers"):
-        return
+    """Also for a DTensor, which is cut another way, and so is gathered on its own."""
     for name, param in _private.own_parameters(module).items():
         value = state.get(prefix + name)
+        if not metadata.get("assign_to_params_buffers") and not isinstance(value, DTensor):
+            continue
         is_wrapped = param is not None and wrapping_of(param) is not None
-        if is_wrapped and param is not None and getattr(value, "shape", None) == param.shape:
+        if is_wrapped and isinstance(value, torch.Tensor) and value.shape == param.shape:
             with torch.no_grad():
-                state[prefix + name] = param.copy_(state[prefix + name])
+                values = whole_of(value) if isinstance(value, DTensor) else value
+                state[prefix + name] = param.copy_(values)
 
 
 def install_hooks(root: nn.Module) -> None:
+    distributed_checkpoint.install()
     for module in root.modules():
         if (
             _private.own_parameters(module)

@@ -1,12 +1,35 @@
 """A shard as rectangular chunks, which is how torch.distributed.checkpoint saves and loads."""
 
+import contextlib
+import contextvars
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.distributed.checkpoint.metadata import (
+    ChunkStorageMetadata,
+    MetadataIndex,
+    TensorProperties,
+)
+from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 
+from shardwright.torch import _private
+from shardwright.torch._engine.model import one_edit
 from shardwright.torch._engine.shards import Shards
+
+_is_loading = contextvars.ContextVar("is_loading", default=False)
+
+
+@contextlib.contextmanager
+def loading_chunks() -> Iterator[None]:
+    """Ranks read different numbers of chunks, so one handshake serves all. Collective."""
+    token = _is_loading.set(True)
+    try:
+        with one_edit():
+            yield
+    finally:
+        _is_loading.reset(token)
 
 
 def _boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[list[int], list[int]]]:
@@ -30,43 +53,111 @@ def _boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[list[i
             start += end - within
 
 
-def _chunks(shards: Shards, shape: torch.Size) -> dict[torch.Size, torch.Tensor]:
-    if shards.engine is not None or shards.buffer.dtype is not shards.dtype:
-        raise RuntimeError(f"{shards.label} can't be saved or loaded directly; use state_dict()")
-    chunks, position = {}, 0
-    for offsets, sizes in _boxes(shape, shards.cut.start, shards.cut.stop):
-        count = math.prod(sizes)
-        chunks[torch.Size(offsets)] = shards.buffer[position : position + count].view(sizes)
-        position += count
-    return chunks
-
-
-class Chunked:
+class _Chunks:
     """The methods that torch.distributed.checkpoint looks for on a tensor."""
 
-    _shards: Shards
     shape: Any
+    dtype: Any
 
-    def __create_chunk_list__(self) -> list[Any]:
-        from torch.distributed.checkpoint.metadata import ChunkStorageMetadata  # slow to import
+    def _elements(self) -> tuple[torch.Tensor, int]:
+        """This rank's, and where they start."""
+        raise NotImplementedError
 
-        chunks = _chunks(self._shards, self.shape)
-        return [ChunkStorageMetadata(offsets, chunk.shape) for offsets, chunk in chunks.items()]
+    def _chunks(self) -> dict[torch.Size, torch.Tensor]:
+        elements, start = self._elements()
+        if self.shape.numel() == 0:  # it must be in the checkpoint all the same
+            return {torch.Size([0] * len(self.shape)): elements.view(self.shape)}
+        chunks, position = {}, 0
+        for offsets, sizes in _boxes(self.shape, start, start + len(elements)):
+            count = math.prod(sizes)
+            chunks[torch.Size(offsets)] = elements[position : position + count].view(sizes)
+            position += count
+        return chunks
 
-    def __create_write_items__(self, name: str, _tensor: object) -> list[Any]:
-        from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
-        from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
+    def _chunk_list(self) -> list[ChunkStorageMetadata]:
+        return [ChunkStorageMetadata(at, chunk.shape) for at, chunk in self._chunks().items()]
 
-        properties = TensorProperties(dtype=self._shards.dtype)
+    def __create_write_items__(self, name: str, _tensor: object) -> list[WriteItem]:
+        properties = TensorProperties(dtype=self.dtype)
         return [
             WriteItem(
                 MetadataIndex(name, chunk.offsets),
                 WriteItemType.SHARD,
                 tensor_data=TensorWriteData(chunk, properties, self.shape),
             )
-            for chunk in self.__create_chunk_list__()
+            for chunk in self._chunk_list()
         ]
 
     def __get_tensor_shard__(self, index: Any) -> torch.Tensor:
-        self._shards.recipe = None  # it may be about to be loaded into
-        return _chunks(self._shards, self.shape)[torch.Size(index.offset)]
+        chunk = self._chunks()[torch.Size(index.offset)]
+        return chunk if _is_loading.get() else chunk.to(self.dtype)
+
+
+class Chunked(_Chunks):
+    """For a sharded tensor, whose own memory is saved and loaded into."""
+
+    _shards: Shards
+    _is_flat: bool
+
+    def _elements(self) -> tuple[torch.Tensor, int]:
+        shards = self._shards
+        if not self._is_flat:
+            raise RuntimeError(
+                f"a part or a transpose of {shards.label} can't be saved or loaded in shards; "
+                "use its full_tensor()"
+            )
+        if shards.is_summoned:
+            raise RuntimeError(f"{shards.label} can't be saved or loaded in summon_full_params()")
+        if shards.is_blank and shards.engine is not None and not _is_loading.get():
+            raise RuntimeError(f"{shards.label} was on the meta device, and has no values to save")
+        return shards.buffer, shards.cut.start
+
+    def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
+        """Every rank asks for this before a load, also one that will read nothing."""
+        if self._shards.engine is not None and not _is_loading.get():
+            raise RuntimeError(
+                f"{self._shards.label} can only be loaded by torch.distributed.checkpoint.load() "
+                "or load_state_dict()"
+            )
+        chunks = self._chunk_list()
+        self._shards.begin_write()
+        return chunks
+
+
+class Staged(torch.Tensor, _Chunks):
+    """A copy of a rank's shard on the CPU, which another thread or process can save."""
+
+    _local: torch.Tensor
+    _start: int
+
+    __torch_function__ = _private.no_torch_function
+
+    def __new__(cls, values: torch.Tensor, start: int, shape: torch.Size) -> "Staged":
+        self: Staged = _private.make_wrapper_subclass(cls, shape, dtype=values.dtype, device="cpu")
+        _private.forbid_data_ptr(self)
+        self._local, self._start = values, start
+        return self
+
+    @staticmethod
+    def of(tensor: Chunked) -> "Staged":
+        elements, start = tensor._elements()
+        return Staged(elements.to("cpu", tensor.dtype, copy=True), start, tensor.shape)
+
+    def _elements(self) -> tuple[torch.Tensor, int]:
+        return self._local, self._start
+
+    def copy_(self, other: Any, non_blocking: bool = False) -> "Staged":
+        """For a stager that keeps its memory between checkpoints."""
+        elements, self._start = other._elements()
+        self._local.copy_(elements)
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Staged, (self._local, self._start, self.shape)
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
+        return f"Staged(shape={list(self.shape)}, from element {self._start}: {self._local!r})"
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, *_args: Any, **_kwargs: Any) -> Any:  # type: ignore[override]
+        raise RuntimeError(f"a shard that is staged for a checkpoint can't be used in {func}")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 
 from shardwright.torch import _private
 from shardwright.torch._engine.context import context
@@ -230,7 +231,7 @@ def set_raw_grad(param: torch.Tensor, grad: torch.Tensor | None) -> None:
 def whole_of(tensor: torch.Tensor) -> torch.Tensor:
     """Detached, and a copy only if it was sharded."""
     tensor = tensor.detach()
-    return tensor.full_tensor() if isinstance(tensor, ShardedTensor) else tensor
+    return tensor.full_tensor() if isinstance(tensor, ShardedTensor | DTensor) else tensor
 
 
 def shard_of(tensor: torch.Tensor, cut: Cut) -> torch.Tensor:
