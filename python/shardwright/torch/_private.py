@@ -5,7 +5,9 @@ Each has a fallback, or else its use raises an error that names the version of P
 
 import contextlib
 import functools
+import importlib
 import operator
+import os
 import pkgutil
 import re
 from collections.abc import Callable
@@ -14,7 +16,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.fsdp import ShardingStrategy
+from torch.distributed.fsdp import FSDPModule, ShardingStrategy
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -208,8 +210,20 @@ def reset_method(module: nn.Module) -> Any:
 # Optimizers, schedulers and scalers
 
 
-def is_stepped_in_backward(param: torch.Tensor) -> bool:
-    return hasattr(param, "_in_backward_optimizers")
+def optimizers_in_backward(param: torch.Tensor) -> Any:
+    return getattr(param, "_in_backward_optimizers", ())
+
+
+def clears_gradients_in_backward() -> bool:
+    return os.environ.get("DDP_OVERLAPPED_OPTIM_SET_GRADS_TO_NONE") != "0"
+
+
+@_checked
+def unhook_optimizers_in_backward(param: torch.Tensor) -> None:
+    pytorch = importlib.import_module("torch.distributed.optim.apply_optimizer_in_backward")
+    pytorch.param_to_acc_grad_map.pop(param, None)
+    for handle in pytorch.param_to_optim_hook_handle_map.pop(param, ()):
+        handle.remove()
 
 
 def inner_schedulers(scheduler: Any) -> Any:
@@ -272,6 +286,13 @@ def run_wrap_policy(policy: Any, root: nn.Module) -> Any:
     return policy._run_policy(root, set(), {}) if hasattr(policy, "_run_policy") else None
 
 
+def let_pytorch_shard_again(ours: type, original: type) -> None:
+    """Its fully_shard() can't derive a class from one that is an FSDPModule already."""
+    classes = _find("torch.distributed.fsdp._fully_shard._fully_shard:cls_to_fsdp_cls", {})
+    if not issubclass(original, FSDPModule):
+        classes[ours] = type(f"FSDP{original.__name__}", (FSDPModule, original), {})
+
+
 # PyTorch's DDP
 
 DDP_IGNORED = "_ddp_params_and_buffers_to_ignore"
@@ -279,6 +300,23 @@ ddp_comm_hooks = _attribute("_comm_hooks")
 ddp_delayed_parameters = _attribute("_delay_all_reduce_params")
 ddp_is_joining = _attribute("_join_config.enable")
 ddp_parameters = _attribute("_module_parameters")
+
+
+def name_modifiers(module: nn.Module) -> Any:
+    """The children that torch.distributed.checkpoint leaves out of names."""
+    return getattr(type(module), "_fqn_modifiers", lambda _: {})(module)
+
+
+@_checked
+def narrow_checkpoint_s_ddp(counts: Callable[[Any], bool]) -> None:
+    pytorch: Any = importlib.import_module("torch.distributed.checkpoint.state_dict")
+    ddp = pytorch.DDP
+
+    class Narrowed(type):
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, ddp) and counts(value)
+
+    pytorch.DDP = Narrowed("DDP", (), {})
 
 
 def ddp_ignored_names(module: nn.Module) -> Any:

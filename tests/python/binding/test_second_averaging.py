@@ -185,11 +185,9 @@ def test_an_optimizer_that_shares_out_parameters_is_refused(kind):
 @every_kind
 @on_ranks(2, ends_communicator=True)
 def test_a_step_before_the_average_is_refused(kind):
-    early, late = Net(), pair(kind)[0]
-    for model in (early, late):
-        _apply_optimizer_in_backward(torch.optim.SGD, model.parameters(), {"lr": 0.1})
-    with pytest.raises(NotImplementedError, match="before the gradient is averaged"):
-        wrap(kind, early)
+    late = pair(kind)[0]
+    loss_of(late, 0, None).backward()
+    _apply_optimizer_in_backward(torch.optim.SGD, late.parameters(), {"lr": 0.1})
     with pytest.raises(NotImplementedError, match="before the gradient is averaged"):
         loss_of(late, 0, None).backward()
 

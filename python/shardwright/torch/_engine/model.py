@@ -195,12 +195,17 @@ class Engine:
     def begin_write(self, index: int) -> None:
         """Collective over the shard group, unless an edit is open."""
         if not self._is_editing:
+            for engine in context.stepped if self in context.stepped else [self]:
+                engine.open_edit()
+        sw.shard_edit(self.model, index, byref(_abi.Shard()))
+
+    def open_edit(self) -> None:
+        if not self._is_editing:
             self._close_brackets()
             sw.edit_begin(self.model)
             self._is_editing = True
             if context.held_edits is not None:
                 context.held_edits.append(self)
-        sw.shard_edit(self.model, index, byref(_abi.Shard()))
 
     def end_write(self) -> None:
         end_failed_step()
@@ -224,13 +229,13 @@ def _release_edits() -> None:
         engine.close_edit()
 
 
-def begin_step(frame: FrameType) -> None:
+def begin_step(frame: FrameType, engines: Sequence[Engine]) -> None:
     context.is_stepping, context.step_place = True, (threading.get_ident(), frame)
-    context.held_edits = []
+    context.held_edits, context.stepped = [], engines
 
 
 def end_step() -> None:
-    context.is_stepping, context.step_place = False, None
+    context.is_stepping, context.step_place, context.stepped = False, None, ()
     _release_edits()
 
 

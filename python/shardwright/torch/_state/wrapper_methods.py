@@ -19,7 +19,6 @@ class StateOfInner(Wrapper):
     # State that stayed on the wrapper would be neither saved nor checked.
     add_module = _passed_on("add_module")
     register_parameter = _passed_on("register_parameter")
-    register_buffer = _passed_on("register_buffer")
     state_dict = _passed_on("state_dict")
     register_state_dict_pre_hook = _passed_on("register_state_dict_pre_hook")
     register_state_dict_post_hook = _passed_on("register_state_dict_post_hook")

@@ -48,15 +48,20 @@ def _numbers_in(value: Any) -> Any:
 
 def _check_same_settings(optimizer: Optimizer, world: World) -> None:
     """Ranks that differ here would each move their part of a tensor by another rule."""
-    settings = [
-        {key: _numbers_in(value) for key, value in group.items() if key != "params"}
-        for group in optimizer.param_groups
-    ]
-    has_grads = [
-        raw_grad(p) is not None for p in parameters_of(optimizer) if type(p) is ShardedTensor
-    ]
-    checksum = zlib.crc32(repr((settings, has_grads)).encode())
-    summary = f"lr {settings[0].get('lr')} and {sum(has_grads)} gradients (checksum {checksum:x})"
+    rows = []
+    for group in optimizer.param_groups:
+        settings = {key: _numbers_in(value) for key, value in group.items() if key != "params"}
+        digest = zlib.crc32(repr(settings).encode())
+        for param in group["params"]:
+            wrapping = wrapping_of(param)
+            if type(param) is ShardedTensor and wrapping is not None and wrapping.world is world:
+                place = (wrapping.serial, wrapping.index_of[id(param)])
+                rows.append((place, raw_grad(param) is not None, digest, settings.get("lr")))
+    rows.sort(key=lambda row: row[0])  # ranks may list their parameters in any order
+    checksum, grad_count = zlib.crc32(repr(rows).encode()), sum(row[1] for row in rows)
+    summary = (
+        f"lr {rows[0][3] if rows else None} and {grad_count} gradients (checksum {checksum:x})"
+    )
     world.check_same(f"the step of {type(optimizer).__name__}", summary)
 
 
@@ -105,7 +110,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         _check_same_settings(optimizer, world)
     shard_state(optimizer)
     _match_layouts(optimizer)
-    begin_step(frame)
+    begin_step(frame, [wrapping.engine for wrapping in sharded])
 
 
 @never_compiled

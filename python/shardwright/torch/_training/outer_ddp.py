@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import nn
 
 from shardwright.torch import _private
+from shardwright.torch._training.comm_hooks import is_mean_over
 from shardwright.torch._units.wrapping import (
     Wrapping,
     averaged_by_pytorch,
@@ -21,8 +22,6 @@ from shardwright.torch._units.wrapping import (
     wrappings_of,
 )
 
-# These only compute the mean in cheaper ways, so the engine's mean serves in their place.
-_AVERAGING_HOOKS = ("default_hooks", "powerSGD_hook")
 _left_out: "weakref.WeakKeyDictionary[nn.Module, set[int]]" = weakref.WeakKeyDictionary()
 
 
@@ -43,8 +42,8 @@ def _conflict(ddp: Any, wrappings: list[Wrapping]) -> str | None:
         return "join()"
     if any(map(_is_ours, _private.ddp_delayed_parameters(ddp))):
         return "apply its delay_all_reduce_named_params"
-    for hook, _ in _private.ddp_comm_hooks(ddp):
-        if not getattr(hook, "__module__", "").endswith(_AVERAGING_HOOKS):
+    for hook, state in _private.ddp_comm_hooks(ddp):
+        if not is_mean_over(ranks, state, hook):
             return "run a communication hook"
     return None
 

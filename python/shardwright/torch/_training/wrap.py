@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import nn
 
-from shardwright.torch import _private
 from shardwright.torch._engine.model import DTYPES, Engine, SumGroup, TensorSpec
 from shardwright.torch._private import is_in_pytorch_s_fsdp
 from shardwright.torch._ranks.devices import move_in_place
@@ -16,6 +15,7 @@ from shardwright.torch._state import state_dict
 from shardwright.torch._tensor import torchscript
 from shardwright.torch._tensor.sharded import ShardedTensor, raw_grad
 from shardwright.torch._training import optimizer_hooks, outer_ddp
+from shardwright.torch._training.steps_in_backward import postpone_steps
 from shardwright.torch._units.divide_factors import apply_divide_factors
 from shardwright.torch._units.names import stored_name
 from shardwright.torch._units.wrapping import Wrapping, wrapping_of, wrappings_of
@@ -27,8 +27,6 @@ UNIT_ELEMS = 8 << 20
 def _check_can_be_wrapped(name: str, param: torch.Tensor, mesh: Mesh) -> None:
     if isinstance(param, nn.parameter.UninitializedParameter):
         raise ValueError(f"{name} has no shape yet: run a forward before wrapping a lazy module")
-    if _private.is_stepped_in_backward(param) and mesh.world.size > 1:
-        raise NotImplementedError(f"the step of {name} {optimizer_hooks.STEP_IN_BACKWARD}")
     is_ordinary = isinstance(param, ShardedTensor) or (
         isinstance(param, nn.Parameter)
         and type(param).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
@@ -146,6 +144,8 @@ def wrap(
         sum_group = _sum_group_of(sum_group, absorbed)
         for param in taken:
             _check_can_be_wrapped(names[id(param)][0], param, mesh)
+    if not is_provisional:
+        postpone_steps(taken)
     params = [param for param in taken if param.dtype in DTYPES]
     outsiders = [param for param in taken if param.dtype not in DTYPES]
 

@@ -153,13 +153,17 @@ class Reducer:
         if has_no_room and not self.params[index].requires_grad:  # frozen again since the forward
             return None
         self._enter_backward()
-        if not self.is_round_open or index >= len(self.params):
+        if not self.is_round_open:
             return None
-        self._contribute(index, grads[0])
-        hooks = _private.post_accumulate_hooks(self.params[index])
+        is_outsider = index >= len(self.params)
+        param = self.outsiders[index - len(self.params)] if is_outsider else self.params[index]
+        hooks = _private.post_accumulate_hooks(param)
         if hooks:  # they expect `.grad`, so they wait for the average
             self._held_hooks.append((hooks, dict(hooks)))
             hooks.clear()
+        if is_outsider:
+            return None
+        self._contribute(index, grads[0])
         return (None,)
 
     def _enter_backward(self) -> None:
@@ -270,7 +274,7 @@ class Reducer:
             hooks.update(held)
         if self._averages_now():
             self.finish_round()
-            for param in self.params:
+            for param in [*self.params, *self.outsiders]:
                 hooks = _private.post_accumulate_hooks(param)
                 if hooks and raw_grad(param) is not None:
                     for hook in list(hooks.values()):

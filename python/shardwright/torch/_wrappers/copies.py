@@ -51,6 +51,10 @@ class _CopyInWaiting:
             self._hooks.pop()[1].remove()
 
 
+def copies_waiting_in(root: nn.Module) -> tuple[Any, ...]:
+    return vars(root).get("_shardwright_copy", ())  # type: ignore[no-any-return]
+
+
 def copy_wrapped(module: nn.Module, root: nn.Module, memo: dict[Any, Any]) -> nn.Module:
     """For __deepcopy__ of `module`, which is or holds the wrapped `root`. Not collective."""
     is_outermost = "shardwright copy" not in memo
@@ -59,8 +63,7 @@ def copy_wrapped(module: nn.Module, root: nn.Module, memo: dict[Any, Any]) -> nn
     duplicate.__setstate__(copy.deepcopy(module.__getstate__(), memo))  # type: ignore[no-untyped-call]
     if is_outermost:
         del memo["shardwright copy"]
-        waiting = vars(root).get("_shardwright_copy", ())
-        for original in [*waiting, *wrappings_of(root.parameters())][-1:]:
+        for original in [*copies_waiting_in(root), *wrappings_of(root.parameters())][-1:]:
             copied = _CopyInWaiting(memo[id(root)], original, memo)
             vars(memo[id(root)])["_shardwright_copy"] = Anchor([copied])
     return duplicate

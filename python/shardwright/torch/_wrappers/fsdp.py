@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.distributed.fsdp import (
-    ShardingStrategy,
-)
+from torch.distributed.fsdp import BackwardPrefetch, CPUOffload, MixedPrecision, ShardingStrategy
 
 from shardwright.torch import _private
 from shardwright.torch._engine.model import SumGroup
@@ -21,6 +19,7 @@ from shardwright.torch._units.forward import take_inputs_to
 from shardwright.torch._units.precision import apply_mixed_precision, check_mixed_precision
 from shardwright.torch._wrappers.auto_wrap import choose_units
 from shardwright.torch._wrappers.model_api import ModuleWrapper, check_offload
+from shardwright.torch._wrappers.resemblance import Groups, LikeFSDP, share_static_methods
 from shardwright.torch._wrappers.summon import summoning
 
 _HYBRID = (ShardingStrategy.HYBRID_SHARD, _private.HYBRID_SHARD_ZERO2)
@@ -36,6 +35,12 @@ def _mesh_for(
         return hybrid_mesh(process_group, device_mesh, device)
     is_sharded = strategy is not ShardingStrategy.NO_SHARD
     return flat_mesh(process_group, device_mesh, device, is_sharded=is_sharded)
+
+
+def _shard_group(process_group: Any, device_mesh: Any) -> Any:
+    if device_mesh is not None:
+        return device_mesh.get_group(device_mesh.ndim - 1)
+    return process_group[0] if isinstance(process_group, tuple) else process_group
 
 
 def _ignored_tensors(modules: Any, states: Any) -> list[torch.Tensor]:
@@ -59,10 +64,12 @@ def _placement_of_unit(settings: dict[str, Any], root: dict[str, Any]) -> dict[s
     return {"sharding_strategy": strategy}
 
 
-class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper):
+class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper, metaclass=LikeFSDP):
     """Takes PyTorch's arguments; docs/pytorch.md gives the state of each. Collective."""
 
     _ignored: Sequence[torch.Tensor] = ()
+    _is_root = True
+    _sync_gradients = True  # PyTorch's no_sync() sets this in the wrappers inside its own
 
     def __init__(
         self,
@@ -71,7 +78,7 @@ class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper):
         sharding_strategy: ShardingStrategy | None = None,
         cpu_offload: Any = None,
         auto_wrap_policy: Any = None,
-        backward_prefetch: Any = None,
+        backward_prefetch: Any = BackwardPrefetch.BACKWARD_PRE,
         mixed_precision: Any = None,
         ignored_modules: Iterable[nn.Module] | None = None,
         param_init_fn: Callable[[nn.Module], Any] | None = None,
@@ -127,10 +134,28 @@ class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper):
             _ignored=ignored,
             compute_device=device,
             sharding_strategy=strategy,
-            mixed_precision=mixed_precision,
+            mixed_precision=mixed_precision or MixedPrecision(),
             rank=mesh.shard_index,
             world_size=mesh.shard_count,
+            _groups=Groups(process_group=_shard_group(process_group, device_mesh)),
+            _settings={
+                "cpu_offload": cpu_offload or CPUOffload(),
+                "backward_prefetch": backward_prefetch,
+                "forward_prefetch": forward_prefetch,
+                "limit_all_gathers": limit_all_gathers,
+            },
         )
+        for inner in self.fsdp_modules(module):
+            inner._is_root = False
+        share_static_methods(FullyShardedDataParallel)
+
+    @property
+    def _fsdp_wrapped_module(self) -> nn.Module:
+        """PyTorch's `.module` and its helpers read this."""
+        return nn.Module.__getattr__(self, "module")  # type: ignore[return-value]
+
+    def check_is_root(self) -> bool:
+        return self._is_root
 
     @staticmethod
     def fsdp_modules(module: nn.Module, root_only: bool = False) -> list[Any]:

@@ -7,8 +7,10 @@ from typing import Any, cast
 
 import torch
 from torch import nn
+from torch.distributed import fsdp as pytorch
 from torch.distributed.fsdp import CPUOffloadPolicy
 
+from shardwright.torch import _private
 from shardwright.torch._engine.model import SumGroup
 from shardwright.torch._ranks.devices import choose_device, parameters_in
 from shardwright.torch._ranks.mesh import Mesh, flat_mesh, hybrid_mesh
@@ -20,9 +22,12 @@ from shardwright.torch._units.precision import apply_mixed_precision
 from shardwright.torch._units.wrapping import wrapping_of
 from shardwright.torch._wrappers.copies import copy_wrapped
 from shardwright.torch._wrappers.model_api import ModelMethods, check_offload
+from shardwright.torch._wrappers.resemblance import StateStandIn, refuse_unknown_methods
+
+_pytorch_s_state = pytorch.fully_shard.state  # type: ignore[attr-defined]
 
 
-class UnshardHandle:
+class UnshardHandle(pytorch.UnshardHandle):
     def wait(self) -> None:
         """Weights are fetched as they are used, so there is nothing to wait for."""
 
@@ -33,8 +38,14 @@ def _rebuild(original_class: type[nn.Module], state: dict[str, Any]) -> nn.Modul
     return module
 
 
-class FSDPModule(ModelMethods):
+class FSDPModule(ModelMethods, pytorch.FSDPModule):
     """The methods that fully_shard() adds to a module."""
+
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Any:
+        return object.__new__(cls)
+
+    def _get_fsdp_state(self) -> Any:
+        return StateStandIn(cast(nn.Module, self))
 
     def unshard(self, async_op: bool = False) -> UnshardHandle | None:
         """Until reshard(), a backward or a step, parameters print whole, and all that is computed
@@ -89,11 +100,22 @@ class FSDPModule(ModelMethods):
         return _rebuild, (type(self).__bases__[0], cast(nn.Module, self).__getstate__())  # type: ignore[no-untyped-call]
 
 
+refuse_unknown_methods(FSDPModule, pytorch.FSDPModule)
+
+
+def _state_of(module: nn.Module) -> Any:
+    theirs = _pytorch_s_state(module)
+    return module._get_fsdp_state() if theirs is None and isinstance(module, FSDPModule) else theirs
+
+
 @functools.cache
 def _with_methods(original: type) -> type:
     # The module's own methods win, and the name stays: transformers writes it into config.json.
     namespace = {"__module__": original.__module__, "__deepcopy__": FSDPModule.__deepcopy__}
-    return type(original.__name__, (original, FSDPModule), namespace)
+    ours = type(original.__name__, (original, FSDPModule), namespace)
+    _private.let_pytorch_shard_again(ours, original)
+    pytorch.fully_shard.state = _state_of  # type: ignore[attr-defined]
+    return ours
 
 
 def _check_placements(place: Any, params: Iterable[torch.Tensor], mesh: Mesh) -> None:
@@ -159,6 +181,9 @@ def fully_shard(
         if not isinstance(member, FSDPModule):
             member.__class__ = _with_methods(member.__class__)
     return module
+
+
+fully_shard.state = _state_of  # type: ignore[attr-defined]
 
 
 def register_fsdp_forward_method(module: nn.Module, method_name: str) -> None:

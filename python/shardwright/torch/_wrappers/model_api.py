@@ -2,20 +2,24 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import torch
+import torch.distributed as dist
 from torch import nn
 
 from shardwright.torch import _private
 from shardwright.torch._refusal import refuse
 from shardwright.torch._state.wrapper_methods import StateOfInner
 from shardwright.torch._training import optimizer_hooks
+from shardwright.torch._training.comm_hooks import is_mean_over
 from shardwright.torch._training.join import joining
 from shardwright.torch._training.step_checks import restored_wrappers
+from shardwright.torch._training.steps_in_backward import postpone_steps
 from shardwright.torch._units.wrapping import Wrapping, wrappings_of
 from shardwright.torch._wrappers.copies import copy_wrapped
+from shardwright.torch._wrappers.resemblance import explain_names
 
 
 def check_offload(is_asked_for: bool, device: torch.device) -> None:
@@ -78,11 +82,24 @@ class ModelMethods:
         return nn.utils.clip_grad_norm_(cast(nn.Module, self).parameters(), max_norm, norm_type)
 
     def register_comm_hook(self, state: object, hook: object) -> None:
-        refuse("communication hooks", "the engine averages gradients itself, in fp32")
+        """Takes PyTorch's hooks for the mean, in whose place the engine's exact mean serves."""
+        if not callable(hook):
+            raise TypeError(f"a communication hook must be callable, not {hook!r}")
+        if not all(is_mean_over(each.world.ranks, state, hook) for each in self._wrappings()):
+            refuse(
+                "communication hooks other than PyTorch's for the mean over the model's ranks",
+                "the engine averages gradients itself; change them after backward",
+            )
 
 
 class ModuleWrapper(ModelMethods, StateOfInner):
     """Has the names, attributes and methods of the module inside it."""
+
+    # The attributes of PyTorch's wrapper, for names that the module doesn't have itself.
+    _settings: Mapping[str, Any] = {}
+    _groups: Mapping[str, Any] = {}
+    _buffer_names: tuple[str, ...] = ()  # those that were registered on the wrapper
+    _has_trained = False
 
     def __init__(self, module: nn.Module) -> None:
         if not isinstance(module, nn.Module):
@@ -90,9 +107,24 @@ class ModuleWrapper(ModelMethods, StateOfInner):
         super().__init__()
         self.training = module.training
         _private.children_of(self)["module"] = module
+        explain_names()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._has_trained and torch.is_grad_enabled():
+            self._before_training()
         return self.module(*args, **kwargs)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _before_training(self) -> None:
+        vars(self)["_has_trained"] = True
+        for wrapping in self._wrappings():
+            postpone_steps([*wrapping.params, *wrapping.outsiders])
+
+    def _attribute_of_pytorch_s(self, name: str) -> Any:
+        """Raises KeyError if there is none."""
+        if name == "process_group":
+            return self._groups.get(name) or dist.group.WORLD
+        return self._groups[name] if name in self._groups else self._settings[name]
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -100,7 +132,12 @@ class ModuleWrapper(ModelMethods, StateOfInner):
         except AttributeError:
             if name.startswith("__") or "module" not in vars(self).get(_private.CHILDREN, ()):
                 raise
-        return getattr(self.module, name)
+        try:
+            return getattr(self.module, name)
+        except AttributeError:
+            with contextlib.suppress(KeyError):
+                return self._attribute_of_pytorch_s(name)
+            raise
 
     def __setattr__(self, name: str, value: Any) -> None:
         inner = vars(self).get(_private.CHILDREN, {}).get("module")
@@ -108,8 +145,22 @@ class ModuleWrapper(ModelMethods, StateOfInner):
         is_state = isinstance(value, nn.Module | nn.Parameter | nn.Buffer)
         if inner is not None and not is_own and (is_state or hasattr(inner, name)):
             setattr(inner, name, value)
+            if isinstance(value, nn.Buffer):
+                self._buffer_names += (name,)
         else:
             super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        self.module.register_buffer(name, tensor, persistent)
+        self._buffer_names += (name,)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, torch.Tensor]]:
+        if recurse:
+            return super().named_buffers(prefix, recurse, remove_duplicate)
+        found = self.module.named_buffers(prefix, recurse, remove_duplicate)
+        return (each for each in found if each[0].rpartition(".")[2] in self._buffer_names)
 
     def __getitem__(self, key: Any) -> Any:
         return self.module[key]  # type: ignore[index]
@@ -125,6 +176,7 @@ class ModuleWrapper(ModelMethods, StateOfInner):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         restored_wrappers.add(self)
         optimizer_hooks.install()
+        explain_names()
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> nn.Module:
         duplicate = copy_wrapped(self, self.module, memo)
