@@ -26,10 +26,10 @@ check "$kit/device_test_kernels"
 check "$kit/gpu_test_ops"
 # Jobs that need more GPUs than there are say so, and are skipped.
 check "$kit/comm_test_conformance" '*/2'
-for jobs in staged/1 staged/2 nccl/2 'nccl/4*'; do
+for jobs in peer/1 peer/2 staged/2 nccl/2 'nccl/4*'; do
     check "$kit/engine_test_property" "$jobs"
 done
-for world in staged nccl; do
+for world in peer nccl; do
     check "$kit/engine_test_writes" "$world/2"
     check "$kit/engine_test_summon" "$world/4*"
     check "$kit/optim_test_algorithms" "$world/3"

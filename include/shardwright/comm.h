@@ -60,7 +60,8 @@ SW_API int sw_comm_thread_count(const sw_comm *comm);
 SW_API const char *sw_comm_transport(const sw_comm *comm);
 
 /** What moves weights and gradients, as a static string: the transport's name, or between GPUs
- *  "nccl" or "staged", which is the transport by way of host memory. Not collective. */
+ *  "peer" if all reach each other's memory, else "nccl", else "staged", which is the transport by
+ *  way of host memory. Not collective. */
 SW_API const char *sw_comm_carrier(const sw_comm *comm);
 
 /** Whether all ranks read each other's memory in place. On several hosts only those of one do.

@@ -223,6 +223,7 @@ SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "layout_tie": (CHECKED, [c_void_p, c_int, c_char_p, c_int]),
     "microbatch_begin": (CHECKED, [c_void_p]),
     "microbatch_end": (CHECKED, [c_void_p, c_double, int64]),
+    "microbatch_flush": (CHECKED, [c_void_p]),
     "microbatch_mark_last": (CHECKED, [c_void_p]),
     "model_average": (CHECKED, [c_void_p, c_void_p, c_double]),
     "model_check_replicas": (CHECKED, [c_void_p]),

@@ -10,6 +10,8 @@
 
 static void drop_carrier(sw_comm *comm)
 {
+    if (comm->nccl) sw_nccl_link_close(comm->nccl);
+    comm->nccl = NULL;
     if (comm->carrier->destroy) comm->carrier->destroy(comm->carrier);
     comm->carrier = &comm->direct;
 }
@@ -24,9 +26,11 @@ static void free_comm(sw_comm *comm, bool clean)
         endpoint->ops->destroy(endpoint);
     }
     drop_carrier(comm);
+    sw_peers_free(comm, clean);
     sw_transfers_free(comm);
     sw_buffer_free(&comm->envelope);
     sw_free(comm->held_messages.bytes);
+    sw_free(comm->copied_envelopes.bytes);
     for (int rank = 0; comm->peers && rank < comm->size; rank++) {
         sw_peer *peer = &comm->peers[rank];
         sw_free(peer->outbox.bytes);
@@ -40,14 +44,17 @@ static void free_comm(sw_comm *comm, bool clean)
     pthread_mutex_destroy(&comm->lock);
 }
 
-static void apply_config(sw_comm *comm, const sw_comm_config *config)
+static bool may_map(const sw_comm *comm)
 {
     const char *mapping = getenv("SHARDWRIGHT_MAPPING");
+    return !comm->config.disable_mapping && !(mapping && strcmp(mapping, "0") == 0);
+}
+
+static void apply_config(sw_comm *comm, const sw_comm_config *config)
+{
     const char *delays = getenv("SHARDWRIGHT_TEST_DELAYS");
     comm->config = *config;
-    bool may_map = comm->device->is_host && !config->disable_mapping &&
-                   !(mapping && strcmp(mapping, "0") == 0);
-    comm->mapped_size = may_map ? comm->transport->mapped_size : 0;
+    comm->mapped_size = comm->device->is_host && may_map(comm) ? comm->transport->mapped_size : 0;
     comm->delay_seed = delays ? strtoull(delays, NULL, 10) : 0;
 }
 
@@ -59,13 +66,15 @@ static sw_status set_up(sw_comm *comm, sw_status status)
     SW_TRY(sw_sweeps_init(&comm->sweeps, comm->rank, comm->size));
     /* Room from the start, so that a steady step allocates nothing. */
     SW_TRY(sw_buffer_resize(&comm->envelope, SW_CONTROL_CHUNK_BYTES));
-    if (!sw_queue_extend(&comm->held_messages, 0)) return SW_ERR_MEMORY;
+    if (!sw_queue_extend(&comm->held_messages, 0) || !sw_queue_extend(&comm->copied_envelopes, 0))
+        return SW_ERR_MEMORY;
     if (status == SW_OK) status = sw_service_start(comm);
     SW_TRY(sw_agree(comm, call, status));
     SW_TRY(sw_check_same(comm, call, "the release", sw_version()));
     SW_TRY(sw_check_same(comm, call, "the device", comm->device->is_host ? "cpu" : "cuda"));
-    SW_TRY(sw_check_same(comm, call, "mapping", comm->mapped_size ? "on" : "off"));
-    return comm->device->is_host || comm->size == 1 ? SW_OK : sw_carrier_choose(comm, call);
+    bool maps = comm->device->is_host ? comm->mapped_size > 0 : may_map(comm);
+    SW_TRY(sw_check_same(comm, call, "mapping", maps ? "on" : "off"));
+    return comm->device->is_host || comm->size == 1 ? SW_OK : sw_carrier_choose(comm, call, maps);
 }
 
 sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *device,
@@ -79,6 +88,7 @@ sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *
     comm->rank = transport->rank;
     comm->size = transport->size;
     comm->device = device;
+    comm->reached_size = 1;
     pthread_mutex_init(&comm->lock, NULL);
     pthread_cond_init(&comm->caller_left, NULL);
 
@@ -98,6 +108,11 @@ static void add_counts(void *mine, const void *theirs, size_t size_bytes)
  * until all that were sent have been taken. */
 static sw_status meet_for_the_last_time(sw_comm *comm, const char *call)
 {
+    /* An abort would end a collective that is still on a stream. */
+    if (comm->nccl) {
+        comm->device->wait(comm->device, SW_COMPUTE, comm->device->mark(comm->device, SW_REDUCE));
+        SW_TRY(sw_comm_catch_up(comm, call));
+    }
     int64_t put_balance;
     do {
         SW_TRY(sw_transfers_await(comm, call, &put_balance));
@@ -116,6 +131,10 @@ sw_status sw_comm_close(sw_comm *comm, const char *call)
     sw_comm_unlock(comm);
 
     sw_status status = meet_for_the_last_time(comm, call);
+    if (status == SW_OK && comm->reached_size > 1) {
+        sw_peers_tidy(comm, true);
+        status = sw_rendezvous(comm, (sw_call){call, 0});
+    }
     free_comm(comm, status == SW_OK);
     return had_failed && earlier[0] ? sw_set_error(status, earlier) : status;
 }
@@ -187,14 +206,14 @@ const char *sw_comm_transport(const sw_comm *comm)
     return comm->transport->ops->name;
 }
 
-const char *sw_comm_carrier(const sw_comm *comm)
-{
-    return comm->carrier->name;
-}
-
 bool sw_comm_maps_memory(const sw_comm *comm)
 {
     return comm->mapped_size == comm->size;
+}
+
+int sw_comm_reached_size(const sw_comm *comm)
+{
+    return comm->reached_size;
 }
 
 int sw_comm_mapped_size(const sw_comm *comm)

@@ -45,6 +45,8 @@ void sw_comm_wake_service(sw_comm *comm);
 int sw_comm_host_size(const sw_comm *comm);
 /* Each run of this many ranks maps each other's windows. 0 where nothing is mapped. */
 int sw_comm_mapped_size(const sw_comm *comm);
+/* Each run of this many GPUs copies from each other's windows unaided. 1 where none do. */
+int sw_comm_reached_size(const sw_comm *comm);
 
 /* The one that its windows lie on. */
 const sw_device *sw_comm_device(const sw_comm *comm);
@@ -52,7 +54,8 @@ const sw_device *sw_comm_device(const sw_comm *comm);
 /* Note on devices. What a rank tells the others is already true on its device: a message that
  * vouches for work on a stream is held back until that work is done, and a transfer starts only
  * once both its buffers are ready. So no transfer ever waits on a stream, and a rank goes on
- * serving while its compute stream is stuck, as it is in another library's barrier. */
+ * serving while its compute stream is stuck, as it is in another library's barrier. Collectives
+ * between GPUs do wait on streams; see clique.h. */
 
 /* The present end of the compute stream. */
 sw_mark sw_comm_mark(const sw_comm *comm);
@@ -206,6 +209,7 @@ typedef struct sw_window {
     char *memory; /* this rank's, from its start */
     size_t size_bytes;
     sw_reservation reservation; /* behind `memory`, unless that is mapped */
+    bool is_shared;             /* its start is memory that other GPUs reach */
     char *mapping;              /* all ranks', or NULL */
     size_t mapping_bytes;
     int sharer_count;

@@ -10,7 +10,7 @@ static void record(sw_comm *comm, sw_status status, const char *message)
 {
     comm->failure = status;
     snprintf(comm->failure_message, sizeof comm->failure_message, "%s", message);
-    if (comm->carrier->stop) comm->carrier->stop(comm->carrier);
+    if (comm->nccl) sw_nccl_link_stop(comm->nccl); /* so that no stream is left waiting */
     sw_comm_wake_service(comm);
 }
 

@@ -35,6 +35,7 @@ sw_status sw_comm_catch_up(sw_comm *comm, const char *call)
     awaited end = {comm, sw_comm_mark(comm)};
     sw_comm_lock(comm);
     sw_status status = sw_comm_wait(comm, &(sw_wait){call, has_passed, NULL, &end});
+    if (status == SW_OK) status = sw_cliques_confirm(comm, call);
     if (status == SW_OK) status = sw_comm_status(comm, call);
     sw_comm_unlock(comm);
     return status;

@@ -105,6 +105,7 @@ static sw_status dispatch(sw_comm *comm, int from, frame header, sw_bytes messag
     case SW_MESSAGE_REPLY:
     case SW_MESSAGE_PUT: return sw_transfers_receive(comm, from, kind, header.id, message);
     case SW_MESSAGE_CARRIER: return comm->carrier->receive(comm->carrier, from, message);
+    case SW_MESSAGE_UNMAPPED: sw_peers_hear_unmapped(comm, header.id); return SW_OK;
     case SW_MESSAGE_PING:
     case SW_MESSAGE_PROBE:
     case SW_MESSAGE_ALIVE: sw_watch_receive(comm, from, kind, message); return SW_OK;

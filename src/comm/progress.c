@@ -55,6 +55,7 @@ static bool make_progress(sw_comm *comm)
     if (status == SW_OK) status = sw_transfers_advance(comm, &moved);
     if (status == SW_OK) status = sw_endpoints_advance(comm, &moved);
     if (status == SW_OK) status = comm->device->status(comm->device);
+    if (status == SW_OK && comm->nccl) status = sw_nccl_link_status(comm->nccl);
     if (status != SW_OK) sw_comm_fail_locally(comm, status);
     sw_watch_liveness(comm);
     if (moved) comm->moved_at_s = sw_now_s();

@@ -6,6 +6,8 @@
 #include <pthread.h>
 
 #include "comm/carrier/carrier.h"
+#include "comm/carrier/nccl_link.h"
+#include "comm/carrier/peers.h"
 #include "comm/collectives/sweep.h"
 #include "comm/collectives/vote.h"
 
@@ -21,7 +23,8 @@ typedef enum sw_message_kind {
     SW_MESSAGE_ALIVE,
     SW_MESSAGE_PROBE,
     SW_MESSAGE_FAILURE,
-    SW_MESSAGE_CARRIER
+    SW_MESSAGE_CARRIER,
+    SW_MESSAGE_UNMAPPED
 } sw_message_kind;
 
 /* Bytes [start, end) are in use. */
@@ -74,6 +77,9 @@ struct sw_comm {
     sw_carrier *carrier, direct;
     const sw_device *device; /* borrowed */
     int mapped_size;         /* the transport's, or 0 where mapping is off */
+    int reached_size;        /* each run of so many GPUs reaches each other's windows; at least 1 */
+    sw_share *shares;
+    sw_nccl_link *nccl; /* or NULL */
 
     pthread_mutex_t lock;
     pthread_cond_t caller_left;
@@ -86,9 +92,11 @@ struct sw_comm {
     size_t unsent_bytes;
     sw_byte_queue held_messages;
     sw_transfer_queue held_reads;
-    sw_buffer envelope;  /* scratch */
-    int transfer_count;  /* with the reads that have no answer yet */
-    int64_t put_balance; /* the puts that it sent, less those that it took */
+    sw_transfer_queue copies;       /* from and to peers' memory, on the transfer stream */
+    sw_byte_queue copied_envelopes; /* of the puts among those */
+    sw_buffer envelope;             /* scratch */
+    int transfer_count;             /* with the reads that have no answer yet */
+    int64_t put_balance;            /* the puts that it sent, less those that it took */
     sw_transfer *spare_transfers;
     sw_transfer_batch *transfer_batches;
     sw_sweeps sweeps;
@@ -172,6 +180,10 @@ sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
  * `put_balance` as of then. */
 sw_status sw_transfers_await(sw_comm *comm, const char *call, int64_t *put_balance);
 void sw_transfers_free(sw_comm *comm);
+
+/* clique.c: the first waits until the cliques are free, and the second also asks for errors. */
+sw_status sw_cliques_await(sw_comm *comm, const char *call);
+sw_status sw_cliques_confirm(sw_comm *comm, const char *call);
 
 /* failure.c: ends the communicator on all ranks, with this thread's last message. */
 void sw_comm_fail(sw_comm *comm, sw_status status);

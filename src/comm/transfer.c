@@ -2,7 +2,10 @@
  *
  * Note on transfers. Each starts at its sender, which then sends an envelope, on which the receiver
  * starts its end. Envelopes keep their order, so both ends start in the same order. A put is sent
- * unasked, and a reply answers a read. A few bytes of host memory ride in the envelope itself. */
+ * unasked, and a reply answers a read. A few bytes of host memory ride in the envelope itself.
+ *
+ * Where a GPU reaches the other's memory there is no transfer, but a copy by the rank that wants
+ * it. A put's envelope then follows the copy. */
 #include <string.h>
 
 #include "base/memory.h"
@@ -111,17 +114,53 @@ static sw_status locate(const sw_comm *comm, int from, int window, extent place,
     return *out ? SW_OK : SW_FAIL(SW_ERR_MISMATCH, "rank %d named memory that isn't there", from);
 }
 
+/* Copies between peers. */
+
+/* The copy is on the transfer stream. A put's `size_bytes` is that of its envelope. */
+static sw_status await_copy(sw_comm *comm, sw_transfer copy)
+{
+    copy.mark = comm->device->mark(comm->device, SW_TRANSFER);
+    SW_TRY(enqueue(comm, &comm->copies, copy));
+    comm->transfer_count++;
+    return SW_OK;
+}
+
+static sw_status finish_copies(sw_comm *comm, bool *moved)
+{
+    while (comm->copies.first && sw_comm_has_passed(comm, comm->copies.first->mark)) {
+        SW_TRY(comm->device->status(comm->device));
+        sw_transfer copy = dequeue(comm, &comm->copies);
+        comm->transfer_count--;
+        --*copy.pending;
+        *moved = true;
+        if (!copy.is_send) continue;
+        sw_byte_queue *envelopes = &comm->copied_envelopes;
+        sw_message_send(comm, copy.peer, SW_MESSAGE_PUT, copy.window,
+                        (sw_bytes){envelopes->bytes + envelopes->start, copy.size_bytes},
+                        (sw_bytes){0});
+        envelopes->start += copy.size_bytes;
+    }
+    return SW_OK;
+}
+
 /* Reads. */
 
 static sw_status request_or_hold(sw_comm *comm, sw_transfer read, bool *moved)
 {
     if (!sw_comm_has_passed(comm, read.mark)) return enqueue(comm, &comm->held_reads, read);
+    *moved = true;
+    const char *from =
+        sw_peers_find(comm, read.window, read.peer, read.offset_bytes, read.size_bytes);
+    if (from) {
+        comm->device->copy(comm->device, SW_TRANSFER, read.data, from, read.size_bytes);
+        count_bytes(comm, false, read.size_bytes);
+        return await_copy(comm, read);
+    }
     extent place = {read.offset_bytes, read.size_bytes};
     SW_TRY(enqueue(comm, &comm->peers[read.peer].requested, read));
     comm->transfer_count++;
     sw_message_send(comm, read.peer, SW_MESSAGE_READ, read.window, (sw_bytes){&place, sizeof place},
                     (sw_bytes){0});
-    *moved = true;
     return SW_OK;
 }
 
@@ -217,8 +256,41 @@ static sw_status begin_envelope(sw_buffer *out, const sw_put *put, size_t extent
     return SW_OK;
 }
 
+static char *peer_place(const sw_comm *comm, const sw_put *put, const sw_put_piece *piece)
+{
+    return sw_peers_find(comm, put->to->id, put->rank, piece->to_bytes, piece->size_bytes);
+}
+
+static bool is_in_reach(const sw_comm *comm, const sw_put *put)
+{
+    for (size_t i = 0; i < put->piece_count; i++)
+        if (!peer_place(comm, put, &put->pieces[i])) return false;
+    return put->piece_count > 0;
+}
+
+static sw_status copy_to_peer(sw_comm *comm, const sw_put *put, int *pending)
+{
+    SW_TRY(begin_envelope(&comm->envelope, put, 0, false));
+    char *kept = sw_queue_extend(&comm->copied_envelopes, comm->envelope.size);
+    if (!kept) return SW_ERR_MEMORY;
+    memcpy(kept, comm->envelope.data, comm->envelope.size);
+    for (const sw_put_piece *piece = put->pieces; piece < put->pieces + put->piece_count; piece++) {
+        comm->device->copy(comm->device, SW_TRANSFER, peer_place(comm, put, piece),
+                           sw_window_at(comm, put->from, comm->rank, piece->from_bytes),
+                           piece->size_bytes);
+        count_bytes(comm, true, piece->size_bytes);
+    }
+    ++*pending;
+    return await_copy(comm, (sw_transfer){.peer = put->rank,
+                                          .is_send = true,
+                                          .size_bytes = comm->envelope.size,
+                                          .pending = pending,
+                                          .window = put->to->id});
+}
+
 static sw_status send_put(sw_comm *comm, const sw_put *put, int *pending)
 {
+    if (is_in_reach(comm, put)) return copy_to_peer(comm, put, pending);
     size_t total_bytes = 0;
     for (size_t i = 0; i < put->piece_count; i++) total_bytes += put->pieces[i].size_bytes;
     bool is_mapped = sw_window_at(comm, put->to, put->rank, 0) != NULL;
@@ -306,8 +378,7 @@ static sw_status advance_queue(sw_comm *comm, sw_transfer_queue *queue, bool *mo
 sw_status sw_transfers_advance(sw_comm *comm, bool *moved)
 {
     SW_TRY(start_held_reads(comm, moved));
-    if (comm->carrier->poll && comm->failure == SW_OK)
-        SW_TRY(comm->carrier->poll(comm->carrier, moved));
+    if (comm->failure == SW_OK) SW_TRY(finish_copies(comm, moved));
     for (int rank = 0; rank < comm->size && comm->transfer_count > 0; rank++)
         for (int is_send = 0; is_send < 2 && comm->failure == SW_OK; is_send++)
             SW_TRY(advance_queue(comm, &comm->peers[rank].transfers[is_send], moved));
@@ -322,7 +393,7 @@ static bool reads_nothing(void *context)
             return false;
     for (sw_endpoint *endpoint = comm->endpoints; endpoint; endpoint = endpoint->next)
         if (sw_votes_are_open(endpoint) || !endpoint->ops->is_idle(endpoint)) return false;
-    return !comm->held_reads.first;
+    return !comm->held_reads.first && !comm->copies.first;
 }
 
 sw_status sw_transfers_await(sw_comm *comm, const char *call, int64_t *put_balance)

@@ -23,6 +23,14 @@ static sw_status allocate(sw_comm *comm, sw_window *window, size_t start_bytes)
     return SW_OK;
 }
 
+static sw_status share(sw_comm *comm, sw_call call, sw_window *window, size_t start_bytes)
+{
+    sw_status status = sw_share_open(comm, call, window->id, start_bytes, &window->memory);
+    window->reservation =
+        (sw_reservation){comm->device, {.size_bytes = start_bytes, .memory = window->memory}};
+    return status;
+}
+
 static sw_status open_window(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
                              int sharer_count, sw_window *window)
 {
@@ -30,13 +38,15 @@ static sw_status open_window(sw_comm *comm, sw_call call, size_t size_bytes, siz
     *window = (sw_window){
         .id = ++comm->window_count,
         .size_bytes = (size_t)sw_round_up(sw_max((int64_t)size_bytes, 1), PAGE_BYTES),
+        .is_shared = comm->reached_size > 1 && start_bytes > 0,
         .sharer_count = sharer_count,
         .next = comm->windows,
     };
     comm->windows = window;
-    sw_status status = allocate(comm, window, start_bytes);
+    sw_status status = window->is_shared ? SW_OK : allocate(comm, window, start_bytes);
     sw_comm_unlock(comm);
-    return sw_agree(comm, call, status);
+    return window->is_shared ? share(comm, call, window, start_bytes)
+                             : sw_agree(comm, call, status);
 }
 
 sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
@@ -65,7 +75,9 @@ sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_by
 
 static bool may_free_buffers(const sw_comm *comm)
 {
-    return comm->failure == SW_OK || comm->transfer_count == 0 || !comm->carrier->keeps_buffers;
+    if (comm->failure == SW_OK) return true;
+    return sw_cliques_are_free(comm) &&
+           (comm->transfer_count == 0 || !comm->carrier->keeps_buffers);
 }
 
 void sw_comm_free_buffer(sw_comm *comm, void *memory, size_t size_bytes)
@@ -79,6 +91,10 @@ void sw_window_close(sw_comm *comm, sw_window *window)
     sw_window **link = &comm->windows;
     while (*link != window) link = &(*link)->next;
     *link = window->next;
+    if (window->is_shared) {
+        sw_share_close(comm, window->id);
+        window->reservation.start.memory = NULL;
+    }
     /* After a failure the others may still be computing with it. */
     if (window->mapping)
         comm->transport->ops->unmap(comm->transport, window->mapping, window->mapping_bytes,

@@ -14,11 +14,18 @@
 
 extern const sw_device sw_device_cpu_ref, sw_device_cpu_avx2, sw_device_cpu_avx512;
 
-static inline void cpu_add(const sw_device *self, sw_stream stream, float *restrict sum,
-                           const float *restrict term, int64_t count)
+static inline void add_term(float *restrict sum, const float *restrict term, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) sum[i] += term[i];
+}
+
+static inline void cpu_add(const sw_device *self, sw_stream stream, float *sum,
+                           const sw_terms *terms, int64_t count)
 {
     (void)self, (void)stream;
-    for (int64_t i = 0; i < count; i++) sum[i] += term[i];
+    if (terms->replaces) memcpy(sum, terms->at[0], (size_t)count * sizeof *sum);
+    for (int term = terms->replaces; term < terms->count; term++)
+        add_term(sum, terms->at[term], count);
 }
 
 static inline void cpu_cast(const sw_device *self, void *restrict to, sw_dtype dtype,

@@ -47,13 +47,28 @@ typedef struct sw_update_buffers {
 
 typedef enum sw_stream {
     SW_COMPUTE,  /* the caller's. It never waits for another rank, but the caller's own work may. */
-    SW_TRANSFER, /* gathers weights and carries gradients, and only ever those that are ready */
-    SW_REDUCE,   /* adds gradients up */
+    SW_TRANSFER, /* copies weights and gradients, and only ever those that are ready */
+    SW_REDUCE,   /* adds gradients up, with the collectives that bring them */
+    SW_GATHER,   /* has the collectives that bring weights */
     SW_STREAM_COUNT
 } sw_stream;
 
 /* Of two marks on one stream, the later is the larger. 0 has always passed. */
 typedef int64_t sw_mark;
+
+/* By which another process of the host reaches a GPU's memory. */
+typedef struct sw_memory_handle {
+    char bytes[64];
+} sw_memory_handle;
+
+#define SW_MOST_TERMS 64
+
+/* Added from left to right, to what the sum holds unless `replaces`. None overlaps the sum. */
+typedef struct sw_terms {
+    int count;
+    bool replaces;
+    const float *at[SW_MOST_TERMS];
+} sw_terms;
 
 typedef struct sw_device sw_device;
 
@@ -70,6 +85,12 @@ struct sw_device {
     void *(*alloc)(const sw_device *self, size_t size_bytes);
     void (*free)(const sw_device *self, void *memory, size_t size_bytes);
     int64_t (*free_bytes)(const sw_device *self); /* NULL on the host */
+    /* NULL on the host. The same for memory that other processes open, with NULL setting the
+     * message and leaving the device usable. Closing and freeing wait for the whole GPU. */
+    void *(*alloc_shared)(const sw_device *self, size_t size_bytes, sw_memory_handle *handle);
+    void (*free_shared)(const sw_device *self, void *memory);
+    void *(*open_shared)(const sw_device *self, const sw_memory_handle *handle);
+    void (*close_shared)(const sw_device *self, void *memory);
     /* Zeroed host memory that copies and kernels reach too. Freeing may wait for the device. */
     void *(*alloc_pinned)(const sw_device *self, size_t size_bytes);
     void (*free_pinned)(const sw_device *self, void *memory, size_t size_bytes);
@@ -90,7 +111,7 @@ struct sw_device {
     sw_status (*status)(const sw_device *self);
     void (*destroy)(const sw_device *self);
 
-    void (*add)(const sw_device *self, sw_stream stream, float *sum, const float *term,
+    void (*add)(const sw_device *self, sw_stream stream, float *sum, const sw_terms *terms,
                 int64_t count);
     void (*cast)(const sw_device *self, void *to, sw_dtype dtype, const float *from, int64_t count);
     /* Adds one term to `sum`, in its own memory, for each block of SW_BLOCK_ELEMS values. */

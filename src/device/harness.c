@@ -27,7 +27,10 @@ typedef struct call {
 
 static void add(call c)
 {
-    c.device->add(c.device, SW_COMPUTE, c.buffers.first, c.buffers.gradient, c.count);
+    sw_terms terms = {3, .at = {c.buffers.gradient, c.buffers.weights.master, c.buffers.gradient}};
+    c.device->add(c.device, SW_COMPUTE, c.buffers.first, &terms, c.count);
+    terms.replaces = true;
+    c.device->add(c.device, SW_COMPUTE, c.buffers.second, &terms, c.count);
 }
 
 static void zero(call c)

@@ -78,8 +78,8 @@ static sw_status build(sw_comm *comm, const sw_layout *layout, const sw_model_co
     model->config = *config;
     SW_TRY(sw_site_init(site, layout, config, is_frozen));
     SW_TRY(sw_store_init(&model->store, site));
-    SW_TRY(sw_vote_init(&model->shard_vote, comm, site->shard_group,
-                        sw_site_vote_kind(site, site->shard_group), 64));
+    SW_TRY(sw_vote_init(&model->shard_vote, comm, site->shard_group, sw_site_shard_vote_kind(site),
+                        64));
     SW_TRY(sw_cache_init(&model->cache, &model->store, &model->shard_vote));
     SW_TRY(sw_writes_init(&model->writes, &model->cache));
     model->brackets = sw_calloc((size_t)layout->unit_count, sizeof *model->brackets);

@@ -2,9 +2,6 @@
 
 #include "base/memory.h"
 
-/* One that encloses the rest, one in use, and two on their way. */
-#define WORKING_UNITS 4
-
 static void share_out_lists(sw_placement *self)
 {
     const sw_layout *layout = self->layout;
@@ -174,19 +171,19 @@ int64_t sw_largest_trainable_shard(const sw_placement *self)
 int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least)
 {
     const sw_packing *packing = trainable_only ? &self->trainable : &self->all;
-    int64_t largest[WORKING_UNITS] = {0}, total = 0, sum = 0;
+    int64_t largest[SW_WORKING_UNITS] = {0}, total = 0, sum = 0;
     for (int unit = 0; unit < self->layout->unit_count; unit++) {
         int64_t size = packing->units[unit].elem_count;
         total += size;
-        for (int i = 0; i < WORKING_UNITS; i++) {
+        for (int i = 0; i < SW_WORKING_UNITS; i++) {
             int64_t smaller = sw_min(size, largest[i]);
             largest[i] = sw_max(size, largest[i]);
             size = smaller;
         }
     }
-    for (int i = 0; i < WORKING_UNITS; i++) sum += largest[i];
+    for (int i = 0; i < SW_WORKING_UNITS; i++) sum += largest[i];
     /* The root is in use throughout, so a small one would take the place of a large unit. */
     int64_t root = packing->units[SW_ROOT_UNIT].elem_count;
-    if (root < largest[WORKING_UNITS - 1]) sum += root;
+    if (root < largest[SW_WORKING_UNITS - 1]) sum += root;
     return sw_min(total, sw_max(sum, least));
 }

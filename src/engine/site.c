@@ -71,14 +71,30 @@ sw_vote_kind sw_site_vote_kind(const sw_site *self, sw_group group)
     return votes ? SW_VOTE_BREAKABLE : SW_VOTE_NEVER;
 }
 
+/* GPUs that reach each other pull what they need, so that an owner never has to do anything. */
+sw_vote_kind sw_site_shard_vote_kind(const sw_site *self)
+{
+    bool pulls = sw_comm_reached_size(self->comm) % self->shard_group.count == 0;
+    return pulls ? SW_VOTE_NEVER : sw_site_vote_kind(self, self->shard_group);
+}
+
 uint64_t sw_note_digest(sw_note note, sw_bytes flags)
 {
     note.mark = 0;
     return XXH3_64bits_withSeed(&note, sizeof note, XXH3_64bits(flags.data, flags.size)) | 1;
 }
 
-int64_t sw_site_working_elems(const sw_site *self, bool trainable_only)
+sw_rooms sw_site_rooms(const sw_site *self, bool trainable_only, bool has_arena, bool is_padded)
 {
+    const sw_placement *place = &self->place;
+    sw_rooms rooms = {trainable_only ? &place->trainable : &place->all, 0, 0};
+    for (const sw_unit_place *unit = place->units;
+         is_padded && unit < place->units + self->layout->unit_count; unit++)
+        rooms.padding_elems =
+            sw_max(rooms.padding_elems, unit->shard_elems * place->shard_count - unit->elem_count);
     int64_t least = sw_comm_injects_delays(self->comm) ? 0 : SW_LEAST_WORKING_ELEMS;
-    return sw_working_elems(&self->place, trainable_only, least);
+    if (has_arena)
+        rooms.arena_elems = sw_working_elems(place, trainable_only, least) +
+                            (SW_WORKING_UNITS + 1) * rooms.padding_elems;
+    return rooms;
 }

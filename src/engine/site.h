@@ -3,6 +3,7 @@
 #ifndef SW_ENGINE_SITE_H
 #define SW_ENGINE_SITE_H
 
+#include "comm/clique.h"
 #include "comm/collectives/vote.h"
 #include "engine/placement.h"
 
@@ -57,10 +58,35 @@ void sw_site_send(const sw_site *self, int to, sw_note note);
 
 /* Of a vote among a run of ranks on what to do next. */
 sw_vote_kind sw_site_vote_kind(const sw_site *self, sw_group group);
+/* Of the shard group's vote on reads and writes. */
+sw_vote_kind sw_site_shard_vote_kind(const sw_site *self);
 /* A ballot's value. Marks differ among ranks, and don't count. */
 uint64_t sw_note_digest(sw_note note, sw_bytes flags);
 
-/* sw_working_elems(), except that tests' small models run out of room as large ones do. */
-int64_t sw_site_working_elems(const sw_site *self, bool trainable_only);
+/* Room for whole units: an arena for those in use, then a place of its own for each. */
+typedef struct sw_rooms {
+    const sw_packing *packing;
+    int64_t arena_elems;
+    int64_t padding_elems; /* after each unit, for a collective that takes equal shards */
+} sw_rooms;
+
+/* The arena has sw_working_elems(), except that tests' small models run out as large ones do. */
+sw_rooms sw_site_rooms(const sw_site *self, bool trainable_only, bool has_arena, bool is_padded);
+
+static inline int64_t sw_room_elems(sw_rooms rooms, int unit)
+{
+    return rooms.packing->units[unit].elem_count + rooms.padding_elems;
+}
+
+static inline int64_t sw_own_place(sw_rooms rooms, int unit)
+{
+    return rooms.arena_elems + rooms.packing->units[unit].whole_offset + unit * rooms.padding_elems;
+}
+
+static inline int64_t sw_rooms_end(sw_rooms rooms)
+{
+    int last = rooms.packing->place->layout->unit_count - 1;
+    return sw_own_place(rooms, last) + sw_room_elems(rooms, last);
+}
 
 #endif

@@ -1,4 +1,4 @@
-/* The direct carrier, and the choice among the others. */
+/* The direct carrier, and the choice of ways between GPUs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,21 +40,49 @@ static bool can_use_nccl(const sw_comm *comm)
     return true;
 }
 
-sw_status sw_carrier_choose(sw_comm *comm, sw_call call)
+static void warn(const sw_comm *comm, const char *consequence)
+{
+    char message[SW_ERROR_CAPACITY];
+    snprintf(message, sizeof message, "%s; %s", sw_last_error(), consequence);
+    if (comm->rank == 0) sw_comm_warn(comm, message);
+}
+
+static sw_status start_nccl(sw_comm *comm, sw_call call)
 {
     const char *setting = getenv("SHARDWRIGHT_NCCL");
     place mine = {.wants_nccl = !(setting && strcmp(setting, "0") == 0)};
     memcpy(mine.uuid, comm->device->uuid, sizeof mine.uuid);
     SW_TRY(sw_exchange(comm, call, (sw_bytes){&mine, sizeof mine}, false));
-    if (!can_use_nccl(comm)) return sw_carrier_start_staged(comm, call);
+    if (!can_use_nccl(comm)) return SW_OK;
 
     sw_nccl nccl;
     sw_status status = sw_agree(comm, call, sw_nccl_load(&nccl));
-    if (status == SW_OK) return sw_carrier_start_nccl(comm, call, &nccl);
-    if (status != SW_ERR_UNSUPPORTED) return status;
-    char message[SW_ERROR_CAPACITY];
-    snprintf(message, sizeof message,
-             "%s; data goes between GPUs by way of the host, which is slow", sw_last_error());
-    if (comm->rank == 0) sw_comm_warn(comm, message);
-    return sw_carrier_start_staged(comm, call);
+    if (status == SW_ERR_UNSUPPORTED) {
+        warn(comm, "data goes between GPUs by way of the host, which is slow");
+        return SW_OK;
+    }
+    SW_TRY(status);
+    sw_comm_lock(comm);
+    status = sw_nccl_link_open(&nccl, comm->device, comm->transport->doorbell, &comm->nccl);
+    sw_comm_unlock(comm);
+    return sw_agree(comm, call, status);
+}
+
+sw_status sw_carrier_choose(sw_comm *comm, sw_call call, bool may_map)
+{
+    bool has_failed = false;
+    SW_TRY(sw_carrier_start_staged(comm, call));
+    if (may_map) SW_TRY(sw_peers_start(comm, call, &has_failed));
+    if (has_failed)
+        warn(comm, "the GPUs of a host can't reach each other's memory. Let every rank see all of "
+                   "them, under Slurm with --gpus-per-node in place of --gpus-per-task");
+    if (comm->reached_size < comm->size) SW_TRY(start_nccl(comm, call));
+    return sw_try_reads(comm, call);
+}
+
+const char *sw_comm_carrier(const sw_comm *comm)
+{
+    if (comm->nccl) return "nccl";
+    return comm->reached_size > 1 && comm->reached_size == comm->size ? "peer"
+                                                                      : comm->carrier->name;
 }

@@ -1,10 +1,10 @@
 /* A carrier moves the bytes of transfers between the devices of two ranks. Host memory goes by the
- * transport itself. Its functions are all locked, and none blocks but `destroy`. */
+ * transport itself, and a GPU's is staged through it where peers.h and clique.h don't apply. Its
+ * functions are all locked, and none blocks but `destroy`. */
 #ifndef SW_COMM_CARRIER_H
 #define SW_COMM_CARRIER_H
 
-#include "comm/carrier/nccl_library.h"
-#include "comm/comm.h"
+#include "comm/clique.h"
 #include "comm/transport/transport.h"
 
 typedef struct sw_carrier sw_carrier;
@@ -17,11 +17,8 @@ struct sw_carrier {
     sw_status (*start)(sw_carrier *self, sw_transfer *transfer);
     sw_status (*advance)(sw_carrier *self, sw_transfer *transfer, bool *moved, bool *done);
 
-    /* All optional. `receive` gets the messages of kind SW_MESSAGE_CARRIER. `stop` ends what is
-     * under way for good, so that no stream is left waiting for another rank. */
-    sw_status (*poll)(sw_carrier *self, bool *moved);
+    /* Both optional. `receive` gets the messages of kind SW_MESSAGE_CARRIER. */
     sw_status (*receive)(sw_carrier *self, int from, sw_bytes message);
-    void (*stop)(sw_carrier *self);
     void (*destroy)(sw_carrier *self);
     bool keeps_buffers; /* as a transport's */
 };
@@ -29,11 +26,14 @@ struct sw_carrier {
 /* The transport alone. */
 sw_carrier sw_carrier_direct(sw_comm *comm);
 
-/* Collective and not locked, as are the next two. Gives a communicator on GPUs the best carrier
- * that all its ranks can use. */
-sw_status sw_carrier_choose(sw_comm *comm, sw_call call);
-/* Each becomes the communicator's carrier, which is destroyed after a failure too. */
+/* The rest is collective and not locked. This gives a communicator on GPUs the best ways that all
+ * its ranks can use. */
+sw_status sw_carrier_choose(sw_comm *comm, sw_call call, bool may_map);
+/* It becomes the communicator's carrier, which is destroyed after a failure too. */
 sw_status sw_carrier_start_staged(sw_comm *comm, sw_call call);
-sw_status sw_carrier_start_nccl(sw_comm *comm, sw_call call, const sw_nccl *nccl);
+
+/* trial.c: these fail on all ranks if a known pattern arrives damaged on any. */
+sw_status sw_try_reads(sw_comm *comm, sw_call call);
+sw_status sw_try_clique(sw_comm *comm, sw_call call, sw_clique *clique);
 
 #endif

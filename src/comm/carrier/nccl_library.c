@@ -24,6 +24,9 @@ static const struct {
     {"ncclGroupEnd", offsetof(sw_nccl, group_end)},
     {"ncclSend", offsetof(sw_nccl, send)},
     {"ncclRecv", offsetof(sw_nccl, recv)},
+    {"ncclAllGather", offsetof(sw_nccl, all_gather)},
+    {"ncclBroadcast", offsetof(sw_nccl, broadcast)},
+    {"ncclReduceScatter", offsetof(sw_nccl, reduce_scatter)},
     {"ncclGetErrorString", offsetof(sw_nccl, get_error_string)},
     {"ncclGetLastError", offsetof(sw_nccl, get_last_error)},
 };

@@ -10,6 +10,8 @@
 #define SW_NCCL_SUCCESS 0
 #define SW_NCCL_IN_PROGRESS 7
 #define SW_NCCL_UINT8 1
+#define SW_NCCL_FLOAT32 7
+#define SW_NCCL_SUM 0
 #define SW_NCCL_CONFIG_MAGIC 0xcafebeefU
 #define SW_NCCL_UNDEFINED (-2147483647 - 1)
 
@@ -40,6 +42,11 @@ typedef struct sw_nccl {
     int (*group_end)(void);
     int (*send)(const void *data, size_t count, int type, int peer, void *comm, void *stream);
     int (*recv)(void *data, size_t count, int type, int peer, void *comm, void *stream);
+    int (*all_gather)(const void *from, void *to, size_t count, int type, void *comm, void *stream);
+    int (*broadcast)(const void *from, void *to, size_t count, int type, int root, void *comm,
+                     void *stream);
+    int (*reduce_scatter)(const void *from, void *to, size_t count, int type, int operation,
+                          void *comm, void *stream);
     const char *(*get_error_string)(int result);
     const char *(*get_last_error)(void *comm);
 } sw_nccl;

@@ -151,6 +151,7 @@ sw_status sw_sweep_run(sw_comm *comm, const sw_sweep *sweep)
 {
     if (!comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: comm is NULL", sweep->call.name);
     sw_comm_settle(comm);
+    sw_peers_tidy(comm, false);
     sw_comm_lock(comm);
     sw_status status = run_locked(comm, sweep);
     sw_comm_unlock(comm);

@@ -98,10 +98,13 @@ __device__ void store_weight(const sw_weights &to, int64_t i, float value)
 
 struct add_op {
     float *sum;
-    const float *term;
+    sw_terms terms;
     __device__ void operator()(int64_t i) const
     {
-        sum[i] += term[i];
+        float total = terms.replaces ? terms.at[0][i] : sum[i] + terms.at[0][i];
+#pragma unroll 8
+        for (int term = 1; term < terms.count; term++) total += terms.at[term][i];
+        sum[i] = total;
     }
 };
 
@@ -260,8 +263,8 @@ using buffers = const sw_update_buffers *;
 
 void sw_cuda_kernels_open(sw_device *device)
 {
-    device->add = [](self d, sw_stream stream, float *sum, const float *term, int64_t count) {
-        run(d, add_op{sum, term}, count, stream);
+    device->add = [](self d, sw_stream stream, float *sum, const sw_terms *terms, int64_t count) {
+        run(d, add_op{sum, *terms}, count, stream);
     };
     device->cast = [](self d, void *to, sw_dtype dtype, const float *from, int64_t count) {
         run(d, cast_op{to, dtype, from}, count);

@@ -2,9 +2,11 @@
  * whole GPU, and so for any barrier that the caller is in. */
 #include <string.h>
 
+#include "base/numbers.h"
 #include "device/cuda/state.h"
 
 #define ALIGNMENT 256
+#define SHARED_BLOCK_BYTES ((int64_t)2 << 20)
 #define BOUNCE_BYTES ((size_t)1 << 20)
 #define MIB(bytes) ((double)(bytes) / (1 << 20))
 
@@ -70,8 +72,8 @@ static int64_t cuda_free_bytes(const sw_device *device)
 
 static void join_streams(const sw_device *device)
 {
-    device->wait(device, SW_COMPUTE, device->mark(device, SW_TRANSFER));
-    device->wait(device, SW_COMPUTE, device->mark(device, SW_REDUCE));
+    for (sw_stream stream = SW_TRANSFER; stream < SW_STREAM_COUNT; stream++)
+        device->wait(device, SW_COMPUTE, device->mark(device, stream));
 }
 
 static void cuda_free(const sw_device *device, void *memory, size_t size_bytes)
@@ -84,6 +86,54 @@ static void cuda_free(const sw_device *device, void *memory, size_t size_bytes)
         self->config.release(self->config.user, memory, compute_stream(self));
     else
         SW_CUDA_CALL(self, cudaFreeAsync, memory, compute_stream(self));
+}
+
+static void *cannot_share(const char *call, cudaError_t error)
+{
+    cudaGetLastError();
+    sw_error_format("%s failed: %s", call, cudaGetErrorString(error));
+    return NULL;
+}
+
+/* Only cudaMalloc's memory has a handle, and smaller allocations would have one between them. */
+static void *cuda_alloc_shared(const sw_device *device, size_t size_bytes, sw_memory_handle *handle)
+{
+    _Static_assert(sizeof *handle == sizeof(cudaIpcMemHandle_t), "a handle is CUDA's");
+    sw_cuda_enter(device);
+    void *memory = NULL;
+    cudaIpcMemHandle_t theirs;
+    cudaError_t error =
+        cudaMalloc(&memory, (size_t)sw_round_up((int64_t)size_bytes, SHARED_BLOCK_BYTES));
+    if (error != cudaSuccess) return refuse(device, "cudaMalloc", error, size_bytes);
+    if ((error = cudaIpcGetMemHandle(&theirs, memory)) != cudaSuccess) {
+        cudaFree(memory);
+        return cannot_share("cudaIpcGetMemHandle", error);
+    }
+    memcpy(handle, &theirs, sizeof theirs);
+    cuda_zero(device, memory, size_bytes);
+    return memory;
+}
+
+static void cuda_free_shared(const sw_device *device, void *memory)
+{
+    sw_cuda_device *self = sw_cuda_enter(device);
+    SW_CUDA_CALL(self, cudaFree, memory);
+}
+
+static void *cuda_open_shared(const sw_device *device, const sw_memory_handle *handle)
+{
+    sw_cuda_enter(device);
+    void *memory = NULL;
+    cudaIpcMemHandle_t theirs;
+    memcpy(&theirs, handle, sizeof theirs);
+    cudaError_t error = cudaIpcOpenMemHandle(&memory, theirs, cudaIpcMemLazyEnablePeerAccess);
+    return error == cudaSuccess ? memory : cannot_share("cudaIpcOpenMemHandle", error);
+}
+
+static void cuda_close_shared(const sw_device *device, void *memory)
+{
+    sw_cuda_device *self = sw_cuda_enter(device);
+    SW_CUDA_CALL(self, cudaIpcCloseMemHandle, memory);
 }
 
 /* With unified addressing, which every 64-bit platform has, kernels use the host's own address. */
@@ -157,6 +207,10 @@ void sw_cuda_memory_open(sw_cuda_device *self)
     self->table.alloc = cuda_alloc;
     self->table.free = cuda_free;
     self->table.free_bytes = cuda_free_bytes;
+    self->table.alloc_shared = cuda_alloc_shared;
+    self->table.free_shared = cuda_free_shared;
+    self->table.open_shared = cuda_open_shared;
+    self->table.close_shared = cuda_close_shared;
     self->table.alloc_pinned = cuda_alloc_pinned;
     self->table.free_pinned = cuda_free_pinned;
     self->table.copy = cuda_copy;

@@ -109,24 +109,43 @@ static void request_terms(sw_adder *adder)
     }
 }
 
-static void add(sw_adder *adder, sw_addition addition)
+/* The first addition's term, and those of the next ones that go into the same sum and are here. */
+static void list_terms(const sw_adder *adder, sw_terms *terms)
+{
+    const sw_addition *first = &adder->queue[adder->first], *next = first;
+    const float *term = in_place(adder, first);
+    terms->replaces = first->is_first;
+    terms->count = 1;
+    terms->at[0] = term ? term : slot_of(adder, first);
+    while (++next < adder->queue + adder->count && terms->count < SW_MOST_TERMS && next->window &&
+           next->sum == first->sum && next->count == first->count && !next->is_first &&
+           (term = in_place(adder, next)))
+        terms->at[terms->count++] = term;
+}
+
+/* Returns how many additions it did. */
+static size_t add(sw_adder *adder, sw_addition addition)
 {
     const sw_device *device = sw_comm_device(adder->comm);
-    const float *own = in_place(adder, &addition), *term = own ? own : slot_of(adder, &addition);
+    sw_terms terms;
+    list_terms(adder, &terms);
+    /* Terms that lie in place need no request, and must not be extended meanwhile. */
+    if (adder->requested < adder->first + (size_t)terms.count)
+        adder->requested = adder->first + (size_t)terms.count;
+    bool uses_slot = !in_place(adder, &addition);
     double start_s = sw_now_s();
     adder->is_adding = true;
     sw_comm_unlock(adder->comm);
-    if (addition.is_first)
-        device->copy(device, SW_REDUCE, addition.sum, term, (size_t)addition.count * sizeof *term);
-    else
-        device->add(device, SW_REDUCE, addition.sum, term, addition.count);
+    device->add(device, SW_REDUCE, addition.sum, &terms, addition.count);
     sw_comm_lock(adder->comm);
-    if (!own) adder->vacated[addition.slot] = device->mark(device, SW_REDUCE);
+    if (uses_slot) adder->vacated[addition.slot] = device->mark(device, SW_REDUCE);
     adder->is_adding = false;
+    int64_t size_bytes = terms.count * addition.count * (int64_t)sizeof(float);
     sw_comm_trace(adder->comm, (sw_traced){.track = SW_TRACK_REDUCTION,
                                            .name = "add",
                                            .start_s = start_s,
-                                           .size_bytes = addition.count * (int64_t)sizeof *term});
+                                           .size_bytes = size_bytes});
+    return (size_t)terms.count;
 }
 
 void sw_adder_advance(sw_adder *adder, bool *moved)
@@ -137,8 +156,8 @@ void sw_adder_advance(sw_adder *adder, bool *moved)
         if (adder->is_adding || sw_adder_is_empty(adder)) return;
         sw_addition addition = adder->queue[adder->first];
         if (adder->pending[addition.slot] > 0) return;
-        if (addition.window) add(adder, addition);
-        adder->first++;
+        size_t done_count = addition.window ? add(adder, addition) : 1;
+        adder->first += done_count;
         if (!addition.window) addition.milestone.reached(&addition.milestone);
         done += sw_max(addition.count, SW_BLOCK_ELEMS);
         *moved = true;

@@ -1,6 +1,7 @@
 /* A queue of additions from other ranks' memory into this rank's, done strictly in order and in
  * the background, on the reduce stream. Where memory isn't mapped, the next few terms travel while
- * one is added. All functions but the first are locked. */
+ * one is added. Terms that are here and go into one sum take one kernel. All functions but the
+ * first are locked. */
 #ifndef SW_ENGINE_ADDER_H
 #define SW_ENGINE_ADDER_H
 

@@ -7,9 +7,29 @@ static const bool *summed_tensors(const sw_all_reduce *self, int unit)
     return self->sum->is_summed + self->sum->site->place.units[unit].first_flag;
 }
 
+static void gather_on_clique(sw_all_reduce *self, int unit)
+{
+    const sw_site *site = self->sum->site;
+    sw_clique *clique = self->clique;
+    float *start = (float *)(void *)self->sum->window.memory;
+    for (int member = 0; member < clique->group.count; member++) {
+        sw_range slice = sw_packed_range(
+            &site->place.trainable, unit,
+            sw_summed_range(&site->place, unit, sw_group_rank(clique->group, member)));
+        clique->sent[member] = clique->received[member] =
+            (sw_member_buffer){(char *)(start + (sw_sum_base(self->sum, unit) + slice.start)),
+                               (size_t)sw_range_size(slice) * sizeof(float)};
+    }
+    sw_clique_start(site->comm, clique, SW_ALL_GATHER);
+}
+
 static void gather_slices(sw_all_reduce *self, int unit)
 {
     if (!self->replicas.site) return;
+    if (self->is_on_clique) {
+        gather_on_clique(self, unit);
+        return;
+    }
     self->jobs[unit] =
         (sw_gather_job){unit, sw_sum_base(self->sum, unit), .is_used = summed_tensors(self, unit)};
     sw_all_gather_start(&self->replicas, &self->jobs[unit]);
@@ -42,7 +62,14 @@ sw_status sw_all_reduce_init(sw_all_reduce *self, sw_sum *sum)
 
 sw_status sw_all_reduce_open(sw_all_reduce *self, sw_call call)
 {
-    return sw_reduce_scatter_open(&self->teams, call);
+    const sw_site *site = self->sum->site;
+    SW_TRY(sw_reduce_scatter_open(&self->teams, call));
+    if (self->replicas.site)
+        SW_TRY(sw_clique_open(site->comm, call, site->replica_group, SW_REDUCE, &self->clique));
+    sw_comm_lock(site->comm);
+    sw_all_reduce_reset(self);
+    sw_comm_unlock(site->comm);
+    return SW_OK;
 }
 
 void sw_all_reduce_free(sw_all_reduce *self)
@@ -56,6 +83,7 @@ void sw_all_reduce_free(sw_all_reduce *self)
 void sw_all_reduce_reset(sw_all_reduce *self)
 {
     self->taken_unit = self->marked_unit = self->started_unit = self->sum->site->layout->unit_count;
+    self->may_start = !self->clique && !self->teams.clique;
 }
 
 /* The next one below `unit` that has a gradient, or -1. */
@@ -90,9 +118,18 @@ void sw_all_reduce_take(sw_all_reduce *self)
         self->marked_unit = self->started_unit = unit;
 }
 
+void sw_all_reduce_take_rest(sw_all_reduce *self, bool are_teams_alike)
+{
+    while (sw_all_reduce_next(self) >= 0) sw_all_reduce_take(self);
+    self->is_on_clique = self->clique && are_teams_alike;
+    self->teams.is_on_clique = self->teams.clique && are_teams_alike;
+    self->may_start = true;
+}
+
 void sw_all_reduce_advance(sw_all_reduce *self, bool *moved)
 {
-    while (self->started_unit > self->marked_unit) {
+    while (self->may_start && self->started_unit > self->marked_unit &&
+           sw_cliques_are_free(self->sum->site->comm)) {
         int unit = trainable_below(self, self->started_unit);
         if (!sw_comm_has_passed(self->sum->site->comm, self->added[unit])) break;
         self->started_unit = unit;
@@ -116,5 +153,5 @@ bool sw_all_reduce_is_moving(const sw_all_reduce *self)
 bool sw_all_reduce_is_finished(const sw_all_reduce *self)
 {
     return trainable_below(self, self->started_unit) < 0 && self->teams.jobs.count == 0 &&
-           !self->replicas.jobs;
+           !self->replicas.jobs && sw_cliques_are_free(self->sum->site->comm);
 }

@@ -121,8 +121,9 @@ static void send_receipt(const sw_milestone *milestone)
         return;
     }
     /* Another rank's term has been copied by now, but this rank's is added where it lies. */
-    self->staging->vacated = site->device->mark(site->device, SW_REDUCE);
-    sw_staging_parcel(self->staging, milestone->number)->missing_receipts--;
+    sw_parcel *parcel = sw_staging_parcel(self->staging, milestone->number);
+    parcel->used = site->device->mark(site->device, SW_REDUCE);
+    parcel->missing_receipts--;
 }
 
 static void admit(sw_direct *self, const record *entry)
@@ -178,6 +179,12 @@ bool sw_direct_is_finished(const sw_direct *self)
     for (int member = 0; member < self->site->team.count; member++)
         if (!self->team[member].is_finished) return false;
     return self->announced_count == 0;
+}
+
+bool sw_direct_is_behind(const sw_direct *self, int rank, int64_t closed_count)
+{
+    const sw_teammate *other = &self->team[sw_group_member(self->site->team, rank)];
+    return !other->is_finished && other->closed_count < closed_count;
 }
 
 bool sw_direct_is_held_up_by(const sw_direct *self, const sw_parcel *parcel, int rank)

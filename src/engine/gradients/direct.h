@@ -45,6 +45,8 @@ bool sw_direct_is_finished(const sw_direct *self);
 /* Between rounds. */
 void sw_direct_reset(sw_direct *self);
 
+/* Whether a rank of the team has closed fewer micro-batches than that, and may close more. */
+bool sw_direct_is_behind(const sw_direct *self, int rank, int64_t closed_count);
 /* Whether a contribution of this rank can't be added everywhere until `rank`'s caller goes on. */
 bool sw_direct_is_held_up_by(const sw_direct *self, const sw_parcel *parcel, int rank);
 

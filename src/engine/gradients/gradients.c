@@ -7,7 +7,7 @@
 /* What the ranks add up at the end of a round. */
 typedef struct report {
     sw_tally tally;
-    sw_consensus carried;
+    sw_consensus carried, used;
 } report;
 
 static void add_tally(sw_tally *mine, const sw_tally *theirs)
@@ -22,6 +22,7 @@ static void merge_reports(void *mine, const void *theirs, size_t size_bytes)
     (void)size_bytes;
     add_tally(&((report *)mine)->tally, &((const report *)theirs)->tally);
     sw_consensus_merge(&((report *)mine)->carried, &((const report *)theirs)->carried);
+    sw_consensus_merge(&((report *)mine)->used, &((const report *)theirs)->used);
 }
 
 static sw_status name_cleared_gradient(const sw_site *site, sw_call call, sw_bytes is_carried)
@@ -39,21 +40,22 @@ static sw_status name_cleared_gradient(const sw_site *site, sw_call call, sw_byt
     return SW_OK;
 }
 
-static sw_status add_up_tallies(sw_model *model, sw_call call, int64_t *microbatch_count)
+static sw_status add_up_tallies(sw_model *model, sw_call call, report *all)
 {
     sw_microbatches *self = &model->microbatches;
     sw_bytes is_carried = {model->reduction.sum.is_carried,
                            (size_t)model->site.layout->param_count};
-    report all = {self->closed, {XXH3_64bits(is_carried.data, is_carried.size), 0}};
+    *all = (report){self->closed,
+                    {XXH3_64bits(is_carried.data, is_carried.size), 0},
+                    {sw_sum_digest_of_used(&model->reduction.sum), 0}};
     self->closed = (sw_tally){0};
     self->is_last = false;
-    SW_TRY(sw_combine(model->site.comm, call, &all, sizeof all, merge_reports));
-    if (all.carried.differences) return name_cleared_gradient(&model->site, call, is_carried);
-    add_tally(&self->finished, &all.tally);
+    SW_TRY(sw_combine(model->site.comm, call, all, sizeof *all, merge_reports));
+    if (all->carried.differences) return name_cleared_gradient(&model->site, call, is_carried);
+    add_tally(&self->finished, &all->tally);
     self->totals =
         (sw_gradient_totals){sw_exact_sum_value(&self->finished.loss), self->finished.label_count,
                              self->finished.microbatch_count};
-    *microbatch_count = all.tally.microbatch_count;
     return SW_OK;
 }
 
@@ -70,11 +72,26 @@ sw_status sw_model_finish(sw_model *model, const char *name)
 {
     if (model->microbatches.is_open)
         return SW_FAIL(SW_ERR_STATE, "%s: a micro-batch is open; call sw_microbatch_end", name);
-    int64_t microbatch_count = 0;
+    report all;
     sw_comm_settle(model->site.comm);
     SW_TRY(run_locked(sw_reduction_await_team, model, name));
-    SW_TRY(add_up_tallies(model, sw_model_call(model, name), &microbatch_count));
-    return microbatch_count > 0 ? run_locked(sw_reduction_end_round, model, name) : SW_OK;
+    SW_TRY(add_up_tallies(model, sw_model_call(model, name), &all));
+    if (all.tally.microbatch_count == 0) return SW_OK;
+    sw_comm_lock(model->site.comm);
+    sw_status status = sw_reduction_end_round(&model->reduction, name, !all.used.differences);
+    sw_comm_unlock(model->site.comm);
+    SW_TRY(status);
+    /* No barrier has said that the inbox is free, and the next round may put into it. */
+    bool has_inbox_in_use = model->reduction.all_reduce.teams.is_on_clique;
+    return has_inbox_in_use ? sw_comm_catch_up(model->site.comm, name) : SW_OK;
+}
+
+sw_status sw_microbatch_flush(sw_model *model)
+{
+    SW_TRY(sw_model_check(model, __func__));
+    if (model->site.device->is_host || model->site.team.count == 1) return SW_OK;
+    sw_comm_settle(model->site.comm);
+    return run_locked(sw_reduction_flush, model, __func__);
 }
 
 sw_status sw_gradients_finish(sw_model *model)

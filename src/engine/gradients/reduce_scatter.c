@@ -79,6 +79,8 @@ sw_status sw_reduce_scatter_open(sw_reduce_scatter *self, sw_call call)
     if (!self->sum) return SW_OK;
     const sw_site *site = self->sum->site;
     sw_vote_open(&self->barrier, site->endpoint);
+    SW_TRY(sw_clique_open(site->comm, call, self->group, SW_REDUCE, &self->clique));
+    self->is_on_clique = self->clique != NULL;
     size_t bytes = (size_t)self->shape.inbox_elems * sizeof(float);
     return sw_window_reserve(site->comm, call, bytes, bytes, true, &self->inbox);
 }
@@ -100,8 +102,9 @@ void sw_reduce_scatter_push(sw_reduce_scatter *self, sw_scatter_job job, const b
     sw_scatter_job *kept = sw_comm_push(site->comm, &self->jobs);
     if (!kept) return;
     job.first_stripe = self->pushed_count;
-    self->pushed_count +=
-        sw_stripe_count(&site->place, &self->shape, job.unit, self->is_between_teams);
+    self->pushed_count += job.may_reorder ? 1
+                                          : sw_stripe_count(&site->place, &self->shape, job.unit,
+                                                            self->is_between_teams);
     job.end_stripe = self->pushed_count;
     *kept = job;
     memcpy(kept->is_used, is_used, (size_t)site->place.units[job.unit].param_count);
@@ -136,6 +139,7 @@ static sw_range range_of(stripe self, int member)
     const sw_reduce_scatter *scatter = self.scatter;
     sw_range all = (scatter->is_between_teams ? sw_summed_range : sw_team_part_range)(
         &self.site->place, self.job->unit, sw_group_rank(scatter->group, member));
+    if (self.job->may_reorder) return all;
     int64_t start =
         all.start + (self.number - self.job->first_stripe) * scatter->shape.stripe_elems;
     return sw_range_meet(all, (sw_range){start, start + scatter->shape.stripe_elems});
@@ -293,12 +297,21 @@ static sw_term term_of(stripe self, int member)
                     self.job->is_used,
                     self.job->microbatch * scatter->group.count + member,
                     scatter->shape.presummed_count};
-    if (scatter->is_between_teams && member != self.member)
+    if (scatter->is_between_teams && !scatter->is_on_clique && member != self.member)
         term.is_used = flags_of(scatter, self.number, member);
     if (is_mapped(self, member) && term.count == 1) return term;
     term.window = &scatter->inbox;
     term.rank = self.site->rank;
     term.base = inbox_base(self, member, self.member, is_mapped(self, member));
+    return term;
+}
+
+/* NCCL has left it in the place of this rank's own term. */
+static sw_term sum_of_all(stripe self)
+{
+    sw_term term = term_of(self, self.member);
+    term.index -= self.member;
+    term.count = self.scatter->group.count;
     return term;
 }
 
@@ -315,8 +328,12 @@ static void queue_terms(stripe self)
     bool is_last = self.number + 1 == self.job->end_stripe;
     sw_range range = range_of(self, self.member);
     int count = 0;
-    for (int member = 0; member < scatter->group.count; member += scatter->shape.presummed_count)
-        scatter->terms[count++] = term_of(self, member);
+    if (self.job->may_reorder)
+        scatter->terms[count++] = sum_of_all(self);
+    else
+        for (int member = 0; member < scatter->group.count;
+             member += scatter->shape.presummed_count)
+            scatter->terms[count++] = term_of(self, member);
     if (scatter->is_between_teams)
         sw_sum_add_teams(scatter->sum, self.job->unit, scatter->terms, count, range);
     else
@@ -325,18 +342,75 @@ static void queue_terms(stripe self)
                             (sw_milestone){note_added, scatter, .number = self.number});
 }
 
-static void pass_barrier(const sw_ballot *ballot, bool is_agreed)
+static void finish_stripe(sw_reduce_scatter *self)
 {
-    (void)is_agreed;
-    sw_reduce_scatter *self = ballot->context;
     const sw_scatter_job *job = sw_fifo_front(&self->jobs);
     if (++self->finished_count < job->end_stripe) return;
     self->finished(self->context, job);
     sw_fifo_pop(&self->jobs);
 }
 
+static void pass_barrier(const sw_ballot *ballot, bool is_agreed)
+{
+    (void)is_agreed;
+    finish_stripe(ballot->context);
+}
+
+/* On a clique. */
+
+/* Tensors that weren't used travel too, and are passed over afterwards. */
+static sw_member_buffer piece_of(stripe self, const sw_window *window, int64_t base, int owner)
+{
+    sw_range range = range_of(self, owner);
+    if (!self.job->may_reorder)
+        range = sw_packed_range(&self.site->place.trainable, self.job->unit, range);
+    return (sw_member_buffer){sw_window_at(self.site->comm, window, self.site->rank,
+                                           (size_t)(base + range.start) * sizeof(float)),
+                              (size_t)sw_range_size(range) * sizeof(float)};
+}
+
+static void launch(stripe self)
+{
+    sw_reduce_scatter *scatter = self.scatter;
+    sw_clique *clique = scatter->clique;
+    for (int member = 0; member < scatter->group.count; member++) {
+        clique->sent[member] = piece_of(self, scatter->source, self.job->base, member);
+        clique->received[member] =
+            self.job->may_reorder
+                ? clique->sent[member]
+                : piece_of(self, &scatter->inbox, inbox_base(self, member, self.member, false),
+                           self.member);
+    }
+    sw_clique_start(self.site->comm, clique,
+                    self.job->may_reorder ? SW_REDUCE_SCATTER : SW_ALL_TO_ALL);
+}
+
+static void advance_on_clique(sw_reduce_scatter *self, bool *moved)
+{
+    while (self->finished_count < self->pushed_count && sw_adder_is_empty(&self->sum->adder) &&
+           sw_cliques_are_free(self->sum->site->comm)) {
+        stripe next = stripe_at(self, self->finished_count);
+        *moved = true;
+        if (self->begun_count == next.number) {
+            self->begun_count++;
+            launch(next);
+        } else if (self->queued_count == next.number) {
+            self->queued_count++;
+            queue_terms(next);
+        } else {
+            self->cast_count++;
+            *next.slot = (sw_stripe_slot){0};
+            finish_stripe(self);
+        }
+    }
+}
+
 void sw_reduce_scatter_advance(sw_reduce_scatter *self, bool *moved)
 {
+    if (self->is_on_clique) {
+        advance_on_clique(self, moved);
+        return;
+    }
     int64_t before = self->begun_count + self->queued_count + self->cast_count;
     while (self->begun_count <
            sw_min(self->pushed_count, self->finished_count + SW_STRIPES_AT_A_TIME))

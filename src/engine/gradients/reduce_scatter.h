@@ -7,7 +7,10 @@
  *
  * Ranges are cut into stripes, which bounds the inbox. A barrier after each stripe says that its
  * room may be used again and, after the last, that the terms may. All members push the same jobs in
- * the same order, and the rest is up to service threads alone. Functions that take an
+ * the same order, and the rest is up to service threads alone.
+ *
+ * On a clique a stripe is an all-to-all, which shares its stream with the additions and so needs
+ * no barrier. A job is then finished once it is on that stream. Functions that take an
  * sw_reduce_scatter are locked, but for the first two. */
 #ifndef SW_ENGINE_REDUCE_SCATTER_H
 #define SW_ENGINE_REDUCE_SCATTER_H
@@ -32,6 +35,7 @@ typedef struct sw_scatter_job {
     int64_t base;       /* where the unit would start in the source; the same on mapped members */
     int64_t microbatch; /* of each member */
     int64_t number;     /* the owner's */
+    bool may_reorder;   /* the source has room for equal shards, and any order of adding will do */
     int64_t first_stripe, end_stripe;
     bool is_used[]; /* by a tensor's place in the unit */
 } sw_scatter_job;
@@ -52,6 +56,8 @@ typedef struct sw_reduce_scatter {
     void *context;
 
     sw_group group;
+    sw_clique *clique;
+    bool is_on_clique; /* its owner may clear this while there are no jobs */
     sw_scatter_shape shape;
     sw_vote barrier;
     sw_window inbox;

@@ -21,7 +21,11 @@ static void announce_progress(void *context)
 
 static void note_added_everywhere(void *context, const sw_scatter_job *job)
 {
-    sw_staging_parcel(&((sw_reduction *)context)->staging, job->number)->missing_receipts = 0;
+    sw_reduction *self = context;
+    const sw_device *device = self->site->device;
+    sw_parcel *parcel = sw_staging_parcel(&self->staging, job->number);
+    parcel->missing_receipts = 0;
+    if (self->scatter.clique) parcel->used = device->mark(device, SW_REDUCE);
 }
 
 sw_status sw_reduction_init(sw_reduction *self, const sw_site *site)
@@ -123,6 +127,13 @@ static sw_bytes flags_of(const sw_reduction *self, const proposal *contribution)
                       (size_t)self->site->place.units[contribution->note.unit].param_count};
 }
 
+static bool may_reorder(const sw_reduction *self, int unit)
+{
+    const sw_placement *place = &self->site->place;
+    return sw_staging_feeds_nccl(self->site) &&
+           place->trainable.units[unit].elem_count == place->units[unit].elem_count;
+}
+
 static void decide_contribution(const sw_ballot *ballot, bool is_agreed)
 {
     sw_reduction *self = ballot->context;
@@ -130,12 +141,14 @@ static void decide_contribution(const sw_ballot *ballot, bool is_agreed)
     const sw_note *note = &first->note;
     bool is_staged = note->offset != SW_NOT_STAGED;
     if (is_agreed) {
+        self->site->device->wait(self->site->device, SW_REDUCE, note->mark);
         sw_direct_take_agreed(&self->direct, note);
         self->knows_of_last |= note->is_last;
         if (is_staged)
             sw_reduce_scatter_push(&self->scatter,
                                    (sw_scatter_job){note->unit, note->offset, note->microbatch,
-                                                    .number = note->number},
+                                                    .number = note->number,
+                                                    .may_reorder = may_reorder(self, note->unit)},
                                    first->is_used);
         else /* it can only have used tensors with no elements */
             sw_sum_add(&self->sum, note->unit, &(sw_term){.is_used = first->is_used, .count = 1}, 1,
@@ -145,6 +158,12 @@ static void decide_contribution(const sw_ballot *ballot, bool is_agreed)
         sw_site_announce(self->site, self->site->team, *note, flags_of(self, first));
     }
     sw_fifo_pop(&self->proposed);
+}
+
+static bool has_launched_all(void *context)
+{
+    const sw_reduction *self = context;
+    return self->proposed.count == 0 && self->scatter.jobs.count == 0;
 }
 
 void sw_reduction_contribute(sw_reduction *self, int unit, int64_t offset, const bool *is_used,
@@ -161,7 +180,11 @@ void sw_reduction_contribute(sw_reduction *self, int unit, int64_t offset, const
     uint64_t value = sw_note_digest(kept->note, flags_of(self, kept));
     if (offset != SW_NOT_STAGED)
         kept->note.number = sw_staging_hand_over(&self->staging, unit, microbatch, offset);
-    sw_vote_cast(&self->vote, (sw_ballot){value, kept->note.mark, decide_contribution, self});
+    /* A clique's stream waits for the gradient, so its ballot needn't. */
+    sw_mark mark = self->scatter.clique ? 0 : kept->note.mark;
+    sw_vote_cast(&self->vote, (sw_ballot){value, mark, decide_contribution, self});
+    if (self->scatter.clique)
+        (void)sw_comm_wait(comm, &(sw_wait){"sw_unit_end", has_launched_all, NULL, self});
     sw_comm_wake_service(comm);
 }
 
@@ -170,6 +193,30 @@ void sw_reduction_close_microbatch(sw_reduction *self, bool is_last)
     self->progress.microbatch++;
     self->progress.is_last = is_last;
     announce_progress(self);
+}
+
+static bool is_behind(void *context, int rank)
+{
+    const sw_reduction *self = context;
+    return sw_vote_is_broken(&self->vote) && sw_group_has(self->site->team, rank) &&
+           rank != self->site->rank &&
+           sw_direct_is_behind(&self->direct, rank, self->progress.microbatch);
+}
+
+static bool owes_nothing(void *context)
+{
+    const sw_reduction *self = context;
+    sw_group team = self->site->team;
+    for (int i = 0; i < self->staging.parcel_count; i++)
+        if (self->staging.parcels[i].missing_receipts > 0) return false;
+    for (int member = 0; member < team.count; member++)
+        if (is_behind(context, sw_group_rank(team, member))) return false;
+    return self->proposed.count == 0 && sw_adder_is_empty(&self->sum.adder);
+}
+
+sw_status sw_reduction_flush(sw_reduction *self, const char *call)
+{
+    return sw_comm_wait(self->site->comm, &(sw_wait){call, owes_nothing, is_behind, self});
 }
 
 static void decide_finish(const sw_ballot *ballot, bool is_agreed)
@@ -222,10 +269,10 @@ static bool is_summed(void *context)
     return sw_all_reduce_is_finished(&self->all_reduce) && sw_adder_is_empty(&self->sum.adder);
 }
 
-sw_status sw_reduction_end_round(sw_reduction *self, const char *call)
+sw_status sw_reduction_end_round(sw_reduction *self, const char *call, bool are_teams_alike)
 {
     const sw_site *site = self->site;
-    while (sw_all_reduce_next(&self->all_reduce) >= 0) sw_all_reduce_take(&self->all_reduce);
+    sw_all_reduce_take_rest(&self->all_reduce, are_teams_alike);
     SW_TRY(sw_comm_wait(site->comm, &(sw_wait){call, is_summed, NULL, self}));
     /* Every rank has sent its receipts before its part of the collective, but they may come later.
      */

@@ -34,15 +34,20 @@ void sw_reduction_begin_round(sw_reduction *self);
 /* Room for a contribution. May wait for earlier ones to be added. */
 sw_status sw_reduction_stage(sw_reduction *self, int unit, const char *call, int64_t *offset,
                              float **room);
-/* `offset` may be SW_NOT_STAGED. `is_used` goes by a tensor's place in the unit. */
+/* `offset` may be SW_NOT_STAGED. `is_used` goes by a tensor's place in the unit. On a clique
+ * this waits for the verdict and the launch. A failure stays with the communicator. */
 void sw_reduction_contribute(sw_reduction *self, int unit, int64_t offset, const bool *is_used,
                              bool is_last);
 void sw_reduction_close_microbatch(sw_reduction *self, bool is_last);
 
+/* Waits until the team needs nothing more of this rank's device for the micro-batches that this
+ * rank has closed. */
+sw_status sw_reduction_flush(sw_reduction *self, const char *call);
+
 /* Waits until the team has no more micro-batches and this rank has added them all. A collective
  * over all ranks must follow, and then, if any of them had a micro-batch, the end of the round. */
 sw_status sw_reduction_await_team(sw_reduction *self, const char *call);
-sw_status sw_reduction_end_round(sw_reduction *self, const char *call);
+sw_status sw_reduction_end_round(sw_reduction *self, const char *call, bool are_teams_alike);
 
 sw_status sw_reduction_receive(sw_reduction *self, int from, const sw_note *note,
                                const bool *flags);

@@ -7,9 +7,10 @@
 sw_status sw_staging_init(sw_staging *self, const sw_site *site)
 {
     int unit_count = site->layout->unit_count;
-    int64_t room = sw_staging_is_whole(&site->topology) ? 0 : sw_site_working_elems(site, true);
     self->site = site;
-    SW_TRY(sw_arena_init(&self->arena, room, 2 * unit_count));
+    self->rooms = sw_site_rooms(site, true, !sw_staging_is_whole(&site->topology),
+                                sw_staging_feeds_nccl(site));
+    SW_TRY(sw_arena_init(&self->arena, self->rooms.arena_elems, 2 * unit_count));
     self->parcels = sw_calloc(3 * (size_t)unit_count, sizeof *self->parcels);
     return self->parcels ? SW_OK : SW_ERR_MEMORY;
 }
@@ -17,7 +18,7 @@ sw_status sw_staging_init(sw_staging *self, const sw_site *site)
 sw_status sw_staging_open(sw_staging *self, sw_call call)
 {
     const sw_site *site = self->site;
-    size_t all = (size_t)(self->arena.size + site->place.trainable.whole_elems);
+    size_t all = (size_t)sw_rooms_end(self->rooms);
     size_t used = self->arena.size > 0 ? (size_t)self->arena.size : all;
     return sw_window_reserve(site->comm, call, all * sizeof(float), used * sizeof(float), false,
                              &self->window);
@@ -33,6 +34,7 @@ void sw_staging_free(sw_staging *self)
 static void take_back(sw_staging *self, sw_parcel *parcel)
 {
     if (parcel->offset < self->arena.size) sw_arena_return(&self->arena, parcel->offset);
+    self->vacated = sw_max(self->vacated, parcel->used);
     self->parcel_count--;
     memmove(parcel, parcel + 1,
             (size_t)(self->parcels + self->parcel_count - parcel) * sizeof *parcel);
@@ -56,12 +58,12 @@ static sw_parcel *oldest_in_the_way(const sw_staging *self, int unit)
 sw_status sw_staging_try_take(sw_staging *self, int unit, int64_t *offset, int64_t *in_the_way)
 {
     const sw_site *site = self->site;
-    int64_t count = site->place.trainable.units[unit].elem_count;
+    int64_t count = sw_room_elems(self->rooms, unit);
     if (sw_site_vote_kind(site, site->team) == SW_VOTE_NEVER) sw_staging_sweep(self);
     while ((*offset = sw_arena_claim(&self->arena, count)) < 0) {
         sw_parcel *parcel = oldest_in_the_way(self, unit);
         if (!parcel) {
-            *offset = self->arena.size + site->place.trainable.units[unit].whole_offset;
+            *offset = sw_own_place(self->rooms, unit);
             return sw_window_claim(&self->window, (size_t)*offset * sizeof(float),
                                    (size_t)count * sizeof(float));
         }
@@ -80,8 +82,8 @@ float *sw_staging_at(const sw_staging *self, int64_t offset)
 
 int64_t sw_staging_hand_over(sw_staging *self, int unit, int64_t microbatch, int64_t offset)
 {
-    self->parcels[self->parcel_count++] =
-        (sw_parcel){self->sent_count, microbatch, offset, unit, self->site->team.count, false};
+    self->parcels[self->parcel_count++] = (sw_parcel){self->sent_count, microbatch, offset, unit,
+                                                      .missing_receipts = self->site->team.count};
     return self->sent_count++;
 }
 

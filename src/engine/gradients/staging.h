@@ -14,6 +14,7 @@ typedef struct sw_parcel {
     int unit;
     int missing_receipts;
     bool is_announced; /* to each rank, and not by a vote */
+    sw_mark used;      /* the reduce stream is done with it from there on */
 } sw_parcel;
 
 typedef struct sw_staging {
@@ -21,6 +22,7 @@ typedef struct sw_staging {
     /* The arena, then a place of its own for each unit, which takes memory only under zero1, or if
      * a micro-batch works on more units at once than the arena holds. */
     sw_window window;
+    sw_rooms rooms;
     sw_arena arena;
     sw_parcel *parcels; /* handed over, oldest first */
     int parcel_count;
@@ -37,6 +39,14 @@ void sw_staging_free(sw_staging *self);
 static inline bool sw_staging_is_whole(const sw_topology *topology)
 {
     return topology->mesh.strategy == SW_ZERO1 && sw_team_count(topology) == 1;
+}
+
+/* Whether NCCL's reduce-scatter may add up the team's terms, in an order of its own. */
+static inline bool sw_staging_feeds_nccl(const sw_site *site)
+{
+    return site->topology.mesh.reduce == SW_REDUCE_FAST &&
+           site->team.count == site->shard_group.count &&
+           sw_group_has_clique(site->comm, site->team);
 }
 
 /* Sets `*offset`, or else `*in_the_way` to the number of a parcel that must be added first. */

@@ -1,6 +1,7 @@
 #include "engine/gradients/sum.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/memory.h"
 
@@ -184,6 +185,15 @@ void sw_sum_add_teams(sw_sum *self, int unit, const sw_term *terms, int count, s
         if (is_summed) push(self, unit, the_sum(self, unit), the_spare(self, unit), part, true);
         self->is_summed[place->units[unit].first_flag + i] = is_summed;
     }
+}
+
+uint64_t sw_sum_digest_of_used(const sw_sum *self)
+{
+    uint64_t digest = 0;
+    for (int param = 0; param < self->site->layout->param_count; param++)
+        if (self->tensors[param].is_fresh)
+            digest = XXH3_64bits_withSeed(&param, sizeof param, digest);
+    return digest;
 }
 
 void sw_sum_end_round(sw_sum *self)

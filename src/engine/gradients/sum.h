@@ -61,6 +61,8 @@ void sw_sum_add(sw_sum *self, int unit, const sw_term *terms, int count, sw_rang
 void sw_sum_close_unit(sw_sum *self, int unit);
 /* Afterwards, with several teams: adds up all their sums over a range of this rank's slice. */
 void sw_sum_add_teams(sw_sum *self, int unit, const sw_term *terms, int count, sw_range range);
+/* Of which tensors the team has used in this round. */
+uint64_t sw_sum_digest_of_used(const sw_sum *self);
 void sw_sum_end_round(sw_sum *self);
 
 #endif

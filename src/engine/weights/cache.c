@@ -8,14 +8,15 @@
 typedef enum fetch_phase {
     VOTING,
     DECIDED,
-    COPYING, /* this rank's own shard */
+    COPYING,   /* this rank's own shard */
+    LAUNCHING, /* in place of that, on a clique */
     MOVING
 } fetch_phase;
 
 struct sw_fetch {
     fetch_phase phase;
-    bool is_agreed;
-    sw_mark mark; /* that its phase waits for */
+    bool is_agreed, is_gathered; /* the second once `job` has started */
+    sw_mark mark;                /* that its phase waits for */
     sw_gather_job job;
     int pending; /* if it is read */
     sw_fetch *next;
@@ -56,8 +57,9 @@ sw_status sw_cache_init(sw_cache *self, const sw_store *store, sw_vote *vote)
     *self = (sw_cache){.site = site, .store = store, .vote = vote};
     if (store->is_whole) return SW_OK;
     int unit_count = site->layout->unit_count;
-    int64_t room = sw_drops_weights(&site->topology) ? sw_site_working_elems(site, false) : 0;
-    SW_TRY(sw_arena_init(&self->arena, room, unit_count));
+    self->rooms = sw_site_rooms(site, false, sw_drops_weights(&site->topology),
+                                sw_group_has_clique(site->comm, site->shard_group));
+    SW_TRY(sw_arena_init(&self->arena, self->rooms.arena_elems, unit_count));
     self->entries = sw_calloc((size_t)unit_count, sizeof *self->entries);
     self->successors = sw_calloc(2 * (size_t)unit_count, sizeof *self->successors);
     if (!self->entries || !self->successors) return SW_ERR_MEMORY;
@@ -76,10 +78,10 @@ sw_status sw_cache_init(sw_cache *self, const sw_store *store, sw_vote *vote)
 sw_status sw_cache_open(sw_cache *self, sw_call call)
 {
     if (!self->entries) return SW_OK;
-    int64_t room = self->arena.size;
-    return sw_window_reserve(self->site->comm, call,
-                             bytes_of(self, room + self->site->place.all.whole_elems + 1),
-                             bytes_of(self, room), false, &self->window);
+    const sw_site *site = self->site;
+    SW_TRY(sw_clique_open(site->comm, call, site->shard_group, SW_GATHER, &self->clique));
+    return sw_window_reserve(site->comm, call, bytes_of(self, sw_rooms_end(self->rooms) + 1),
+                             bytes_of(self, self->arena.size), false, &self->window);
 }
 
 static void free_fetches(sw_fetch *fetch)
@@ -131,9 +133,9 @@ static void evict(sw_cache *self, sw_cache_entry *entry)
 
 static sw_status take_own_place(sw_cache *self, int unit)
 {
-    int64_t offset = self->arena.size + self->site->place.all.units[unit].whole_offset;
+    int64_t offset = sw_own_place(self->rooms, unit);
     SW_TRY(sw_window_claim(&self->window, bytes_of(self, offset),
-                           bytes_of(self, elems_of(self, unit))));
+                           bytes_of(self, sw_room_elems(self->rooms, unit))));
     self->entries[unit].offset = offset;
     self->entries[unit].used = sw_comm_mark(self->site->comm);
     return SW_OK;
@@ -144,7 +146,7 @@ static sw_status find_room(sw_cache *self, int unit, bool is_needed)
 {
     sw_cache_entry *entry = &self->entries[unit];
     while (entry->offset < 0) {
-        entry->offset = sw_arena_claim(&self->arena, elems_of(self, unit));
+        entry->offset = sw_arena_claim(&self->arena, sw_room_elems(self->rooms, unit));
         entry->used = self->vacated;
         if (entry->offset >= 0) break;
         sw_cache_entry *victim = choose_victim(self);
@@ -192,7 +194,9 @@ static sw_status want(sw_cache *self, int unit, bool is_needed)
     entry->is_current = true;
     uint64_t value =
         sw_note_digest((sw_note){.kind = SW_NOTE_WEIGHTS, .unit = unit}, (sw_bytes){0});
-    sw_vote_cast(self->vote, (sw_ballot){value, fetch->mark, take_verdict, fetch});
+    /* A clique's stream waits for the room, so its ballot needn't. */
+    sw_vote_cast(self->vote,
+                 (sw_ballot){value, self->clique ? 0 : fetch->mark, take_verdict, fetch});
     sw_comm_wake_service(self->site->comm);
     return SW_OK;
 }
@@ -238,7 +242,8 @@ void sw_cache_look_ahead(sw_cache *self, int unit, sw_pass pass,
 
 static sw_range room_of(const sw_cache *self, const sw_fetch *fetch)
 {
-    return (sw_range){fetch->job.base, fetch->job.base + elems_of(self, fetch->job.unit)};
+    return (sw_range){fetch->job.base,
+                      fetch->job.base + sw_room_elems(self->rooms, fetch->job.unit)};
 }
 
 static bool has_room(const sw_cache *self, const sw_fetch *fetch)
@@ -249,17 +254,21 @@ static bool has_room(const sw_cache *self, const sw_fetch *fetch)
     return sw_comm_has_passed(self->site->comm, fetch->mark);
 }
 
+static char *own_shard(const sw_cache *self, int unit)
+{
+    return sw_store_rounded(self->store).window->memory +
+           bytes_of(self, self->site->place.all.units[unit].local_offset);
+}
+
 static void copy_own_shard(sw_cache *self, sw_fetch *fetch)
 {
     const sw_site *site = self->site;
     int unit = fetch->job.unit;
     sw_range own = sw_range_meet((sw_range){0, elems_of(self, unit)},
                                  shard_of(&site->place, unit, site->rank));
-    const char *from = sw_store_rounded(self->store).window->memory +
-                       bytes_of(self, site->place.all.units[unit].local_offset);
     site->device->copy(site->device, SW_TRANSFER,
-                       memory_at(self, fetch->job.base) + bytes_of(self, own.start), from,
-                       bytes_of(self, sw_range_size(own)));
+                       memory_at(self, fetch->job.base) + bytes_of(self, own.start),
+                       own_shard(self, unit), bytes_of(self, sw_range_size(own)));
     fetch->mark = site->device->mark(site->device, SW_TRANSFER);
     fetch->phase = COPYING;
 }
@@ -268,6 +277,7 @@ static void start_moving(sw_cache *self, sw_fetch *fetch)
 {
     int unit = fetch->job.unit;
     fetch->phase = MOVING;
+    fetch->is_gathered = fetch->is_agreed;
     if (fetch->is_agreed)
         sw_all_gather_start(&self->gather, &fetch->job);
     else
@@ -275,17 +285,63 @@ static void start_moving(sw_cache *self, sw_fetch *fetch)
                         true, 0, memory_at(self, fetch->job.base), &fetch->pending);
 }
 
+static bool is_on_clique(const sw_cache *self, const sw_fetch *fetch)
+{
+    return self->clique && fetch->is_agreed;
+}
+
+/* Earlier fetches into its room were agreed too, and are ahead of it on the stream. */
+static void launch(sw_cache *self, sw_fetch *fetch)
+{
+    const sw_site *site = self->site;
+    sw_clique *clique = self->clique;
+    size_t shard_bytes = bytes_of(self, site->place.units[fetch->job.unit].shard_elems);
+    for (int member = 0; member < clique->group.count; member++)
+        clique->received[member] = (sw_member_buffer){
+            memory_at(self, fetch->job.base) + (size_t)member * shard_bytes, shard_bytes};
+    clique->sent[clique->member] =
+        (sw_member_buffer){own_shard(self, fetch->job.unit), shard_bytes};
+    site->device->wait(site->device, SW_GATHER, fetch->mark);
+    sw_clique_start(site->comm, clique, SW_ALL_GATHER);
+    fetch->phase = LAUNCHING;
+}
+
+/* These two return whether the fetch is moving. */
+static bool advance_on_clique(sw_cache *self, sw_fetch *fetch)
+{
+    const sw_site *site = self->site;
+    if (fetch->phase == DECIDED && sw_cliques_are_free(site->comm)) launch(self, fetch);
+    if (fetch->phase != LAUNCHING || !sw_cliques_are_free(site->comm)) return false;
+    fetch->mark = site->device->mark(site->device, SW_GATHER);
+    fetch->phase = MOVING;
+    return true;
+}
+
+static bool advance_by_transfers(sw_cache *self, sw_fetch *fetch)
+{
+    if (fetch->phase == DECIDED && has_room(self, fetch)) copy_own_shard(self, fetch);
+    if (fetch->phase != COPYING || !sw_comm_has_passed(self->site->comm, fetch->mark)) return false;
+    start_moving(self, fetch);
+    return true;
+}
+
+static bool is_finished(const sw_cache *self, const sw_fetch *fetch)
+{
+    if (is_on_clique(self, fetch)) return sw_comm_has_passed(self->site->comm, fetch->mark);
+    return fetch->is_agreed ? sw_gather_job_is_finished(&fetch->job) : fetch->pending == 0;
+}
+
+/* Where the others still need this rank's part of it, a unit is here before it is finished. */
 static bool has_arrived(void *context)
 {
     const sw_fetch *fetch = ((sw_cache_entry *)context)->fetch;
-    return !fetch || (fetch->phase == MOVING && fetch->pending == 0 &&
-                      sw_gather_job_has_arrived(&fetch->job));
+    return !fetch || (fetch->is_gathered && sw_gather_job_has_arrived(&fetch->job));
 }
 
 static void retire_finished(sw_cache *self, bool *moved)
 {
     for (sw_fetch **link = &self->fetches, *fetch; (fetch = *link) && fetch->phase == MOVING;) {
-        if (fetch->is_agreed ? !sw_gather_job_is_finished(&fetch->job) : fetch->pending > 0) {
+        if (!is_finished(self, fetch)) {
             link = &fetch->next;
             continue;
         }
@@ -303,9 +359,8 @@ void sw_cache_advance(sw_cache *self, bool *moved)
     /* In order, since all ranks number their all-gathers as they start. */
     for (sw_fetch *fetch = self->fetches; fetch; fetch = fetch->next) {
         if (fetch->phase == MOVING) continue;
-        if (fetch->phase == DECIDED && has_room(self, fetch)) copy_own_shard(self, fetch);
-        if (fetch->phase != COPYING || !sw_comm_has_passed(self->site->comm, fetch->mark)) break;
-        start_moving(self, fetch);
+        if (!(is_on_clique(self, fetch) ? advance_on_clique : advance_by_transfers)(self, fetch))
+            break;
         *moved = true;
     }
     sw_all_gather_advance(&self->gather, moved);
@@ -316,6 +371,19 @@ sw_status sw_cache_await(sw_cache *self, int unit, const char *call)
 {
     return sw_comm_wait(self->site->comm,
                         &(sw_wait){call, has_arrived, NULL, &self->entries[unit]});
+}
+
+static bool has_launched_all(void *context)
+{
+    const sw_cache *self = context;
+    for (const sw_fetch *fetch = self->fetches; self->clique && fetch; fetch = fetch->next)
+        if (fetch->phase == VOTING || (fetch->is_agreed && fetch->phase != MOVING)) return false;
+    return true;
+}
+
+sw_status sw_cache_await_launches(sw_cache *self, const char *call)
+{
+    return sw_comm_wait(self->site->comm, &(sw_wait){call, has_launched_all, NULL, self});
 }
 
 bool sw_cache_is_idle(const sw_cache *self)

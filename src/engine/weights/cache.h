@@ -31,12 +31,14 @@ typedef struct sw_cache {
     /* The arena, then a place of its own for each unit, which takes memory only under a strategy
      * that keeps all units, or if more are in use at once than the arena holds. */
     sw_window window;
+    sw_rooms rooms;
     sw_arena arena;
     sw_mark vacated;                   /* the latest `used` of those that have left the arena */
     sw_cache_entry *entries;           /* NULL if there is no need for a cache */
     sw_fetch *fetches, *spare_fetches; /* oldest first */
     sw_all_gather gather;
-    int *successors; /* indexed by, and holding, 2 * unit + pass; -1 if unknown */
+    sw_clique *clique; /* if there is one, it does the all-gathers */
+    int *successors;   /* indexed by, and holding, 2 * unit + pass; -1 if unknown */
     int last_bracket;
     int64_t clock;
 } sw_cache;
@@ -49,6 +51,8 @@ void sw_cache_free(sw_cache *self);
 /* Starts to fetch a unit if need be, and keeps it where it is until it is unpinned. */
 sw_status sw_cache_pin(sw_cache *self, int unit, const char **weights);
 sw_status sw_cache_await(sw_cache *self, int unit, const char *call);
+/* Must follow a pin or a look ahead before the caller returns; see clique.h. */
+sw_status sw_cache_await_launches(sw_cache *self, const char *call);
 /* Not locked. */
 void sw_cache_unpin(sw_cache *self, int unit);
 /* Notes a bracket, and starts on the units that should come next, unless `is_skipped` says no. */

@@ -105,7 +105,8 @@ void run_until(toy_run *self, int64_t step)
             sw_shard shard;
             assert_ok(sw_shard_view(self->model, param, &shard));
             if (self->traces[param])
-                device->add(device, SW_COMPUTE, self->traces[param], shard.data, shard.elem_count);
+                device->add(device, SW_COMPUTE, self->traces[param],
+                            &(sw_terms){1, .at = {shard.data}}, shard.elem_count);
         }
     }
 }

@@ -95,16 +95,10 @@ static void start_all(traffic *self, bool is_send)
         if (peer != sw_comm_rank(self->comm)) start(self, peer, is_send);
 }
 
-/* NCCL's carrier looks for its transfers in the communicator's own queues. */
-static bool takes_bare_transfers(const sw_comm *comm)
-{
-    return strcmp(sw_comm_carrier(comm), "nccl") != 0;
-}
-
 static void either_end_may_start_first(sw_comm *comm)
 {
     traffic self = {.comm = comm};
-    for (int sends_first = 0; sends_first < 2 && takes_bare_transfers(comm); sends_first++) {
+    for (int sends_first = 0; sends_first < 2; sends_first++) {
         start_all(&self, sends_first);
         for (int turn = 0; turn < 10; turn++) advance(&self, -1);
         assert_ok(sw_comm_barrier(comm)); /* messages get past what waits */
@@ -118,9 +112,7 @@ static void either_end_may_start_first(sw_comm *comm)
 static void a_stopped_rank_holds_up_no_others(sw_comm *comm)
 {
     /* With delays, the staged carrier has one piece. */
-    if (!takes_bare_transfers(comm) ||
-        (!sw_comm_device(comm)->is_host && sw_comm_injects_delays(comm)))
-        return;
+    if (!sw_comm_device(comm)->is_host && sw_comm_injects_delays(comm)) return;
     traffic self = {.comm = comm};
     int rank = sw_comm_rank(comm);
     pid_t pid = getpid(), pids[MAX_RANKS];

@@ -55,7 +55,7 @@ void probe_add(sw_comm *comm, float *sum, const float *term, int64_t count)
     }
     assert_true((size_t)count * sizeof *term <= ROOM_BYTES);
     gpu->upload(gpu, terms, term, (size_t)count * sizeof *term);
-    gpu->add(gpu, SW_COMPUTE, sum, (const float *)(void *)terms, count);
+    gpu->add(gpu, SW_COMPUTE, sum, &(sw_terms){1, .at = {(const float *)(void *)terms}}, count);
 }
 
 static void compare(const char *got, const char *wanted, size_t size_bytes, int param)

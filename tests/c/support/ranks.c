@@ -9,7 +9,7 @@
 #include "comm/state.h"
 #include "support/sweeps.h"
 
-#define MAX_JOBS 64
+#define MAX_JOBS 128
 #define TIMEOUT_S 120
 
 static char place[128], note[512];

@@ -21,6 +21,15 @@ static sw_status join_seeing_one_gpu(const sw_comm_config *config, sw_comm **out
     return pipes_join(config, out);
 }
 
+/* Its hosts are one machine, where the local rank would give two ranks the same GPU. */
+static sw_status join_by_rank(const sw_comm_config *config, sw_comm **out)
+{
+    sw_comm_config ours = *config;
+    const char *rank = getenv("SHARDWRIGHT_RANK");
+    ours.device_index = rank ? (int)strtol(rank, NULL, 10) : 0;
+    return pipes_join_by_channels(&ours, out);
+}
+
 /* An odd count of ranks doesn't fill hosts of 2, and so gets the far transport alone. */
 const world worlds[] = {
     {.name = "mapped", .transport = "shm", .shares_memory = true},
@@ -50,12 +59,25 @@ const world worlds[] = {
      .host_size = 2,
      .fewest_ranks = 4,
      .join = pipes_join_by_channels},
-    {.name = "staged", .transport = "shm", .gpu_carrier = "staged", .shares_one_gpu = true},
-    {.name = "nccl", .transport = "shm", .gpu_carrier = "nccl"},
-    {.name = "mpi-nccl", .transport = "mpi", .gpu_carrier = "nccl", .needs_mpirun = true},
-    {.name = "host-nccl", .transport = "host", .gpu_carrier = "nccl", .join = join_seeing_one_gpu},
+    {.name = "peer", .transport = "shm", .gpu_carrier = "peer", .shares_one_gpu = true},
+    {.name = "staged",
+     .transport = "shm",
+     .environment = {"SHARDWRIGHT_MAPPING=0"},
+     .gpu_carrier = "staged",
+     .shares_one_gpu = true},
+    {.name = "nccl",
+     .transport = "shm",
+     .environment = {"SHARDWRIGHT_MAPPING=0"},
+     .gpu_carrier = "nccl"},
+    {.name = "mpi-peer", .transport = "mpi", .gpu_carrier = "peer", .needs_mpirun = true},
+    {.name = "host-nccl",
+     .transport = "host",
+     .environment = {"SHARDWRIGHT_MAPPING=0"},
+     .gpu_carrier = "nccl",
+     .join = pipes_join},
     {.name = "host-staged",
      .transport = "host",
+     .environment = {"SHARDWRIGHT_MAPPING=0"},
      .most_ranks = 3,
      .gpu_carrier = "staged",
      .shares_one_gpu = true,
@@ -67,6 +89,13 @@ const world worlds[] = {
      .gpu_carrier = "staged",
      .shares_one_gpu = true,
      .join = pipes_join_by_channels},
+    {.name = "host-pairs-nccl",
+     .transport = "host",
+     .host_size = 2,
+     .fewest_ranks = 4,
+     .gpu_carrier = "nccl",
+     .join = join_by_rank},
+    {.name = "host-blind", .transport = "host", .gpu_carrier = "nccl", .join = join_seeing_one_gpu},
 };
 const int world_count = SW_COUNT_OF(worlds);
 

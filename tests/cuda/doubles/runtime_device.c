@@ -14,10 +14,11 @@ static sw_double_settings settings;
 
 static void read_environment(void)
 {
-    settings = (sw_double_settings){
-        getenv("CUDA_VISIBLE_DEVICES"),    getenv("SW_EMULATION_SEED"), getenv("SHARDWRIGHT_RANK"),
-        getenv("SW_EMULATION_MEMORY_MIB"), getenv("SW_EMULATION_SLOW"), getenv("SW_EMULATION_DROP"),
-        getenv("SW_EMULATION_UNGUARDED")};
+    settings =
+        (sw_double_settings){getenv("CUDA_VISIBLE_DEVICES"),   getenv("SW_EMULATION_SEED"),
+                             getenv("SHARDWRIGHT_RANK"),       getenv("SW_EMULATION_MEMORY_MIB"),
+                             getenv("SW_EMULATION_SLOW"),      getenv("SW_EMULATION_DROP"),
+                             getenv("SW_EMULATION_UNGUARDED"), getenv("SW_EMULATION_DAMAGE")};
 }
 
 const sw_double_settings *sw_double_environment(void)
@@ -57,6 +58,14 @@ int sw_double_physical_device(void)
     int numbers[MAX_DEVICES] = {0};
     list_devices(numbers);
     return numbers[sw_double_current_device()];
+}
+
+bool sw_double_sees(int physical_device)
+{
+    int numbers[MAX_DEVICES];
+    for (int i = list_devices(numbers) - 1; i >= 0; i--)
+        if (numbers[i] == physical_device) return true;
+    return false;
 }
 
 cudaError_t cudaGetDeviceCount(int *count)
@@ -112,6 +121,7 @@ const char *cudaGetErrorString(cudaError_t error)
 {
     switch (error) {
     case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
     case cudaErrorNoDevice: return "no CUDA-capable device is detected";
     case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
     case cudaErrorInvalidConfiguration: return "invalid configuration argument";

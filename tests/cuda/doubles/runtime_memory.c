@@ -1,7 +1,10 @@
 /* Device memory is carved from one range, and no address is ever used twice. */
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "doubles/runtime_state.h"
 
@@ -19,6 +22,10 @@ typedef struct allocation {
     bool is_held; /* by the host: allocated and not freed, whatever the streams have got to */
     bool is_live; /* for work on the streams */
     struct allocation *next;
+    /* Memory from cudaMalloc is a file, whose last page counts the processes that have opened it.
+     */
+    _Atomic int *opener_count;
+    int fd; /* -1 for another process's */
 } allocation;
 
 static char *range, *range_top;
@@ -85,7 +92,7 @@ static void expect_poison(const char *start, size_t size_bytes, const char *prob
 static allocation *add(char *start, size_t size_bytes, bool is_pinned)
 {
     allocation *it = malloc(sizeof *it);
-    *it = (allocation){start, size_bytes, is_pinned, true, is_pinned, allocations};
+    *it = (allocation){start, size_bytes, is_pinned, true, is_pinned, .next = allocations};
     return allocations = it;
 }
 
@@ -138,11 +145,13 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
     return cudaSuccess;
 }
 
-cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream)
+static bool fits(size_t size)
 {
-    sw_double_enter();
-    if (size > total_bytes() - (size_t)sw_double_totals.device_bytes)
-        return sw_double_leave(cudaErrorMemoryAllocation);
+    return size <= total_bytes() - (size_t)sw_double_totals.device_bytes;
+}
+
+static allocation *carve(size_t size)
+{
     if (!range) {
         range = range_top =
             mmap(NULL, RANGE_BYTES,
@@ -155,9 +164,23 @@ cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream)
     allocation *it = add(range_top, size, false);
     range_top += padded_bytes(it);
     if (range_top > range + RANGE_BYTES) sw_double_fail("the addresses have run out");
+    return it;
+}
+
+static allocation *allocate(void **devPtr, size_t size)
+{
+    allocation *it = carve(size);
     sw_double_totals.device_bytes += (int64_t)size;
     sw_double_totals.allocation_count++;
     *devPtr = it->start;
+    return it;
+}
+
+cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream)
+{
+    sw_double_enter();
+    if (!fits(size)) return sw_double_leave(cudaErrorMemoryAllocation);
+    allocation *it = allocate(devPtr, size);
     return sw_double_leave(sw_double_push(hStream, come_to_life, it));
 }
 
@@ -165,11 +188,124 @@ cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream)
 {
     sw_double_enter();
     allocation *it = expect_held(devPtr, 1);
-    if (it->start != devPtr || it->is_pinned) sw_double_fail("this is not what was allocated");
+    if (it->start != devPtr || it->is_pinned || it->opener_count)
+        sw_double_fail("this is not what was allocated");
     it->is_held = false;
     sw_double_totals.device_bytes -= (int64_t)it->size_bytes;
     return sw_double_leave(sw_double_push(hStream, pass_away, it));
 }
+
+/* Memory that other processes open. */
+
+typedef struct handle {
+    int pid, fd, device;
+    size_t size_bytes;
+} handle;
+
+static int protection(void)
+{
+    return range_is_open || sw_double_environment()->unguarded ? PROT_READ | PROT_WRITE : PROT_NONE;
+}
+
+static void map_file(allocation *it, int fd)
+{
+    size_t size_bytes = padded_bytes(it);
+    it->opener_count =
+        mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)size_bytes);
+    if (it->opener_count == MAP_FAILED ||
+        mmap(it->start, size_bytes, protection(), MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED)
+        sw_double_fail("a file of device memory can't be mapped");
+}
+
+static void unmap_file(allocation *it)
+{
+    munmap((void *)it->opener_count, PAGE_BYTES);
+    if (mmap(it->start, padded_bytes(it), protection(),
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+        sw_double_fail("a file of device memory can't be unmapped");
+    forget(it);
+}
+
+cudaError_t cudaMalloc(void **devPtr, size_t size)
+{
+    sw_double_enter();
+    if (!fits(size)) return sw_double_leave(cudaErrorMemoryAllocation);
+    allocation *it = allocate(devPtr, size);
+    it->fd = memfd_create("gpu", MFD_CLOEXEC);
+    if (ftruncate(it->fd, (off_t)(padded_bytes(it) + PAGE_BYTES)) != 0)
+        sw_double_fail("there is no file for device memory");
+    map_file(it, it->fd);
+    sw_double_open_memory(true);
+    memset(it->start, POISON, PAGE_BYTES);
+    it->is_live = true;
+    return sw_double_leave(cudaSuccess);
+}
+
+static allocation *expect_file(const void *memory, bool is_own)
+{
+    allocation *it = expect_held(memory, 1);
+    if (it->start != memory || !it->opener_count || (it->fd >= 0) != is_own)
+        sw_double_fail(is_own ? "this is not from cudaMalloc" : "this was not opened");
+    return it;
+}
+
+cudaError_t cudaFree(void *devPtr)
+{
+    sw_double_enter();
+    sw_double_drain_all_locked();
+    allocation *it = expect_file(devPtr, true);
+    if (*it->opener_count > 0) sw_double_fail("memory is freed while another process has it open");
+    sw_double_totals.device_bytes -= (int64_t)it->size_bytes;
+    close(it->fd);
+    unmap_file(it);
+    return sw_double_leave(cudaSuccess);
+}
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *out, void *devPtr) // NOLINT(*-parameter-name)
+{
+    sw_double_enter();
+    const allocation *it = expect_file(devPtr, true);
+    handle ours = {getpid(), it->fd, sw_double_physical_device(), it->size_bytes};
+    memset(out, 0, sizeof *out);
+    memcpy(out, &ours, sizeof ours);
+    return sw_double_leave(cudaSuccess);
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **devPtr,
+                                 cudaIpcMemHandle_t given, // NOLINT(*-parameter-name)
+                                 unsigned flags)
+{
+    handle theirs;
+    char path[64];
+    memcpy(&theirs, &given, sizeof theirs);
+    if (flags != cudaIpcMemLazyEnablePeerAccess || theirs.pid == getpid())
+        return cudaErrorInvalidValue;
+    if (!sw_double_sees(theirs.device)) return cudaErrorInvalidDevice;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", theirs.pid, theirs.fd);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0) return cudaErrorInvalidValue;
+    sw_double_enter();
+    allocation *it = carve(theirs.size_bytes);
+    map_file(it, fd);
+    close(fd);
+    it->fd = -1;
+    it->is_live = true;
+    ++*it->opener_count;
+    *devPtr = it->start;
+    return sw_double_leave(cudaSuccess);
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *devPtr)
+{
+    sw_double_enter();
+    sw_double_drain_all_locked();
+    allocation *it = expect_file(devPtr, false);
+    --*it->opener_count;
+    unmap_file(it);
+    return sw_double_leave(cudaSuccess);
+}
+
+/* Pinned memory, and copies. */
 
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags)
 {
@@ -206,16 +342,17 @@ static bool fill(void *context)
 {
     filling job = *(filling *)context;
     free(context);
-    expect_live(job.to, job.size_bytes);
+    bool is_file = expect_live(job.to, job.size_bytes)->opener_count != NULL;
     if (job.from) {
-        expect_live(job.from, job.size_bytes);
+        bool is_of_a_peer = expect_live(job.from, job.size_bytes)->fd < 0;
         memcpy(job.to, job.from, job.size_bytes);
+        if (is_of_a_peer && sw_double_environment()->damage) job.to[job.size_bytes / 2] ^= 1;
         return true;
     }
     bool can_drop_pages =
         job.value == 0 && job.size_bytes > MOST_POISON_BYTES && (uintptr_t)job.to % PAGE_BYTES == 0;
     size_t dropped_bytes = can_drop_pages ? job.size_bytes / PAGE_BYTES * PAGE_BYTES : 0;
-    if (can_drop_pages) madvise(job.to, dropped_bytes, MADV_DONTNEED);
+    if (can_drop_pages) madvise(job.to, dropped_bytes, is_file ? MADV_REMOVE : MADV_DONTNEED);
     memset(job.to + dropped_bytes, job.value, job.size_bytes - dropped_bytes);
     return true;
 }

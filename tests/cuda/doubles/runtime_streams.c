@@ -152,6 +152,17 @@ void sw_double_drain_all(void)
         await(end_of(stream));
 }
 
+void sw_double_drain_all_locked(void)
+{
+    sw_double_totals.wait_count++;
+    for (bool is_drained = false; !is_drained;) {
+        is_drained = true;
+        for (cudaStream_t stream = &default_stream; stream; stream = stream->next)
+            is_drained &= reach(end_of(stream));
+        if (!is_drained) sw_sleep_s(1e-4);
+    }
+}
+
 static work *append(cudaStream_t stream)
 {
     work *added = calloc(1, sizeof *added);
@@ -174,10 +185,24 @@ cudaError_t sw_double_enqueue(cudaStream_t stream, bool (*attempt)(void *), void
     return sw_double_leave(sw_double_push(stream, attempt, context));
 }
 
+void sw_double_hurry(cudaStream_t stream)
+{
+    sw_double_enter();
+    reach(end_of(stream ? stream : &default_stream));
+    sw_double_leave(cudaSuccess);
+}
+
 void sw_double_wait_for_device(void)
 {
     sw_double_enter();
     sw_double_drain_all();
+    sw_double_leave(cudaSuccess);
+}
+
+void sw_double_load_kernel(void)
+{
+    sw_double_enter();
+    sw_double_drain_all_locked();
     sw_double_leave(cudaSuccess);
 }
 

@@ -71,8 +71,8 @@ static sw_status touches_device_memory(player *self)
     for (;; sw_double_count()) *(volatile float *)shard.data = 1;
 }
 
-/* Each rank sends before it receives, in groups of their own, as requests might have come. */
-static sw_status sends_out_of_turn(player *self)
+/* A group of sends to the next rank, and no receive. */
+static sw_status send_on(player *self, int send_count)
 {
     sw_nccl nccl;
     sw_nccl_id id;
@@ -87,10 +87,21 @@ static sw_status sends_out_of_turn(player *self)
     SW_TRY(sw_comm_barrier(self->comm));
     nccl.comm_get_async_error(handle, &state);
     nccl.group_start();
-    nccl.send(shard.data, 4, SW_NCCL_UINT8, (self->rank + 1) % 3, handle, NULL);
+    for (int i = 0; i < send_count; i++)
+        nccl.send(shard.data, 4, SW_NCCL_UINT8, (self->rank + 1) % 3, handle, NULL);
     for (state = nccl.group_end(); state == SW_NCCL_IN_PROGRESS;)
         nccl.comm_get_async_error(handle, &state);
     return sw_comm_catch_up(self->comm, "the test");
+}
+
+static sw_status sends_out_of_turn(player *self)
+{
+    return send_on(self, 1);
+}
+
+static sw_status repeats_a_pair(player *self)
+{
+    return send_on(self, 2);
 }
 
 typedef struct outcome {
@@ -103,10 +114,12 @@ static const outcome outcomes[] = {
     {"is_killed", "nccl",
      .texts = {"on rank 0: rank 1 was killed", "on rank 2: rank 1 was killed"}},
     {"is_killed", "host-nccl", .texts = {"on rank 0: rank 1 died", "on rank 2: rank 1 died"}},
+    {"is_killed", "peer",
+     .texts = {"on rank 0: rank 1 was killed", "on rank 2: rank 1 was killed"}},
     {"is_killed", "staged",
      .texts = {"on rank 0: rank 1 was killed", "on rank 2: rank 1 was killed"}},
     {"has_a_kernel_fault", "nccl", .texts = {"rank 1 failed: ", "illegal memory access"}},
-    {"has_a_kernel_fault", "staged", .texts = {"rank 1 failed: ", "illegal memory access"}},
+    {"has_a_kernel_fault", "peer", .texts = {"rank 1 failed: ", "illegal memory access"}},
     {"loses_a_link", "nccl", "SW_EMULATION_NCCL_FAILS_AT=90000",
      .texts = {"on rank 2: rank 1 failed: NCCL failed", "a network link is down"}},
     {"writes_alone", "nccl", .texts = {"deadlock: rank ", "rank 1 in sw_shard_edit"}},
@@ -116,6 +129,9 @@ static const outcome outcomes[] = {
      .texts = {"out of memory on GPU 0", "--recompute"}},
     {"steps_on", "nccl", "SHARDWRIGHT_NCCL=/no/such/libnccl.so", .texts = {"could not load NCCL"}},
     {"steps_on", "nccl", "SHARDWRIGHT_NCCL=0", .succeeds = true},
+    {"steps_on", "host-blind", .succeeds = true, .texts = {"invalid device", "--gpus-per-node"}},
+    {"steps_on", "peer", "SW_EMULATION_DAMAGE=1", .texts = {"test pattern", "by peer memory"}},
+    {"repeats_a_pair", "nccl", .texts = {"a group repeats a pair"}},
     {"touches_device_memory", "staged", .texts = {"failed first, signal 11"}},
     {"sends_out_of_turn", "nccl", .texts = {"NCCL deadlocks"}},
 };
@@ -132,7 +148,8 @@ static void ends_as_it_should(void **state)
     for (size_t i = 0; i < SW_COUNT_OF(expected->texts) && expected->texts[i]; i++)
         job_expect_text(&ranks, expected->texts[i]);
     job_expect_status(&ranks, expected->succeeds ? 0 : ranks.exit_status ? ranks.exit_status : 1);
-    bool breaks_a_rule = strcmp(expected->role, "sends_out_of_turn") == 0;
+    bool breaks_a_rule = strcmp(expected->role, "sends_out_of_turn") == 0 ||
+                         strcmp(expected->role, "repeats_a_pair") == 0;
     if (strstr(ranks.output, "late\n") ||
         (!breaks_a_rule && strstr(ranks.output, "CUDA emulation")))
         fail_msg("%s", ranks.output);
@@ -159,7 +176,8 @@ int main(int argc, char **argv)
                           ROLE(writes_alone, 0),
                           ROLE(has_a_slow_gpu, 4),
                           ROLE(touches_device_memory, 0),
-                          ROLE(sends_out_of_turn, 0)};
+                          ROLE(sends_out_of_turn, 0),
+                          ROLE(repeats_a_pair, 0)};
     roles_play_if_asked(argc, argv, roles, SW_COUNT_OF(roles));
     struct CMUnitTest tests[SW_COUNT_OF(outcomes) + 1];
     for (size_t i = 0; i < SW_COUNT_OF(outcomes); i++)

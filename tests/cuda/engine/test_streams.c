@@ -23,21 +23,25 @@ static sw_optimizer *adamw_for(sw_model *model, bool offloads_state)
     return optimizer;
 }
 
-/* Two micro-batches whose gradients stay zero, so that the test itself makes no call that waits. */
+/* Its gradients stay zero, so that the test itself makes no call that waits. */
+static void run_microbatch(sw_model *model, double pause_s)
+{
+    assert_ok(sw_microbatch_begin(model));
+    for (int visit = 0; visit < 2 * UNITS; visit++) {
+        sw_pass pass = visit < UNITS ? SW_FORWARD : SW_BACKWARD;
+        int unit = visit < UNITS ? 1 + visit : 2 * UNITS - visit;
+        float *gradient;
+        assert_ok(sw_unit_begin(model, unit, pass));
+        if (pass == SW_BACKWARD) assert_ok(sw_param_gradient(model, unit - 1, &gradient, NULL));
+        if (pass == SW_BACKWARD && pause_s > 0) sw_sleep_s(pause_s);
+        assert_ok(sw_unit_end(model, unit, pass));
+    }
+    assert_ok(sw_microbatch_end(model, 1, 1));
+}
+
 static void take_a_step(sw_model *model, sw_optimizer *optimizer)
 {
-    for (int microbatch = 0; microbatch < 2; microbatch++) {
-        assert_ok(sw_microbatch_begin(model));
-        for (int visit = 0; visit < 2 * UNITS; visit++) {
-            sw_pass pass = visit < UNITS ? SW_FORWARD : SW_BACKWARD;
-            int unit = visit < UNITS ? 1 + visit : 2 * UNITS - visit;
-            float *gradient;
-            assert_ok(sw_unit_begin(model, unit, pass));
-            if (pass == SW_BACKWARD) assert_ok(sw_param_gradient(model, unit - 1, &gradient, NULL));
-            assert_ok(sw_unit_end(model, unit, pass));
-        }
-        assert_ok(sw_microbatch_end(model, 1, 1));
-    }
+    for (int microbatch = 0; microbatch < 2; microbatch++) run_microbatch(model, 0);
     assert_ok(sw_optimizer_step(optimizer, NULL));
 }
 
@@ -65,11 +69,17 @@ static void a_steady_step_waits_once_and_allocates_nothing(sw_comm *comm)
 /* Once every rank has released the models of earlier tests. */
 static int64_t settled_bytes(sw_comm *comm)
 {
-    for (int turn = 0; turn < 3; turn++) {
+    for (int turn = 0; turn < 6; turn++) {
         assert_ok(sw_comm_catch_up(comm, "the test"));
         assert_ok(sw_comm_barrier(comm));
     }
     return sw_double_count().device_bytes;
+}
+
+/* Memory that peers reach comes in blocks of 2 MiB, which would hide what the tests count. */
+static bool has_peers(const sw_comm *comm)
+{
+    return sw_comm_reached_size(comm) > 1;
 }
 
 static int64_t inbox_bytes(const sw_model *model)
@@ -91,6 +101,7 @@ static void a_rank_holds_its_shards_and_a_few_units(sw_comm *comm)
 {
     int64_t size = sw_comm_size(comm), unit_bytes = ELEMS * sizeof(float);
     if (!sw_comm_injects_delays(comm)) return; /* without, a small model gets room for all units */
+    if (has_peers(comm)) return;
     int64_t before = settled_bytes(comm), shard_bytes = UNITS * unit_bytes / size;
     toy_spec toy = toy_chain(UNITS, ELEMS);
     sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1));
@@ -138,6 +149,7 @@ static void expect_the_planned_bytes(sw_comm *comm, const toy_spec *toy, sw_mode
 
 static void the_plan_counts_what_frozen_tensors_take(sw_comm *comm)
 {
+    if (has_peers(comm)) return;
     /* Injected delays would shrink the buffers of a model with more units. */
     toy_spec toy = toy_chain(4, (int64_t)16 * ELEMS);
     for (int param = 1; param < toy.param_count; param++)
@@ -169,6 +181,7 @@ static int64_t training_bytes(sw_comm *comm, const toy_spec *toy, sw_model_confi
 
 static void frozen_tensors_between_trained_ones_take_room_for_weights_alone(sw_comm *comm)
 {
+    if (has_peers(comm)) return;
     const int64_t large = (int64_t)48 * ELEMS, small = SW_BLOCK_ELEMS;
     toy_spec toy = toy_empty();
     int unit = toy_add_unit(&toy, SW_ROOT_UNIT);
@@ -192,14 +205,23 @@ static bool is_gone(void *path)
     return access(path, F_OK) != 0;
 }
 
+#define BARRIER_PATH "/tmp/sw-barrier-XXXXXX"
+
+/* Another library's barrier, which is over when rank 0 removes the file. */
+static void make_barrier(sw_comm *comm, char *path)
+{
+    if (sw_comm_rank(comm) == 0) close(mkstemp(path));
+    assert_ok(sw_comm_broadcast(comm, path, sizeof BARRIER_PATH, 0));
+}
+
 /* The others' compute streams are stuck and their callers wait for them, as in an NCCL barrier.
- * They serve all the same, also right after a step, and while the service thread frees a model. */
+ * They serve all the same, also right after a step, and while the service thread frees a model.
+ * Peers needn't even be able to call their driver. */
 static void one_rank_evaluates_while_the_others_wait_on_their_gpus(sw_comm *comm)
 {
-    char path[] = "/tmp/sw-barrier-XXXXXX";
+    char path[] = BARRIER_PATH;
     bool is_first = sw_comm_rank(comm) == 0;
-    if (is_first) close(mkstemp(path));
-    assert_ok(sw_comm_broadcast(comm, path, sizeof path, 0));
+    make_barrier(comm, path);
     toy_spec toy = toy_chain(UNITS, ELEMS);
     sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1)), *spare;
     sw_shard shard;
@@ -217,9 +239,72 @@ static void one_rank_evaluates_while_the_others_wait_on_their_gpus(sw_comm *comm
         unlink(path);
     } else {
         assert_int_equal(sw_double_enqueue(sw_comm_stream(comm), is_gone, path), cudaSuccess);
-        sw_double_wait_for_device();
+        (has_peers(comm) ? sw_double_load_kernel : sw_double_wait_for_device)();
     }
     sw_model_destroy(model);
+    toy_free(&toy);
+}
+
+/* The others go on to a barrier and a new kernel while rank 0 is still in its backward pass. */
+static void a_slow_rank_needs_no_driver_of_those_that_have_flushed(sw_comm *comm)
+{
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    for (sw_strategy strategy = SW_DDP; strategy <= SW_HSDP; strategy++) {
+        sw_model *model = toy_model(&toy, comm, toy_config(strategy, sw_comm_size(comm)));
+        char path[] = BARRIER_PATH;
+        bool is_slow = sw_comm_rank(comm) == 0;
+        make_barrier(comm, path);
+        run_microbatch(model, is_slow ? 0.01 : 0);
+        assert_ok(sw_microbatch_flush(model));
+        if (is_slow) unlink(path);
+        assert_int_equal(sw_double_enqueue(sw_comm_stream(comm), is_gone, path), cudaSuccess);
+        sw_double_load_kernel();
+        assert_ok(sw_gradients_finish(model));
+        sw_model_destroy(model);
+    }
+    toy_free(&toy);
+}
+
+static int64_t transfers_in_a_step(sw_comm *comm, sw_model *model, sw_optimizer *optimizer)
+{
+    sw_comm_stats before = SW_COMM_STATS_INIT, after = SW_COMM_STATS_INIT;
+    sw_comm_get_stats(comm, &before);
+    take_a_step(model, optimizer);
+    sw_comm_get_stats(comm, &after);
+    return after.transfers_sent - before.transfers_sent;
+}
+
+/* A collective counts as one transfer. A unit takes two all-gathers at most, and a few stripes. */
+static void a_regular_step_is_collectives_alone(sw_comm *comm)
+{
+    if (has_peers(comm) || sw_comm_size(comm) == 1) return;
+    toy_spec toy = toy_chain(UNITS, ELEMS + 300);
+    for (sw_reduce reduce = SW_REDUCE_EXACT; reduce <= SW_REDUCE_FAST; reduce++) {
+        sw_model_config config = toy_config(SW_FSDP, 1);
+        config.reduce = reduce;
+        sw_model *model = toy_model(&toy, comm, config);
+        sw_optimizer *optimizer = adamw_for(model, false);
+        int64_t most = 2 * UNITS * (reduce == SW_REDUCE_FAST ? 3 : 5);
+        /* On a busy machine a rank may be late, and the others then read for a step. */
+        int64_t fewest = INT64_MAX;
+        for (int step = 0; step < 50 && fewest > most; step++) {
+            int64_t count = transfers_in_a_step(comm, model, optimizer);
+            assert_ok(sw_comm_broadcast(comm, &count, sizeof count, 0));
+            fewest = sw_min(fewest, count);
+        }
+        assert_in_range(fewest, 2 * 2 * UNITS, most);
+        sw_optimizer_destroy(optimizer);
+        sw_model_destroy(model);
+    }
+    toy_free(&toy);
+}
+
+static void a_closed_window_is_freed_once_its_peers_have_unmapped_it(sw_comm *comm)
+{
+    int64_t before = settled_bytes(comm);
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    sw_model_destroy(toy_model(&toy, comm, toy_config(SW_FSDP, 1)));
+    assert_in_range(settled_bytes(comm), 0, before);
     toy_free(&toy);
 }
 
@@ -355,6 +440,7 @@ static void memory_comes_from_the_callers_pool_and_its_lack_is_explained(sw_comm
     sw_comm *second;
     sw_model *model;
     sw_comm_config config = SW_COMM_CONFIG_INIT;
+    config.disable_mapping = true; /* what peers reach can't come from a pool */
     config.device = SW_DEVICE_CUDA;
     config.device_index = sw_comm_device_index(comm);
     config.allocate = allocate_counted;
@@ -406,6 +492,9 @@ int main(int argc, char **argv)
         RANK_TEST(frozen_tensors_between_trained_ones_take_room_for_weights_alone),
         RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
         RANK_TEST(one_rank_evaluates_while_the_others_wait_on_their_gpus),
+        RANK_TEST(a_slow_rank_needs_no_driver_of_those_that_have_flushed),
+        RANK_TEST(a_regular_step_is_collectives_alone),
+        RANK_TEST(a_closed_window_is_freed_once_its_peers_have_unmapped_it),
         RANK_TEST(a_slow_gpu_meets_wrong_guesses),
         RANK_TEST(an_idle_rank_keeps_its_gradient_until_it_has_used_it),
         RANK_TEST(muon_collects_what_the_owners_have_finished),

@@ -1,8 +1,11 @@
-/* A double of NCCL's point-to-point calls, on the double of the runtime, that holds its caller to
+/* A double of NCCL, on the double of the runtime, that holds its caller to
  * the rules of NCCL's user guide.
  *
  * - A group blocks its stream until all its sends and receives are done. A send is not buffered.
  *   They match in order, and must agree in size. Groups that wait for each other are reported.
+ * - Collectives are made of those, and match only their own kind. A reduce-scatter adds backwards.
+ * - A group may have one send and one receive for a peer, since 2.28 can hang on more.
+ * - A process's groups run in the order of their launch, whatever their communicator and stream.
  * - A nonblocking communicator is in progress for a while after each call, and a group reaches its
  *   stream only then. Meanwhile it may only be asked or aborted. Its groups belong to a thread.
  * - Two ranks can't share a GPU. Connecting and aborting wait for the whole device.
@@ -29,7 +32,8 @@ ncclResult_t ncclGroupStart(void), ncclGroupEnd(void); // NOLINT(readability-red
 
 #define SAME_FIELD(ours, theirs) (offsetof(sw_nccl_config, ours) == offsetof(ncclConfig_t, theirs))
 _Static_assert(SW_NCCL_SUCCESS == ncclSuccess && SW_NCCL_IN_PROGRESS == ncclInProgress &&
-                   SW_NCCL_UINT8 == ncclUint8 && SW_NCCL_UNDEFINED + 0L == NCCL_CONFIG_UNDEF_INT &&
+                   SW_NCCL_UINT8 == ncclUint8 && SW_NCCL_FLOAT32 == ncclFloat32 &&
+                   SW_NCCL_SUM == ncclSum && SW_NCCL_UNDEFINED + 0L == NCCL_CONFIG_UNDEF_INT &&
                    sizeof(sw_nccl_id) == sizeof(ncclUniqueId) &&
                    sizeof(int) == sizeof(ncclResult_t) && SAME_FIELD(magic, magic) &&
                    SAME_FIELD(version, version) && SAME_FIELD(blocking, blocking) &&
@@ -39,13 +43,23 @@ _Static_assert(SW_NCCL_SUCCESS == ncclSuccess && SW_NCCL_IN_PROGRESS == ncclInPr
 
 #define MAX_RANKS 8
 #define MAX_GROUP 2048
+#define MAX_LAUNCHED 4096
+#define HURRY_EVERY_US 1000
 #define PIECE_BYTES ((size_t)1 << 20)
+
+typedef enum call {
+    SEND_OR_RECEIVE,
+    ALL_GATHER,
+    BROADCAST,
+    REDUCE_SCATTER
+} call;
 
 /* From one rank to another. */
 typedef struct channel {
     _Atomic int64_t started[2]; /* indexed by is_send: those whose group has begun to run */
     _Atomic size_t piece_bytes; /* 0 while it is empty */
     size_t whole_bytes;
+    call call;
     char piece[PIECE_BYTES];
 } channel;
 
@@ -61,12 +75,19 @@ typedef struct move {
     char *data;
     size_t size_bytes, moved_bytes;
     int64_t number; /* in its channel, from 1 */
+    call call;
 } move;
 
 typedef struct group {
     ncclComm_t comm;
     cudaStream_t stream;
     bool has_started;
+    int64_t turn; /* among all groups of the process */
+    /* What a collective does with this rank's own part, once the moves are done. */
+    const char *own_from;
+    char *own_to;
+    size_t own_bytes;
+    float *terms; /* of a reduce-scatter, by rank */
     int count;
     move moves[];
 } group;
@@ -82,6 +103,8 @@ struct ncclComm {
 };
 
 static _Thread_local group *forming;
+static _Atomic int64_t launched_count, finished_count;
+static _Atomic(cudaStream_t) streams_by_turn[MAX_LAUNCHED];
 static const char *failing;
 static const char *last_error = "";
 
@@ -116,17 +139,19 @@ static void advance(ncclComm_t comm, move *it)
     channel *via = channel_of(comm, comm->rank, it->peer, it->is_send);
     size_t rest = it->size_bytes - it->moved_bytes,
            length = rest < PIECE_BYTES ? rest : PIECE_BYTES;
-    sw_double_expect_device_memory(it->data, it->size_bytes);
+    if (it->is_send || it->call != REDUCE_SCATTER)
+        sw_double_expect_device_memory(it->data, it->size_bytes);
     if (it->is_send && via->started[false] >= it->number && via->piece_bytes == 0) {
         it->is_done = rest == 0;
         if (it->is_done) return;
         memcpy(via->piece, it->data + it->moved_bytes, length);
         via->whole_bytes = it->size_bytes;
+        via->call = it->call;
         it->moved_bytes += length;
         via->piece_bytes = length;
     } else if (!it->is_send && via->piece_bytes > 0) {
-        if (via->whole_bytes != it->size_bytes)
-            sw_double_fail("a send and its receive differ in size");
+        if (via->whole_bytes != it->size_bytes || via->call != it->call)
+            sw_double_fail("two ranks differ in a call or its size");
         memcpy(it->data + it->moved_bytes, via->piece, length);
         it->moved_bytes += length;
         it->is_done = length == rest;
@@ -134,10 +159,28 @@ static void advance(ncclComm_t comm, move *it)
     }
 }
 
+static void finish_own_part(const group *self)
+{
+    size_t count = self->own_bytes / sizeof(float);
+    sw_double_expect_device_memory(self->own_from, self->own_bytes);
+    sw_double_expect_device_memory(self->own_to, self->own_bytes);
+    memmove(self->own_to, self->own_from, self->own_bytes);
+    for (int rank = self->comm->size - 1; self->terms && rank >= 0; rank--)
+        for (size_t i = 0; rank != self->comm->rank && i < count; i++)
+            ((float *)(void *)self->own_to)[i] += self->terms[(size_t)rank * count + i];
+}
+
+static void free_group(group *self)
+{
+    if (self) free(self->terms);
+    free(self);
+}
+
 static bool run_group(void *context)
 {
     group *self = context;
     ncclComm_t comm = self->comm;
+    if (self->turn > finished_count && !comm->is_aborted) return false;
     if (!self->has_started) {
         comm->shared->starts_begun++;
         for (move *it = self->moves; it < self->moves + self->count; it++)
@@ -152,11 +195,32 @@ static bool run_group(void *context)
         is_busy[it->peer][it->is_send] |= !it->is_done;
         is_done &= it->is_done;
     }
-    if (is_done)
-        free(self);
-    else
+    if (!is_done) {
         check_for_deadlock(comm);
-    return is_done;
+        return false;
+    }
+    if (self->own_to && !comm->is_aborted) finish_own_part(self);
+    finished_count++;
+    free_group(self);
+    return true;
+}
+
+/* Streams move only inside calls, but a GPU runs a collective whatever its host does. */
+static void *hurry(void *unused)
+{
+    for (;;) {
+        usleep(HURRY_EVERY_US);
+        int64_t turn = finished_count;
+        if (turn < launched_count) sw_double_hurry(streams_by_turn[turn % MAX_LAUNCHED]);
+    }
+    return unused;
+}
+
+static void start_hurrying(void)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, hurry, NULL) != 0) sw_double_fail("there is no thread");
+    pthread_detach(thread);
 }
 
 static ncclResult_t launch(group *self)
@@ -164,19 +228,26 @@ static ncclResult_t launch(group *self)
     ncclComm_t comm = self->comm;
     if (failing && ++comm->group_count >= strtol(failing, NULL, 10)) {
         last_error = "a network link is down";
-        free(self);
+        free_group(self);
         return ncclRemoteError;
     }
     for (const move *it = self->moves; it < self->moves + self->count; it++) {
         if (!comm->is_connected[it->peer][it->is_send]) sw_double_wait_for_device();
         comm->is_connected[it->peer][it->is_send] = true;
     }
-    return sw_double_enqueue(self->stream, run_group, self) ? ncclUnhandledCudaError : ncclSuccess;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_hurrying);
+    self->turn = launched_count;
+    streams_by_turn[self->turn % MAX_LAUNCHED] = self->stream;
+    launched_count++;
+    cudaError_t error = sw_double_enqueue(self->stream, run_group, self);
+    if (error) last_error = cudaGetErrorString(error);
+    return error ? ncclUnhandledCudaError : ncclSuccess;
 }
 
 static ncclResult_t add_move(move wanted, ncclDataType_t type, ncclComm_t comm, cudaStream_t stream)
 {
-    if (!forming) sw_double_fail("only sends and receives in groups are emulated");
+    if (!forming) sw_double_fail("only calls in groups are emulated");
     if (comm->is_aborted || comm->state != ncclSuccess)
         sw_double_fail("a communicator is used while it is in progress, or after an error");
     if (!pthread_equal(comm->thread, pthread_self()))
@@ -187,6 +258,9 @@ static ncclResult_t add_move(move wanted, ncclDataType_t type, ncclComm_t comm, 
     if (type != ncclUint8 || wanted.size_bytes == 0 || wanted.peer < 0 ||
         wanted.peer >= comm->size || wanted.peer == comm->rank || forming->count == MAX_GROUP)
         return ncclInvalidArgument;
+    for (const move *it = forming->moves; it < forming->moves + forming->count; it++)
+        if (it->peer == wanted.peer && it->is_send == wanted.is_send)
+            sw_double_fail("a group repeats a pair of ranks");
     forming->comm = comm;
     forming->stream = stream;
     forming->moves[forming->count++] = wanted;
@@ -206,6 +280,74 @@ ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int
     return add_move((move){peer, false, .data = recvbuff, .size_bytes = count}, datatype, comm,
                     stream);
 }
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+
+static ncclResult_t add_to_collective(call kind, int peer, bool is_send, const void *data,
+                                      size_t size_bytes, ncclComm_t comm, cudaStream_t stream)
+{
+    if (peer == comm->rank) return ncclSuccess;
+    return add_move(
+        (move){peer, is_send, .data = (char *)data, .size_bytes = size_bytes, .call = kind},
+        ncclUint8, comm, stream);
+}
+
+/* Either in place, or clear of each other. */
+static ncclResult_t set_own_part(const char *from, char *to, size_t size_bytes, const char *array,
+                                 size_t array_bytes, const char *single)
+{
+    if (!forming || forming->own_to) sw_double_fail("a collective needs a group of its own");
+    if (from != to && single < array + array_bytes && array < single + size_bytes)
+        sw_double_fail("a collective's buffers overlap");
+    forming->own_from = from;
+    forming->own_to = to;
+    forming->own_bytes = size_bytes;
+    return size_bytes > 0 ? ncclSuccess : ncclInvalidArgument;
+}
+
+ncclResult_t ncclAllGather(const void *from, void *to, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream)
+{
+    char *parts = to;
+    ncclResult_t result = set_own_part(from, parts + (size_t)comm->rank * count, count, parts,
+                                       (size_t)comm->size * count, from);
+    for (int peer = 0; peer < comm->size && result == ncclSuccess; peer++) {
+        add_to_collective(ALL_GATHER, peer, true, from, count, comm, stream);
+        result = add_to_collective(ALL_GATHER, peer, false, parts + (size_t)peer * count, count,
+                                   comm, stream);
+    }
+    return type == ncclUint8 ? result : ncclInvalidArgument;
+}
+
+ncclResult_t ncclBroadcast(const void *from, void *to, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream)
+{
+    ncclResult_t result = add_to_collective(BROADCAST, root, false, to, count, comm, stream);
+    if (root == comm->rank) result = set_own_part(from, to, count, to, count, from);
+    for (int peer = 0; root == comm->rank && peer < comm->size && result == ncclSuccess; peer++)
+        result = add_to_collective(BROADCAST, peer, true, from, count, comm, stream);
+    return type == ncclUint8 ? result : ncclInvalidArgument;
+}
+
+ncclResult_t ncclReduceScatter(const void *from, void *to, size_t count, ncclDataType_t type,
+                               ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream)
+{
+    const float *parts = from;
+    size_t size_bytes = count * sizeof(float), all_bytes = (size_t)comm->size * size_bytes;
+    if (type != ncclFloat32 || operation != ncclSum || count == 0) return ncclInvalidArgument;
+    ncclResult_t result = set_own_part((const char *)(parts + (size_t)comm->rank * count), to,
+                                       size_bytes, from, all_bytes, to);
+    forming->terms = malloc(all_bytes);
+    for (int peer = 0; peer < comm->size && result == ncclSuccess; peer++) {
+        add_to_collective(REDUCE_SCATTER, peer, true, parts + (size_t)peer * count, size_bytes,
+                          comm, stream);
+        result = add_to_collective(REDUCE_SCATTER, peer, false,
+                                   forming->terms + (size_t)peer * count, size_bytes, comm, stream);
+    }
+    return result;
+}
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 ncclResult_t ncclGroupStart(void)
 {
@@ -284,7 +426,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     if (atomic_exchange(&comm->is_aborted, true)) sw_double_fail("a communicator is aborted twice");
     sw_double_wait_for_device();
-    free(comm->delayed);
+    free_group(comm->delayed);
     munmap(comm->shared, sizeof *comm->shared);
     return ncclSuccess;
 }
@@ -298,6 +440,7 @@ ncclResult_t ncclGetVersion(int *version)
 
 const char *ncclGetErrorString(ncclResult_t result)
 {
+    if (result == ncclUnhandledCudaError) return "unhandled cuda error";
     return result == ncclRemoteError ? "remote process exited or there was a network error"
                                      : "invalid usage";
 }

@@ -47,10 +47,12 @@ needs_gpu = pytest.mark.skipif(KIND != "cuda", reason="needs a GPU: run make tes
 def test_the_engine_is_on_the_device_and_in_pytorch_s_pool():
     model, _ = pair("class")
     world = model._wrappings()[0].world
-    carrier = b"shm" if KIND == "cpu" else b"nccl" if devices.has_a_gpu_each() else b"staged"
+    has_peers = os.environ.get("SHARDWRIGHT_MAPPING") != "0"
+    apart = b"nccl" if KIND != "cpu" and devices.has_a_gpu_each() else b"staged"
+    carrier = b"shm" if KIND == "cpu" else b"peer" if has_peers else apart
     assert sw.comm_carrier(world) == carrier
     assert all(param.device.type == DEVICE for param in model.parameters())
-    if KIND != "cpu":
+    if KIND != "cpu" and not has_peers:  # what peers reach can't come from a pool
         address = model.first.weight._shards.engine.shards[0].data
         assert any(0 <= address - start < len(block) for start, block in world.gpu._blocks.items())
 

@@ -272,6 +272,8 @@ class Reducer:
         while self._held_hooks:
             hooks, held = self._held_hooks.pop()
             hooks.update(held)
+        # The script's next collective must not find another rank in need of this one's GPU.
+        sw.microbatch_flush(self.engine.model)
         if self._averages_now():
             self.finish_round()
             for param in [*self.params, *self.outsiders]:
