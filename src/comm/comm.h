@@ -188,6 +188,8 @@ struct sw_endpoint {
     sw_endpoint *next;
 };
 
+/* Locked. The newest, or NULL. */
+sw_endpoint *sw_comm_endpoints(const sw_comm *comm);
 /* All ranks open their endpoints in the same order, and meet before the first message. */
 void sw_endpoint_open(sw_comm *comm, sw_endpoint *endpoint, const sw_endpoint_ops *ops);
 /* After that meeting, on all ranks: collectives now take part in its votes. */

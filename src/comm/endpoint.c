@@ -18,6 +18,11 @@ typedef struct held_message {
 } held_message;
 _Static_assert(sizeof(held_message) % _Alignof(max_align_t) == 0, "messages stay aligned");
 
+sw_endpoint *sw_comm_endpoints(const sw_comm *comm)
+{
+    return comm->endpoints;
+}
+
 void sw_endpoint_open(sw_comm *comm, sw_endpoint *endpoint, const sw_endpoint_ops *ops)
 {
     sw_comm_lock(comm);

@@ -67,6 +67,13 @@ static void destroy(sw_endpoint *self)
 
 static const sw_endpoint_ops endpoint_ops = {receive, advance, is_idle, destroy, expect};
 
+sw_model *sw_model_next(const sw_comm *comm, const sw_model *previous)
+{
+    sw_endpoint *next = previous ? previous->endpoint.next : sw_comm_endpoints(comm);
+    while (next && (next->ops != &endpoint_ops || next->released)) next = next->next;
+    return (sw_model *)next;
+}
+
 /* All that needs no other rank. */
 static sw_status build(sw_comm *comm, const sw_layout *layout, const sw_model_config *config,
                        bool is_frozen, sw_model **out)

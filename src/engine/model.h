@@ -31,6 +31,9 @@ sw_status sw_model_check(const sw_model *model, const char *call);
 sw_status sw_model_check_unit(const sw_model *model, int unit, const char *call);
 sw_status sw_model_check_param(const sw_model *model, int param, const char *call);
 
+/* Locked. The models that this rank hasn't released, newest first. Start with NULL. */
+sw_model *sw_model_next(const sw_comm *comm, const sw_model *previous);
+
 static inline sw_call sw_model_call(const sw_model *model, const char *name)
 {
     return (sw_call){name, model->endpoint.id};
@@ -47,6 +50,13 @@ static inline bool sw_model_has_gradient(const sw_model *model, int param)
 sw_status sw_model_read_param(sw_model *model, int param, float *weights, const char *call);
 /* Fails if a bracket or a summon is open. */
 sw_status sw_write_check(const sw_model *model, const char *call);
+
+/* idle_votes.c */
+
+/* The endpoint's id of another model whose shard vote is broken, or 0. */
+int sw_model_find_broken_vote(const sw_model *besides);
+/* Collective. Does nothing if any rank has released that model, or is using it. */
+sw_status sw_model_restart_vote(sw_comm *comm, sw_call call, int id);
 
 /* agreement.c */
 

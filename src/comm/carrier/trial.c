@@ -125,6 +125,7 @@ sw_status sw_try_clique(sw_comm *comm, sw_call call, sw_clique *clique)
     float *arrived = sw_calloc(count, sizeof(float));
     sw_status status =
         sw_agree(comm, call, upload_pattern(comm, call.name, arrived ? memory : NULL, count));
+    if (!arrived) status = SW_ERR_MEMORY;
     if (status == SW_OK)
         status = sw_agree(comm, call,
                           try_collective(comm, call.name, clique, SW_ALL_GATHER, memory, arrived));

@@ -8,6 +8,7 @@
 typedef struct report {
     sw_tally tally;
     sw_consensus carried, used;
+    int64_t broken_id; /* of another model, whose vote is to restart; or 0 */
 } report;
 
 static void add_tally(sw_tally *mine, const sw_tally *theirs)
@@ -17,12 +18,15 @@ static void add_tally(sw_tally *mine, const sw_tally *theirs)
     mine->microbatch_count += theirs->microbatch_count;
 }
 
-static void merge_reports(void *mine, const void *theirs, size_t size_bytes)
+static void merge_reports(void *ours, const void *other, size_t size_bytes)
 {
     (void)size_bytes;
-    add_tally(&((report *)mine)->tally, &((const report *)theirs)->tally);
-    sw_consensus_merge(&((report *)mine)->carried, &((const report *)theirs)->carried);
-    sw_consensus_merge(&((report *)mine)->used, &((const report *)theirs)->used);
+    report *mine = ours;
+    const report *theirs = other;
+    add_tally(&mine->tally, &theirs->tally);
+    sw_consensus_merge(&mine->carried, &theirs->carried);
+    sw_consensus_merge(&mine->used, &theirs->used);
+    mine->broken_id = sw_max(mine->broken_id, theirs->broken_id);
 }
 
 static sw_status name_cleared_gradient(const sw_site *site, sw_call call, sw_bytes is_carried)
@@ -47,7 +51,8 @@ static sw_status add_up_tallies(sw_model *model, sw_call call, report *all)
                            (size_t)model->site.layout->param_count};
     *all = (report){self->closed,
                     {XXH3_64bits(is_carried.data, is_carried.size), 0},
-                    {sw_sum_digest_of_used(&model->reduction.sum), 0}};
+                    {sw_sum_digest_of_used(&model->reduction.sum), 0},
+                    sw_model_find_broken_vote(model)};
     self->closed = (sw_tally){0};
     self->is_last = false;
     SW_TRY(sw_combine(model->site.comm, call, all, sizeof *all, merge_reports));
@@ -77,6 +82,9 @@ sw_status sw_model_finish(sw_model *model, const char *name)
     SW_TRY(run_locked(sw_reduction_await_team, model, name));
     SW_TRY(add_up_tallies(model, sw_model_call(model, name), &all));
     if (all.tally.microbatch_count == 0) return SW_OK;
+    if (all.broken_id > 0)
+        SW_TRY(sw_model_restart_vote(model->site.comm, sw_model_call(model, name),
+                                     (int)all.broken_id));
     sw_comm_lock(model->site.comm);
     sw_status status = sw_reduction_end_round(&model->reduction, name, !all.used.differences);
     sw_comm_unlock(model->site.comm);

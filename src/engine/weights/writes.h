@@ -5,7 +5,8 @@
  * beyond the end of a write that it took part in itself.
  *
  * Both are ballots in the group's vote, and one that is refused goes to every rank as a note. All
- * ranks meet at the start of a write, so that is where a broken vote restarts. */
+ * ranks meet at the start of a write, so that is where a broken vote restarts; see also
+ * idle_votes.c. */
 #ifndef SW_ENGINE_WRITES_H
 #define SW_ENGINE_WRITES_H
 

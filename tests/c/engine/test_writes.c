@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "engine/model.h"
 #include "support/toy.h"
 
 static void set_shard(toy_spec *toy, sw_model *model, const sw_shard *shard, int param,
@@ -167,6 +168,39 @@ static void one_rank_reads_on_after_the_others_have_released_the_model(sw_comm *
     toy_free(&toy);
 }
 
+static bool reads_directly(sw_comm *comm, const sw_model *model)
+{
+    sw_comm_lock(comm);
+    bool is_broken = sw_vote_is_broken(&model->shard_vote);
+    sw_comm_unlock(comm);
+    return is_broken;
+}
+
+static void finish_a_round(const toy_spec *toy, sw_model *model)
+{
+    toy_microbatch(toy, model, 1);
+    assert_ok(sw_gradients_finish(model));
+}
+
+static void a_teacher_rejoins_the_regular_schedule_once_it_is_idle(sw_comm *comm)
+{
+    toy_spec toy = toy_chain(3, 1000);
+    sw_model *student = toy_model(&toy, comm, toy_config(SW_FSDP, 1)), *teacher;
+    assert_ok(sw_model_clone(student, &teacher));
+    bool votes = teacher->shard_vote.kind == SW_VOTE_BREAKABLE, is_first = sw_comm_rank(comm) == 0;
+    if (is_first) assert_ok(sw_unit_begin(teacher, 1, SW_FORWARD));
+    finish_a_round(&toy, student);
+    if (is_first && !teacher->store.is_whole) assert_true(reads_directly(comm, teacher));
+    if (is_first) assert_ok(sw_unit_end(teacher, 1, SW_FORWARD));
+    finish_a_round(&toy, student);
+    assert_int_equal(reads_directly(comm, teacher), !votes);
+    assert_ok(sw_comm_barrier(comm));
+    toy_expect_forward(&toy, teacher);
+    sw_model_destroy(teacher);
+    sw_model_destroy(student);
+    toy_free(&toy);
+}
+
 int main(int argc, char **argv)
 {
     const rank_test tests[] = {
@@ -175,6 +209,7 @@ int main(int argc, char **argv)
         RANK_TEST(an_average_of_another_layout_is_refused),
         RANK_TEST(a_rank_cannot_read_and_write_at_once),
         RANK_TEST(one_rank_reads_on_after_the_others_have_released_the_model),
+        RANK_TEST(a_teacher_rejoins_the_regular_schedule_once_it_is_idle),
     };
     const rank_setting settings[] = {{2, SHM_ONLY}, {4, WITH_DELAYS}};
     return ranks_main(argc, argv, RANK_SUITE(tests, settings));

@@ -197,10 +197,10 @@ cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream)
 
 /* Memory that other processes open. */
 
-typedef struct handle {
+typedef struct shared_file {
     int pid, fd, device;
     size_t size_bytes;
-} handle;
+} shared_file;
 
 static int protection(void)
 {
@@ -261,23 +261,21 @@ cudaError_t cudaFree(void *devPtr)
     return sw_double_leave(cudaSuccess);
 }
 
-cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *out, void *devPtr) // NOLINT(*-parameter-name)
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *devPtr)
 {
     sw_double_enter();
     const allocation *it = expect_file(devPtr, true);
-    handle ours = {getpid(), it->fd, sw_double_physical_device(), it->size_bytes};
-    memset(out, 0, sizeof *out);
-    memcpy(out, &ours, sizeof ours);
+    shared_file ours = {getpid(), it->fd, sw_double_physical_device(), it->size_bytes};
+    memset(handle, 0, sizeof *handle);
+    memcpy(handle, &ours, sizeof ours);
     return sw_double_leave(cudaSuccess);
 }
 
-cudaError_t cudaIpcOpenMemHandle(void **devPtr,
-                                 cudaIpcMemHandle_t given, // NOLINT(*-parameter-name)
-                                 unsigned flags)
+cudaError_t cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsigned flags)
 {
-    handle theirs;
+    shared_file theirs;
     char path[64];
-    memcpy(&theirs, &given, sizeof theirs);
+    memcpy(&theirs, &handle, sizeof theirs);
     if (flags != cudaIpcMemLazyEnablePeerAccess || theirs.pid == getpid())
         return cudaErrorInvalidValue;
     if (!sw_double_sees(theirs.device)) return cudaErrorInvalidDevice;
