@@ -2,6 +2,7 @@
 
 import copy
 import io
+from unittest import mock
 
 import pytest
 import safetensors.torch
@@ -27,6 +28,7 @@ from toy import (
 
 from shardwright.torch import FullStateDictConfig, StateDictType
 from shardwright.torch import FullyShardedDataParallel as FSDP
+from shardwright.torch._engine.shards import Shards
 from support.ranks import on_ranks
 
 
@@ -189,3 +191,27 @@ def test_a_model_from_the_meta_device(way):
         model = wrap("class", on_meta(), param_init_fn=replacing if way == "function" else None)
     assert_same_weights(model, reference)
     train_both(model, reference)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@on_ranks(2)
+def test_large_weights_are_initialised_in_blocks_as_at_once(dtype):
+    def fill(weight):
+        yield nn.init.normal_(weight, std=0.1)
+        yield nn.init.uniform_(weight[5:], -1, 1)
+        yield weight[7].zero_()
+        yield torch.rand(3)
+
+    reference = nn.Embedding(173, 3, dtype=dtype)  # 8 blocks and 7 elements
+    model = wrap("fully_shard", nn.Embedding(173, 3, dtype=dtype, device="meta"))
+    with torch.no_grad():
+        torch.manual_seed(0)
+        *_, expected = fill(reference.weight)
+        torch.manual_seed(dist.get_rank())
+        with (
+            mock.patch("shardwright.torch._tensor.filling.BLOCK_ELEMS", 64),
+            mock.patch.object(Shards, "whole", side_effect=AssertionError),
+        ):
+            *_, drawn_next = fill(model.weight)
+    assert_same_weights(model, reference, rtol=0, atol=0)
+    assert torch.equal(drawn_next, expected) == (dist.get_rank() == 0)

@@ -13,6 +13,7 @@ from shardwright.torch._engine.context import context
 from shardwright.torch._engine.model import end_failed_step
 from shardwright.torch._private import is_in_backward, never_compiled
 from shardwright.torch._tensor import reductions
+from shardwright.torch._tensor.filling import can_fill, fill
 from shardwright.torch._tensor.linked import tensors_in
 from shardwright.torch._tensor.local_ops import run_on_shards, run_on_stand_in
 from shardwright.torch._tensor.operation import Call, Kind, Operation
@@ -81,7 +82,7 @@ def run(call: Call, sharded: list[ShardedTensor]) -> Any:
         check_write_in_forward(call, written_sharded)
     result = _run_cheaply(call, sharded, written)
     if result is NotImplemented:
-        return run_on_wholes(call, written_sharded)
+        return fill(call) if can_fill(call) else run_on_wholes(call, written_sharded)
     if call.operation.name == "_amp_foreach_non_finite_check_and_unscale_":
         reductions.agree_on_overflow(call.args[0], call.args[1])
     return result
