@@ -16,6 +16,7 @@ from torch.distributed.fsdp import (
 
 from shardwright._native import Error
 from shardwright.torch import _released_pickles
+from shardwright.torch._checkpoint.pretrained import load_pretrained
 from shardwright.torch._checkpoint.saving import load_checkpoint, save_checkpoint
 from shardwright.torch._optim.ema import EMA
 from shardwright.torch._optim.fused import FusedAdam, FusedLAMB
@@ -52,6 +53,7 @@ __all__ = [
     "StateDictType",
     "fully_shard",
     "load_checkpoint",
+    "load_pretrained",
     "register_fsdp_forward_method",
     "save_checkpoint",
 ]

@@ -395,3 +395,34 @@ def wrap_checkpoint_steps(wrappers: dict[str, Callable[..., Any]]) -> bool:
         for owner, name in places(step):
             setattr(owner, name, wrapped(getattr(owner, name), wrapper))
     return True
+
+
+# What load_pretrained() needs, mostly of transformers
+
+computed_buffer_names = _attribute("_non_persistent_buffers_set")
+
+
+def transformers_initialiser(model: Any) -> Callable[[nn.Module], None]:
+    return getattr(model, "_init_weights", lambda _module: None)
+
+
+def transformers_ignored_names(model: Any) -> list[str]:
+    return list(getattr(model, "_keys_to_ignore_on_load_unexpected", None) or ())
+
+
+def transformers_renaming(model: Any) -> Callable[[str], tuple[str, Any, str]] | None:
+    """From a stored name to the model's, with the converter and its pattern if the values must be
+    converted too. Before version 5 there is none."""
+    mapping = _find("transformers.conversion_mapping:get_model_conversion_mapping", False)
+    rename = _find("transformers.core_model_loading:rename_source_key", False)
+    if not mapping or not rename:
+        return None
+    rules = mapping(model)
+    converters = [each for each in rules if hasattr(each, "operations")]
+    renamings = [each for each in rules if not hasattr(each, "operations")]
+
+    def renamed(name: str) -> tuple[str, Any, str]:
+        new, pattern = rename(name, renamings, converters)
+        return new, next((c for c in converters if pattern in c.source_patterns), None), pattern
+
+    return renamed

@@ -91,7 +91,11 @@ def _sum_group_of(wanted: SumGroup, children: Iterable[Wrapping]) -> SumGroup:
 
 
 def _compute_dtype(params: Sequence[torch.Tensor], wanted: torch.dtype | None) -> torch.dtype:
-    dtypes = {param.dtype for param in params} if wanted is None else {wanted}
+    """A frozen 16-bit base decides, if it outweighs the rest, such as its fp32 adapters."""
+    frozen = [param for param in params if not param.requires_grad and param.itemsize == 2]
+    is_mostly_frozen = 2 * sum(map(torch.numel, frozen)) > sum(map(torch.numel, params))
+    dtypes = {each.dtype for each in (frozen if is_mostly_frozen else params)}
+    dtypes = dtypes if wanted is None else {wanted}
     return dtypes.pop() if len(dtypes) == 1 and dtypes <= set(DTYPES) else torch.float32
 
 
