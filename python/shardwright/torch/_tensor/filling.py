@@ -10,7 +10,7 @@ from shardwright.torch._tensor.sharded import ShardedTensor
 # and none is shorter than that.
 _RANDOM = ("normal_", "uniform_")
 _CONSTANT = ("zero_", "fill_")
-BLOCK_ELEMS = 1 << 18
+BLOCK_ELEMS = 1 << 16
 
 
 def can_fill(call: Call) -> bool:
