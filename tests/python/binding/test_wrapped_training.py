@@ -311,6 +311,18 @@ def test_sparse_gradients(kind):
 
 @every_kind
 @on_ranks(2)
+def test_sparse_adam_moves_the_rows_that_any_rank_has_used(kind):
+    def loss(model, step, rank):
+        rows = torch.tensor([rank + 2 * step, 30, 39 - rank])
+        weights = torch.tensor([1.0, 1.0, step == 0])  # the last rows move by their momentum alone
+        return (model(rows).square().mean(1) * weights).sum()
+
+    models = pair(kind, lambda: nn.Embedding(40, WIDTH, sparse=True))
+    train_both(*models, lambda params: torch.optim.SparseAdam(list(params), 0.1), loss=loss)
+
+
+@every_kind
+@on_ranks(2)
 def test_frozen_parameters_stay_until_they_are_thawed(kind):
     def make():
         model = Net().requires_grad_(False)

@@ -75,6 +75,14 @@ def _match_layouts(optimizer: Optimizer) -> None:
                 state.update({key: _laid_out_as(param, value) for key, value in state.items()})
 
 
+def _make_gradients_sparse(optimizer: Optimizer) -> None:
+    for param in parameters_of(optimizer) if isinstance(optimizer, torch.optim.SparseAdam) else ():
+        wrapping, grad = wrapping_of(param), param.grad
+        if wrapping is not None and grad is not None and not grad.is_sparse:
+            index = wrapping.index_of.get(id(param), -1)
+            param.grad = wrapping.reducer.sparse_rows.sparse(index, grad)
+
+
 def _check_steps_every_shard(optimizer: Optimizer) -> None:
     if any(each.__name__ == "ZeroRedundancyOptimizer" for each in type(optimizer).__mro__):
         raise NotImplementedError(
@@ -110,6 +118,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         _check_same_settings(optimizer, world)
     shard_state(optimizer)
     _match_layouts(optimizer)
+    _make_gradients_sparse(optimizer)
     begin_step(frame, [wrapping.engine for wrapping in sharded])
 
 

@@ -39,6 +39,7 @@ from shardwright.torch._units.backward import (
     weakly,
 )
 from shardwright.torch._units.paging import Paging
+from shardwright.torch._units.sparse_rows import SparseRows
 
 _serials = itertools.count()
 
@@ -68,6 +69,7 @@ class Reducer:
         self.nested: list[Reducer] = []  # of parts of the model that are sharded in other ways
         self.has_unsynchronised = False
         self.is_round_open = False
+        self.sparse_rows = SparseRows(self.world)
         self._after_round, self._thaw = after_round, thaw
         self._backward: Callable[[], object] | None = None
         self._is_microbatch_open = False
@@ -199,7 +201,9 @@ class Reducer:
         self._scales = [1 / (divisor * share) for divisor in self.divisors]
         for index, param in enumerate(self.params):
             grad = None if self.engine.specs[index].is_frozen else raw_grad(param)
-            if grad is not None and type(grad) is not ShardedTensor and not self.holds(index, grad):
+            if grad is None:
+                self.sparse_rows.forget(index)
+            elif type(grad) is not ShardedTensor and not self.holds(index, grad):
                 self._owed[index], grad = grad, None  # it may differ between ranks
             self._adopt(index, grad)
             if not self.is_plain:
@@ -249,11 +253,15 @@ class Reducer:
         ).view(shape)
         if type(grad) is not torch.Tensor or grad.requires_grad:
             grad = whole_of(grad)
+        if grad.is_sparse:
+            self.sparse_rows.note(index, grad)
         if is_fresh and grad.dtype is torch.float32 and grad.layout is torch.strided:
             torch.mul(grad, scale, out=total)
         else:
             (total.zero_() if is_fresh else total).add_(grad, alpha=scale)
         if index in self._owed:
+            if self._owed[index].is_sparse:
+                self.sparse_rows.note(index, self._owed[index])
             total.add_(self._owed.pop(index).detach(), alpha=scale)
         if index not in self._arrived:
             self._arrived.add(index)
