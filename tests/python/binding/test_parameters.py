@@ -299,9 +299,11 @@ def test_a_whole_model_is_pickled_by_one_rank(kind):
     if dist.get_rank() == 0:
         file = io.BytesIO()
         torch.save(getattr(model, "module", model), file)
+        assert kind != "ddp" or b"shardwright" not in file.getvalue()
         file.seek(0)
         loaded = torch.load(file, weights_only=False)
         assert type(loaded) is Net
+        loaded.load_state_dict(loaded.state_dict())
         assert_close(loaded(batch(0)), reference(batch(0)))
     dist.barrier()
 

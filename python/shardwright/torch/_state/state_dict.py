@@ -130,12 +130,29 @@ def _copy_in_place_of_assigning(
                 state[prefix + name] = param.copy_(values)
 
 
+class _Hook:
+    """In a pickle it does nothing, so that the module can be loaded without shardwright."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+
+    def __call__(self, *arguments: Any) -> None:
+        self._function(*arguments)
+
+    def __deepcopy__(self, _memo: dict[int, Any]) -> "_Hook":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (contextlib.nullcontext(), "__exit__")
+
+
+_AFTER_SAVING, _BEFORE_LOADING = _Hook(_gather_own_parameters), _Hook(_copy_in_place_of_assigning)
+
+
 def install_hooks(root: nn.Module) -> None:
     distributed_checkpoint.install()
     for module in root.modules():
-        if (
-            _private.own_parameters(module)
-            and _gather_own_parameters not in _private.state_dict_hooks(module).values()
-        ):
-            module.register_state_dict_post_hook(_gather_own_parameters)  # type: ignore[no-untyped-call]
-            module.register_load_state_dict_pre_hook(_copy_in_place_of_assigning)  # type: ignore[no-untyped-call]
+        has_hooks = _AFTER_SAVING in _private.state_dict_hooks(module).values()
+        if _private.own_parameters(module) and not has_hooks:
+            module.register_state_dict_post_hook(_AFTER_SAVING)  # type: ignore[no-untyped-call]
+            module.register_load_state_dict_pre_hook(_BEFORE_LOADING)  # type: ignore[no-untyped-call]

@@ -28,7 +28,7 @@ from shardwright.torch._units.reducer import Reducer
 _ROUNDS_BETWEEN_REPLICA_CHECKS = 100
 _by_param: "weakref.WeakValueDictionary[int, Wrapping]" = weakref.WeakValueDictionary()
 watching: "weakref.WeakSet[Wrapping]" = weakref.WeakSet()
-_ROOT_OF = "_shardwright_root_of"
+_ROOT_OF = "anchor_of_root"
 # The ids of the parameters of each of PyTorch's own DDPs that has run a forward.
 averaged_by_pytorch: "weakref.WeakKeyDictionary[nn.Module, set[int]]" = weakref.WeakKeyDictionary()
 
@@ -135,7 +135,7 @@ class Wrapping:
                 each for each in _private.own_parameters(module).values() if each is not None
             )
             if self in own:
-                vars(module)["_shardwright_anchor"] = Anchor(own)
+                vars(module)["anchor_of_parameters"] = Anchor(own)
         self.reducer = Reducer(
             engine, params, outsiders, weakly(self._after_round), weakly(self.thaw)
         )
