@@ -376,6 +376,13 @@ _CHECKPOINT_STEPS = {
 }
 
 
+def gathered_if_fsdp1_s(tensor: Any) -> Any:
+    """load_sharded_optimizer_state_dict() gives these. Collective for them."""
+    if not isinstance(tensor, _find("torch.distributed._shard.sharded_tensor:ShardedTensor", ())):
+        return tensor
+    return _find("torch.distributed._state_dict_utils:_all_gather_sharded_tensor")(tensor)
+
+
 def wrap_checkpoint_steps(wrappers: dict[str, Callable[..., Any]]) -> bool:
     """Each wrapper gets the original function first. Wraps none unless all steps are found."""
 

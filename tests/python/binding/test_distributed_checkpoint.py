@@ -204,8 +204,9 @@ def test_rank_0_gathers_and_broadcasts(is_fused):
     assert_trains_on_alike(resumed, optimizer, reference, theirs)
 
 
+@pytest.mark.parametrize("is_template_made", [False, True])
 @on_ranks(2)
-def test_the_sharded_state_dict_type(tmp_path):
+def test_the_sharded_state_dict_type(is_template_made, tmp_path):
     model, reference = pair("class")
     ours, theirs = train_both(model, reference)
     resumed = pair("class", seed=1)[0]
@@ -217,6 +218,9 @@ def test_the_sharded_state_dict_type(tmp_path):
                 state = {"model": each.state_dict(), "optim": FSDP.optim_state_dict(each, its)}
             move(state, checkpoint_id=tmp_path)
         resumed.load_state_dict(state["model"])
+        if is_template_made:
+            reader = dcp.FileSystemReader(tmp_path)
+            state = dcp.load_sharded_optimizer_state_dict(state["model"], "optim", reader)
         optimizer.load_state_dict(FSDP.optim_state_dict_to_load(resumed, optimizer, state["optim"]))
     assert_trains_on_alike(resumed, optimizer, reference, theirs)
 

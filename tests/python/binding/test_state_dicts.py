@@ -26,7 +26,7 @@ from toy import (
     wrap,
 )
 
-from shardwright.torch import FullStateDictConfig, StateDictType
+from shardwright.torch import FullStateDictConfig, ShardedTensor, StateDictType
 from shardwright.torch import FullyShardedDataParallel as FSDP
 from shardwright.torch._engine.shards import Shards
 from support.ranks import on_ranks
@@ -117,7 +117,9 @@ def test_optimizer_state_goes_out_and_in(kind, way):
         if state:
             expected = theirs.state[reference.first.weight]
             assert_close(through_file(state)["state"]["first.weight"], expected)
-        optimizer.load_state_dict(FSDP.optim_state_dict_to_load(resumed, optimizer, state or None))
+        state = FSDP.optim_state_dict_to_load(resumed, optimizer, state or None)
+        assert {type(each["exp_avg"]) for each in state["state"].values()} == {ShardedTensor}
+        optimizer.load_state_dict(state)
     train(resumed, optimizer, range(3, 5))
     train(reference, theirs, range(3, 5), is_reference=True)
     assert_same_weights(resumed, reference)
@@ -140,6 +142,29 @@ def test_pytorch_s_distributed_checkpoints(kind, tmp_path):
     train(resumed, optimizer, [3])
     train(reference, theirs, [3], is_reference=True)
     assert_same_weights(resumed, reference)
+
+
+@pytest.mark.parametrize("given", ["optim", "optim_input", "neither"])
+@on_ranks(2)
+def test_a_new_parameter_outside_the_wrapper_leaves_a_gap_in_the_state(given):
+    inner, reference = pair("class")
+    model = nn.Sequential(nn.Identity(), inner)
+    ours, theirs = sgd(model.parameters()), sgd(reference.parameters())
+    train(model, ours, range(2))
+    train(reference, theirs, range(2), is_reference=True)
+    full = FSDP.full_optim_state_dict(model, ours)
+    model[0].extra = nn.Parameter(torch.ones(2))
+    optimizer = sgd(model.parameters())
+    known = {"optim": optimizer, "optim_input": list(model.parameters())}
+    state = FSDP.shard_full_optim_state_dict(
+        full, model, **{k: known[k] for k in known.keys() & {given}}
+    )
+    assert state["param_groups"][0]["params"] == list(range(1, len(theirs.state) + 1))
+    state["param_groups"][0]["params"].insert(0, 0)
+    optimizer.load_state_dict(state)
+    train(model, optimizer, [2])
+    train(reference, theirs, [2], is_reference=True)
+    assert_same_weights(inner, reference)
 
 
 def on_meta():

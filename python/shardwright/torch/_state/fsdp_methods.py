@@ -24,6 +24,7 @@ from shardwright.torch._state.optimizer_state import (
     numbered_without,
     parameter_names,
     renamed,
+    scattered,
     sharded_state_dict,
     whole_state_dict,
 )
@@ -52,13 +53,13 @@ def _has_settings(model: nn.Module) -> bool:
 
 
 def _from_first_rank(module: nn.Module, value: Any, is_first_only: bool = False) -> Any:
-    """For a state dict that not all ranks have loaded, or of which only one counts. Collective."""
+    """Not all ranks need have loaded the state dict, and only one's may count. Collective."""
     for wrapping in wrappings_of(module.parameters())[-1:]:
         have = [has for [has] in wrapping.world.numbers(bool(value))]
         if not any(have):
             raise ValueError("no rank has passed an optimizer state dict")
-        if is_first_only or not all(have):
-            return wrapping.world.broadcast_object(value, have.index(True))
+        root = have.index(True) if is_first_only or not all(have) else None
+        return scattered(module, value, wrapping.world, root)
     return value
 
 
@@ -217,6 +218,6 @@ class FSDPStateDicts(StateOfInner):
     def flatten_sharded_optim_state_dict(
         sharded_optim_state_dict: dict[str, Any], model: nn.Module, optim: Optimizer
     ) -> dict[str, Any]:
-        return numbered_for(model, optim, sharded_optim_state_dict)
+        return numbered_for(model, optim, _from_first_rank(model, sharded_optim_state_dict))
 
     rekey_optim_state_dict = staticmethod(_PyTorchFSDP.rekey_optim_state_dict)

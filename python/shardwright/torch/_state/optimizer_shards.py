@@ -9,7 +9,8 @@ from shardwright.torch._engine.shards import Shards
 from shardwright.torch._tensor.sharded import ShardedTensor, shard_of
 
 _SCALAR_STATE = {"step", "mu_product", "eta", "mu"}
-# In a group that was numbered with no optimizer at hand: the ids of its parameters, in that order.
+# In a group that was numbered with no optimizer at hand: the ids of its parameters, in that order,
+# each with whether the optimizer must have it.
 OWNERS = "shardwright_owners"
 
 
@@ -19,8 +20,9 @@ def parameters_of(optimizer: Optimizer) -> Iterator[torch.Tensor]:
 
 def give_state_to_owners(optimizer: Optimizer) -> None:
     for group in optimizer.param_groups:
-        owners = group.pop(OWNERS, None)
-        params = {id(param): param for param in group["params"]} if owners else {}
+        listed = group.pop(OWNERS, [])
+        params = {id(param): param for param in group["params"]} if listed else {}
+        owners = [owner for owner, is_required in listed if is_required or owner in params]
         if not owners or owners == list(params):
             continue
         if set(owners) != set(params):
@@ -30,6 +32,19 @@ def give_state_to_owners(optimizer: Optimizer) -> None:
             )
         states = [optimizer.state.pop(param, {}) for param in group["params"]]
         optimizer.state.update({params[i]: s for i, s in zip(owners, states, strict=True) if s})
+
+
+def cut_like(param: ShardedTensor, value: torch.Tensor) -> ShardedTensor:
+    """A copy of this rank's part of `value`."""
+    cut = param._shards.cut
+    local = shard_of(value, cut).to(param.device, copy=True)
+    return ShardedTensor.of(Shards(cut, local, value.dtype, ""), param.shape)
+
+
+def is_like(param: torch.Tensor | None, key: str, value: torch.Tensor) -> bool:
+    """Whether this state is cut as its parameter is."""
+    is_sharded = isinstance(param, ShardedTensor) and value.shape == param.shape
+    return is_sharded and key not in _SCALAR_STATE and value.layout == torch.strided
 
 
 def shard_state(optimizer: Optimizer) -> None:
@@ -44,10 +59,8 @@ def shard_state(optimizer: Optimizer) -> None:
                 continue
             is_cut = isinstance(value, ShardedTensor) and value._shards.cut is cut
             is_cut = is_cut and value.device == param.device
-            if not is_cut and value.shape == param.shape and value.layout == torch.strided:
-                local = shard_of(value, cut).to(param.device, copy=True)
-                value = ShardedTensor.of(Shards(cut, local, value.dtype, ""), param.shape)
-                state[key] = value
+            if not is_cut and is_like(param, key, value):
+                state[key] = value = cut_like(param, value)
             if isinstance(value, ShardedTensor) and value._shards.engine is None:
                 value._shards.label = f"the optimizer's {key} of {param._shards.label}"
                 value._shards.recipe = None

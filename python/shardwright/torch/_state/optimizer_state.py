@@ -7,10 +7,19 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from shardwright.torch import _private
+from shardwright.torch._ranks.world import World
 from shardwright.torch._state.distributed_checkpoint import copy_of_shard
-from shardwright.torch._state.optimizer_shards import OWNERS, parameters_of, shard_state
+from shardwright.torch._state.optimizer_shards import (
+    OWNERS,
+    cut_like,
+    is_like,
+    parameters_of,
+    shard_state,
+)
 from shardwright.torch._tensor.sharded import ShardedTensor, whole_of
 from shardwright.torch._units.names import stored_name
+from shardwright.torch._units.wrapping import wrapping_of
 
 
 def _names_of(model: nn.Module, params: Iterable[torch.Tensor]) -> list[str]:
@@ -74,18 +83,59 @@ def sharded_state_dict(
     return _named_state_dict(model, optimizer, own, copied)
 
 
+def _parameters_by_name(model: nn.Module) -> dict[str, Any]:
+    return {stored_name(name): param for name, param in model.named_parameters()}
+
+
+def scattered(model: nn.Module, named: Any, world: World, root: int | None) -> dict[str, Any]:
+    """Cuts the state dict of `root`, or else each rank's own, a tensor at a time. Collective."""
+    params = _parameters_by_name(model)
+
+    def mapped(source: dict[str, Any], change: Callable[[Any, str, Any], Any]) -> dict[str, Any]:
+        state = {
+            name: {k: change(name, k, v) if torch.is_tensor(v) else v for k, v in values.items()}
+            for name, values in source["state"].items()
+        }
+        return {**source, "state": state}
+
+    def outlined(name: Any, key: str, value: torch.Tensor) -> torch.Tensor:
+        is_large = is_like(params.get(name), key, value)
+        return torch.empty(value.shape, dtype=value.dtype, device="meta") if is_large else value
+
+    def received(name: Any, key: str, value: torch.Tensor) -> torch.Tensor:
+        if root is not None and value.is_meta:
+            is_root = world.rank == root
+            value = named["state"][name][key] if is_root else torch.empty_like(value, device="cpu")
+            world.broadcast(value, root)
+        value = _private.gathered_if_fsdp1_s(value)
+        is_cut = isinstance(value, ShardedTensor) or not is_like(params.get(name), key, value)
+        return value if is_cut else cut_like(params[name], value)
+
+    if root is None:
+        return mapped(named, received)
+    outline = mapped(named, outlined) if world.rank == root else None
+    return mapped(world.broadcast_object(outline, root), received)
+
+
 def _is_numbered(state_dict: dict[str, Any]) -> bool:
     return all(type(key) is int for each in state_dict["param_groups"] for key in each["params"])
 
 
-def _numbered(named: dict[str, Any], groups: list[list[str]]) -> dict[str, Any]:
-    """load_state_dict() pairs groups, and the parameters in them, by position alone."""
+def _outside(model: nn.Module) -> set[str]:
+    return {name for name, each in _parameters_by_name(model).items() if not wrapping_of(each)}
+
+
+def _numbered(model: nn.Module, named: dict[str, Any], groups: list[list[str]]) -> dict[str, Any]:
+    """load_state_dict() pairs groups, and the parameters in them, by position alone. As in PyTorch,
+    a new parameter outside the wrapping leaves a gap in the numbers, for the script to fill."""
+    outside = _outside(model)
     saved = [group["params"] for group in named["param_groups"]]
     if len(saved) != len(groups):
         raise ValueError(
             f"the state dict has {len(saved)} parameter groups, and the optimizer {len(groups)}"
         )
     for number, (theirs, ours) in enumerate(zip(saved, groups, strict=True)):
+        ours = [name for name in ours if name not in outside or name in theirs]
         if sorted(theirs) != sorted(ours):
             raise ValueError(
                 "the state dict and the optimizer differ in the parameters "
@@ -101,10 +151,12 @@ def _numbered(named: dict[str, Any], groups: list[list[str]]) -> dict[str, Any]:
 
 
 def numbered_for(model: nn.Module, optimizer: Optimizer, named: dict[str, Any]) -> dict[str, Any]:
-    """What optimizer.load_state_dict() takes. The next step cuts the tensors into shards."""
+    """What optimizer.load_state_dict() takes."""
     if _is_numbered(named):
         return named
-    return _numbered(named, [_names_of(model, group["params"]) for group in optimizer.param_groups])
+    return _numbered(
+        model, named, [_names_of(model, group["params"]) for group in optimizer.param_groups]
+    )
 
 
 def numbered_without(model: nn.Module, optim_input: Any, named: dict[str, Any]) -> dict[str, Any]:
@@ -116,11 +168,12 @@ def numbered_without(model: nn.Module, optim_input: Any, named: dict[str, Any]) 
         groups = [each["params"] for each in given] if isinstance(given[0], dict) else [given]
         listed = [[each] if isinstance(each, torch.Tensor) else list(each) for each in groups]
         if all(listed):  # else the optimizer has used up a generator
-            return _numbered(named, [_names_of(model, params) for params in listed])
-    params = {stored_name(name): param for name, param in model.named_parameters()}
+            return _numbered(model, named, [_names_of(model, params) for params in listed])
+    params = _parameters_by_name(model)
     saved = [set(group["params"]) for group in named["param_groups"]]
-    guessed = [[name for name in params if name in group] for group in saved]
-    numbered = _numbered(named, guessed)
+    new = _outside(model).difference(*saved)
+    guessed = [[name for name in params if name in group or name in new] for group in saved]
+    numbered = _numbered(model, named, guessed)
     for group, names in zip(numbered["param_groups"], guessed, strict=True):
-        group[OWNERS] = [id(params[name]) for name in names]
+        group[OWNERS] = [(id(params[name]), name not in new) for name in names]
     return numbered
