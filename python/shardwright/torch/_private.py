@@ -10,6 +10,7 @@ import operator
 import os
 import pkgutil
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
@@ -73,6 +74,7 @@ def _attribute(name: str) -> Callable[[Any], Any]:
 apply_to_tensors = _find("torch.distributed.utils:_apply_to_tensors")
 body_of = _attribute("_cdata")  # changes when the tensor is swapped
 forbid_data_ptr = _find("torch._C:_set_throw_on_mutable_data_ptr")
+has_storage = _find("torch._C:_has_storage")
 is_alias_of = _find("torch._C:_is_alias_of")
 make_wrapper_subclass = _find("torch:Tensor._make_wrapper_subclass")
 no_torch_function = _find("torch._C:_disabled_torch_function_impl")
@@ -80,6 +82,7 @@ storage_at = _find("torch._C:_construct_storage_from_data_pointer")
 swap_bodies = _find("torch._C:_swap_tensor_impl")
 swap_memory = _find("torch:UntypedStorage._swap_data_ptr_")
 version_of = _attribute("_version")
+without_dispatch = _find("torch._C:_DisableTorchDispatch")
 without_subclass_functions = _find("torch._C:DisableTorchFunctionSubclass")
 
 
@@ -128,6 +131,11 @@ def queue_callback(callback: Callable[[], None]) -> None:
 
 
 @_checked
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+@_checked
 def run_early(node: Any) -> None:
     node._set_sequence_nr(1 << 62)
 
@@ -144,6 +152,9 @@ def set_gradient_hooks(tensor: torch.Tensor, hooks: tuple[Any, Any]) -> None:
 # Compiling and tracing
 
 COMPILED_CHILD = "_orig_mod"
+COMPILER_S_ATTRIBUTES = ("_dynamo", "_has_dynamo")  # how their names begin, on a tensor
+compiler_callback = _find("torch._C._dynamo.eval_frame:get_eval_frame_callback")
+_INTERNALS = torch.__file__.removesuffix("_init__.py")
 script: Any = torch._C  # TorchScript's classes
 _TORCHSCRIPT_WRITERS = {
     "ScriptModule": "save save_to_buffer _save_for_mobile _save_to_buffer_for_mobile",
@@ -177,6 +188,40 @@ def never_compiled(function: _Function) -> _Function:
 
 
 @_checked
+def compiled_only_inline(function: _Function) -> _Function:
+    """torch.compile traces the function as part of a caller, but makes no graph of it alone."""
+    frames = torch._C._dynamo.eval_frame
+    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def is_called_by_internals() -> bool:
+    """Whether the caller's caller is in a private part of PyTorch, such as its compiler."""
+    return sys._getframe(2).f_code.co_filename.startswith(_INTERNALS)
+
+
+def is_compiled(module: nn.Module) -> bool:
+    own = vars(module)
+    return own.get("_compiled_call_impl") is not None or (
+        hasattr(own.get("forward"), "_torchdynamo_orig_callable")
+    )
+
+
+def after_compiling_module(hook: Callable[[nn.Module], None]) -> None:
+    """`hook` gets what each later torch.compile(module) returns."""
+    kind = _find("torch._dynamo.eval_frame:OptimizedModule")
+    create = kind.__init__
+
+    @functools.wraps(create)
+    def create_and_hook(module: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+        create(module, *args, **kwargs)
+        hook(module)
+
+    kind.__init__ = create_and_hook
+
+
+@_checked
 def graphs_of(script_module: Any) -> list[Any]:
     return [script_module._get_method(name).graph for name in script_module._method_names()]
 
@@ -201,6 +246,17 @@ own_buffers = _attribute("_buffers")
 children_of = _attribute(CHILDREN)
 own_parameters = _attribute("_parameters")
 state_dict_hooks = _attribute("_state_dict_hooks")
+
+
+@_checked
+def surround_forward(module: nn.Module, before: Any, after: Any) -> None:
+    """Hooks that take keywords and are always called. PyTorch would number them anew for each
+    module, and then compile each block by itself, since its guards compare the numbers."""
+    key = -1
+    before_hooks: Any = module._forward_pre_hooks
+    before_hooks[key], module._forward_hooks[key] = before, after
+    before_hooks.move_to_end(key, last=False)
+    module._forward_pre_hooks_with_kwargs[key] = module._forward_hooks_always_called[key] = True
 
 
 def reset_method(module: nn.Module) -> Any:

@@ -5,6 +5,7 @@ import itertools
 import math
 import sys
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_int, c_int64, c_void_p
 from types import FrameType
@@ -15,6 +16,7 @@ import torch
 from shardwright import _abi
 from shardwright._abi import Strategy
 from shardwright._native import filled, sw
+from shardwright.torch import _private
 from shardwright.torch._engine.context import context
 from shardwright.torch._engine.cut import Cut, cut_of
 from shardwright.torch._private import is_in_backward
@@ -156,6 +158,30 @@ class Engine:
                 self._pinned_units.add(self.specs[index].unit)
         return self._pinned[index, dtype]
 
+    def is_resident(self, dtype: torch.dtype) -> bool:
+        """Whether read() gives memory that is there in any case."""
+        return dtype is self.dtype and not self._fetching_copies
+
+    def lend(self, index: int, dtype: torch.dtype) -> torch.Tensor:
+        """Like read(), but valid and current for as long as anything refers to it. Only for
+        reading, and a copy unless it is resident."""
+        context.operation += 1
+        whole = self.read(index, dtype)
+        if self.is_resident(dtype):
+            whole = tensor_at(whole.data_ptr(), len(whole), dtype, self.device, self.model)
+        elif dtype is self.dtype:
+            whole = whole.clone()
+        _lent[whole.untyped_storage()] = (self, index, dtype)
+        return whole
+
+    def refresh_lent(self) -> None:
+        """After the weights have changed. Usually nothing is lent by then."""
+        for storage, (engine, index, dtype) in list(_lent.items()):
+            if engine is self:
+                _private.swap_memory(storage, self.lend(index, dtype).untyped_storage())
+                if self.is_resident(dtype):
+                    storage.owner = self.model
+
     def _fetch(self, index: int) -> torch.Tensor:
         unit = self.specs[index].unit
         bracket = self._brackets.get(unit)
@@ -216,11 +242,21 @@ class Engine:
         if self._is_editing:
             self._is_editing = False
             sw.edit_end(self.model)
+            self.refresh_lent()
 
     def settle(self) -> None:
         """Before a call in which the engine itself changes the weights."""
         self.close_edit()
         self._close_brackets()
+
+
+_Source = tuple[Engine, int, torch.dtype]
+_lent: "weakref.WeakKeyDictionary[torch.UntypedStorage, _Source]" = weakref.WeakKeyDictionary()
+
+
+def source_of(tensor: torch.Tensor) -> _Source | None:
+    """The engine and the arguments of the lend() that gave this tensor's memory."""
+    return _lent.get(tensor.untyped_storage())
 
 
 def _release_edits() -> None:

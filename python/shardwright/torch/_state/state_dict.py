@@ -12,6 +12,7 @@ from torch.distributed.tensor import DTensor
 
 from shardwright.torch import _private
 from shardwright.torch._state import distributed_checkpoint
+from shardwright.torch._tensor.lent import lender_of
 from shardwright.torch._tensor.linked import Link, LinkedTensor, stamp_of
 from shardwright.torch._tensor.sharded import ShardedTensor, whole_of
 from shardwright.torch._units.wrapping import wrapping_of
@@ -106,8 +107,8 @@ def _export(param: ShardedTensor, state: dict[str, Any], key: str) -> torch.Tens
 
 def _gather_own_parameters(module: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
     stays_sharded = not _exports and is_for_a_checkpoint()
-    for name, param in _private.own_parameters(module).items():
-        value = state.get(prefix + name)
+    for name, present in _private.own_parameters(module).items():
+        param, value = lender_of(present), state.get(prefix + name)
         is_detached = value is not param and isinstance(value, ShardedTensor)  # not keep_vars
         if not isinstance(param, ShardedTensor) or not is_detached:
             continue

@@ -14,6 +14,7 @@ from shardwright.torch._engine.model import end_failed_step
 from shardwright.torch._private import is_in_backward, never_compiled
 from shardwright.torch._tensor import reductions
 from shardwright.torch._tensor.filling import can_fill, fill
+from shardwright.torch._tensor.lent import LentParameter, end_loans
 from shardwright.torch._tensor.linked import tensors_in
 from shardwright.torch._tensor.local_ops import run_on_shards, run_on_stand_in
 from shardwright.torch._tensor.operation import Call, Kind, Operation
@@ -32,6 +33,13 @@ def _view(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if type(geometry) is torch.Tensor:
         return ShardedTensor(base._shards, geometry)
     return [ShardedTensor(base._shards, each) for each in geometry]
+
+
+def _without_loans(value: Any) -> Any:
+    """A write may take its values from weights, which are alike on all ranks."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_loans, value))
+    return value.data if type(value) is LentParameter else value
 
 
 def _wants_whole_result(sharded: list[ShardedTensor]) -> bool:
@@ -80,6 +88,7 @@ def run(call: Call, sharded: list[ShardedTensor]) -> Any:
     written_sharded = [tensor for tensor in written if isinstance(tensor, ShardedTensor)]
     if written_sharded and context.forward_depth > 0:
         check_write_in_forward(call, written_sharded)
+        end_loans()
     result = _run_cheaply(call, sharded, written)
     if result is NotImplemented:
         return fill(call) if can_fill(call) else run_on_wholes(call, written_sharded)
@@ -99,6 +108,8 @@ def _dispatch(_cls: type, func: Any, _types: Any, args: Any = (), kwargs: Any = 
     if context.is_stepping:
         end_failed_step()
     context.operation += 1
+    if operation.written and context.forward_depth > 0:
+        args = _without_loans(args)
     call = Call(operation, args, kwargs)
     is_plain_read = not operation.written and operation.name not in reductions.NAMES
     if kind is Kind.OTHER and is_plain_read and context.join_count == 0:  # most of a forward

@@ -17,6 +17,7 @@ from shardwright.torch._tensor.sharded import ShardedTensor, raw_grad
 from shardwright.torch._training import optimizer_hooks, outer_ddp
 from shardwright.torch._training.steps_in_backward import postpone_steps
 from shardwright.torch._units.divide_factors import apply_divide_factors
+from shardwright.torch._units.forward import scope_of
 from shardwright.torch._units.names import stored_name
 from shardwright.torch._units.wrapping import Wrapping, wrapping_of, wrappings_of
 
@@ -204,4 +205,6 @@ def wrap(
     optimizer_hooks.install()
     if not is_plain:
         torchscript.install()
+        if not is_provisional and not isinstance(root, torch.jit.ScriptModule):
+            scope_of(root)
     return wrapping

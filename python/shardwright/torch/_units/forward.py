@@ -1,18 +1,27 @@
-"""Hooks around forward: they mark where a model's own arithmetic begins, and mix precisions."""
+"""Hooks around forward: they lend a unit its weights as plain tensors, and mix precisions.
+
+Compiling. The hooks must run outside the compiler, which then sees an ordinary module. PyTorch
+calls those of a compiled module itself that way, but traces those of the modules inside it. So each
+compiled module gets hooks too, and prepares what it encloses, whose hooks are left with casts that
+can be traced. The graph breaks only at a further unit inside, as it must for that to be fetched.
+"""
 
 import dataclasses
-from collections.abc import Container
+import functools
+import sys
+from collections.abc import Container, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import nn
 
 from shardwright.torch import _private
-from shardwright.torch._engine.context import context
-from shardwright.torch._engine.shards import CastWeights, Weights
 from shardwright.torch._private import is_in_backward, is_in_pytorch_s_fsdp
 from shardwright.torch._ranks.devices import moved
 from shardwright.torch._tensor.sharded import ShardedTensor
+from shardwright.torch._units.names import Wrapper
+from shardwright.torch._units.visits import Visit, end_interrupted_visits, visits
 from shardwright.torch._units.wrapping import watch_before_forward, wrappings_of
 
 _KEY = "_shardwright_scope"
@@ -27,105 +36,163 @@ class Scope:
     input_dtype: torch.dtype | None = None
     output_dtype: torch.dtype | None = None
     input_device: torch.device | None = None
-    has_policy: bool = False  # so that of a parent stops here
+    has_policy: bool = False  # it is a unit, so that of a parent stops here
+    is_enclosed: bool = False  # a forward that is running has prepared the module
 
-
-@dataclasses.dataclass
-class _Visit:
-    module: nn.Module
-    covered: set[int]  # the modules whose parameters it has replaced with casts
-    originals: list[tuple[dict[str, Any], str, torch.Tensor]]
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"is_enclosed": False}
 
 
 _NO_SCOPE = Scope()
-_visits: list[_Visit] = []
 
 
-class _Cast(torch.autograd.Function):
-    """Reads the engine's own low-precision copy, in forward and again in backward."""
-
-    @staticmethod
-    def forward(_ctx: Any, param: ShardedTensor, dtype: torch.dtype) -> torch.Tensor:
-        assert isinstance(param._shards, Weights)
-        return ShardedTensor.of(CastWeights(param._shards, dtype), param.shape)
-
-    @staticmethod
-    def backward(_ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return grad, None
+def _scope_in(module: nn.Module) -> Scope:
+    return vars(module).get(_KEY, _NO_SCOPE)  # type: ignore[no-any-return]
 
 
-def _cast_parameter(param: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    cast: Any
-    if isinstance(param, ShardedTensor) and isinstance(param._shards, Weights):
-        cast = _Cast.apply(param, dtype)  # type: ignore[no-untyped-call]
-    else:
-        cast = param.to(dtype)
-    if cast.grad_fn is not None:
-        # Autograd runs the oldest nodes last, so every gradient would wait for the end of backward.
-        _private.run_early(cast.grad_fn)
-    return cast  # type: ignore[no-any-return]
+def _layers_of(module: nn.Module) -> list[nn.Module]:
+    """The module, and if it only wraps another, that one's layers."""
+    children = _private.children_of(module)
+    for name in ("module",) if isinstance(module, Wrapper) else _private.WRAPPER_CHILDREN:
+        if name in children:
+            return [module, *_layers_of(children[name])]
+    return [module]
 
 
-def _cast_parameters(visit: _Visit) -> None:
+def _enclosed_by(module: nn.Module, is_compiled: bool) -> Iterator[nn.Module]:
+    for child in _private.children_of(module).values():
+        if child is None or _scope_in(child).has_policy:
+            continue
+        if not is_compiled and _private.is_compiled(child):
+            scope_of(child)
+        elif not isinstance(child, torch.jit.ScriptModule):
+            yield child
+            yield from _enclosed_by(child, is_compiled)
+
+
+def _release(scopes: list[Scope]) -> None:
+    for scope in scopes:
+        scope.is_enclosed = False
+
+
+def _lend_parameters(visit: Visit, layers: list[nn.Module], is_compiled: bool) -> None:
+    modules = [*layers, *_enclosed_by(layers[-1], is_compiled)]
+    scopes = [vars(each)[_KEY] for each in modules[1:] if _KEY in vars(each)]
+    visit.cleanup.callback(_release, [scope for scope in scopes if not scope.is_enclosed])
+    for scope in scopes:
+        scope.is_enclosed = True
+    if _private.is_transforming():
+        return
+    with torch.inference_mode(False), torch.enable_grad():
+        for module in modules:
+            parameters = _private.own_parameters(module)
+            for name, param in parameters.items():
+                if type(param) is ShardedTensor:
+                    dtype = _scope_in(module).param_dtypes.get(name)
+                    visit.lend(parameters, name, dtype, is_compiled)
+
+
+def _cast_parameters(visit: Visit) -> None:
     """All below the module, since a parent may read its child's."""
-    casts: dict[tuple[int, torch.dtype], torch.Tensor] = {}
     for module in visit.module.modules():
         visit.covered.add(id(module))
-        for name, dtype in vars(module).get(_KEY, _NO_SCOPE).param_dtypes.items():
-            param = _private.own_parameters(module).get(name)
-            if param is not None and param.dtype is not dtype:
-                if (id(param), dtype) not in casts:
-                    casts[id(param), dtype] = _cast_parameter(param, dtype)
-                visit.originals.append((_private.own_parameters(module), name, param))
-                _private.own_parameters(module)[name] = casts[id(param), dtype]
+        for name, dtype in _scope_in(module).param_dtypes.items():
+            visit.cast(_private.own_parameters(module), name, dtype)
 
 
 def _cast_floats(value: Any, dtype: torch.dtype) -> Any:
-    return _private.apply_to_tensors(lambda t: t.to(dtype) if t.is_floating_point() else t, value)
+    """The compiler can trace this for all but unusual containers."""
+    if isinstance(value, torch.Tensor):
+        return value.to(dtype) if value.is_floating_point() else value
+    if type(value) in (tuple, list):
+        return type(value)([_cast_floats(item, dtype) for item in value])
+    if type(value) is dict:
+        return {key: _cast_floats(item, dtype) for key, item in value.items()}
+    if isinstance(value, tuple | list | dict) or hasattr(value, "__dataclass_fields__"):
+        return _private.apply_to_tensors(lambda tensor: _cast_floats(tensor, dtype), value)
+    return value
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
-    scope: Scope = vars(module)[_KEY]
-    is_root = not any(id(module) in visit.covered for visit in _visits)
-    if torch.is_grad_enabled() and not is_in_backward():
-        watch_before_forward(module)
-    if not _visits and torch.is_grad_enabled():
-        for wrapping in wrappings_of(module.parameters()):
-            wrapping.reducer.release_if_cleared()
-    _visits.append(_Visit(module, set(), []))
-    context.forward_depth = len(_visits)
-    if is_root:
-        _cast_parameters(_visits[-1])
-    dtype = scope.root_input_dtype if is_root else scope.input_dtype
-    inputs = None if dtype is None else _cast_floats((args, kwargs), dtype)
-    device = scope.input_device if is_root else None
+def _cast_inputs(scope: Scope, args: Any, kwargs: Any) -> Any:
+    return None if scope.input_dtype is None else _cast_floats((args, kwargs), scope.input_dtype)
+
+
+def _cast_output(scope: Scope, output: Any) -> Any:
+    return None if scope.output_dtype is None else _cast_floats(output, scope.output_dtype)
+
+
+def _root_s_inputs(module: nn.Module, inputs: Any) -> Any:
+    scope = _scope_in(module)
+    if scope.root_input_dtype is not None:
+        inputs = _cast_floats(inputs, scope.root_input_dtype)
+    device = scope.input_device
     # A copy of the module may have been moved since.
     if device is not None and any(param.device == device for param in module.parameters()):
-        return moved(inputs or (args, kwargs), device)
+        return moved(inputs, device)
     return inputs
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _begin_visit(
+    module: nn.Module, args: Any, kwargs: Any, caller: FrameType | None, is_compiled: bool
+) -> Any:
+    end_interrupted_visits()
+    scope: Scope = vars(module)[_KEY]
+    if scope.is_enclosed and not (is_in_backward() or _private.is_transforming()):
+        return _cast_inputs(scope, args, kwargs)
+    layers = _layers_of(module)
+    is_root = not any(id(module) in visit.covered for visit in visits)
+    if torch.is_grad_enabled() and not is_in_backward():
+        for layer in layers:
+            watch_before_forward(layer)
+        for wrapping in () if visits else wrappings_of(module.parameters()):
+            wrapping.reducer.release_if_cleared()
+    visit = Visit(module, caller)
+    _lend_parameters(visit, layers, is_compiled or _private.is_compiled(module))
+    if not is_root:
+        return _cast_inputs(scope, args, kwargs)
+    _cast_parameters(visit)
+    for layer in layers:
+        args, kwargs = _root_s_inputs(layer, (args, kwargs))
+    return args, kwargs
+
+
+def _end_visit(module: nn.Module, output: Any) -> Any:
+    visit = next((each for each in reversed(visits) if each.module is module), None)
+    if visit is not None:  # an earlier hook may have failed before ours ran
+        visit.end()
+        visit.check_writes()
+    return _cast_output(vars(module)[_KEY], output)
+
+
+_begin_visit_uncompiled = torch.compiler.disable(_begin_visit)
+_end_visit_uncompiled = torch.compiler.disable(_end_visit)
+
+
+@_private.compiled_only_inline
+def _enter(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    if not torch.compiler.is_dynamo_compiling():
+        is_compiled = _private.compiler_callback() not in (None, False)
+        return _begin_visit_uncompiled(module, args, kwargs, sys._getframe(1), is_compiled)
+    scope = getattr(module, _KEY)
+    if scope.is_enclosed:
+        return _cast_inputs(scope, args, kwargs)
+    return _begin_visit_uncompiled(module, args, kwargs, None, True)
+
+
+@_private.compiled_only_inline
 def _leave(module: nn.Module, _args: Any, output: Any) -> Any:
-    # An earlier hook may have failed before _enter ran, and a KeyboardInterrupt skips this one.
-    while any(visit.module is module for visit in _visits):
-        visit = _visits.pop()
-        for parameters, name, original in visit.originals:
-            parameters[name] = original
-        if visit.module is module:
-            break
-    context.forward_depth = len(_visits)
-    dtype = vars(module)[_KEY].output_dtype
-    return None if dtype is None or output is None else _cast_floats(output, dtype)
+    scope = getattr(module, _KEY)
+    if torch.compiler.is_dynamo_compiling() and scope.is_enclosed:
+        return _cast_output(scope, output)
+    return _end_visit_uncompiled(module, output)
 
 
 def scope_of(module: nn.Module) -> Scope:
     """Installs the hooks if the module has none yet."""
     if _KEY not in vars(module):
+        _watch_compiling()
         vars(module)[_KEY] = Scope()
-        module.register_forward_pre_hook(_enter, prepend=True, with_kwargs=True)
-        module.register_forward_hook(_leave, always_call=True)
+        _private.surround_forward(module, _enter, _leave)
     return vars(module)[_KEY]  # type: ignore[no-any-return]
 
 
@@ -147,11 +214,7 @@ def take_inputs_to(root: nn.Module, device: torch.device) -> None:
 
 def claim_modules(unit: nn.Module) -> list[nn.Module]:
     """Those that a policy for `unit` holds for: all in it that no inner policy has claimed."""
-    inner = [
-        each
-        for each in unit.modules()
-        if each is not unit and vars(each).get(_KEY, _NO_SCOPE).has_policy
-    ]
+    inner = [each for each in unit.modules() if each is not unit and _scope_in(each).has_policy]
     taken = {id(module) for each in inner for module in each.modules()}
     scope_of(unit).has_policy = True
     return [module for module in unit.modules() if id(module) not in taken]
@@ -169,3 +232,14 @@ def compute_in(module: nn.Module, dtype: torch.dtype | None, ignored: Container[
         }
     elif _KEY in vars(module):
         scope_of(module).param_dtypes = {}
+
+
+def _hook_if_wrapped(compiled: nn.Module) -> None:
+    if any(_KEY in vars(layer) for layer in _layers_of(compiled)):
+        scope_of(compiled)
+
+
+@functools.cache
+def _watch_compiling() -> None:
+    """A unit that is compiled later may have no parent to give it hooks."""
+    _private.after_compiling_module(_hook_if_wrapped)

@@ -16,6 +16,7 @@ from shardwright.torch._engine.shards import Weights
 from shardwright.torch._private import is_in_pytorch_s_fsdp, is_transforming
 from shardwright.torch._ranks.memory import Loan
 from shardwright.torch._ranks.world import World
+from shardwright.torch._tensor.lent import lender_of
 from shardwright.torch._tensor.sharded import (
     ShardedTensor,
     raw_grad,
@@ -24,6 +25,7 @@ from shardwright.torch._tensor.sharded import (
 from shardwright.torch._units.backward import FinalCheck, before_accumulating, weakly
 from shardwright.torch._units.placing import place_parameters
 from shardwright.torch._units.reducer import Reducer
+from shardwright.torch._units.visits import end_interrupted_visits
 
 _ROUNDS_BETWEEN_REPLICA_CHECKS = 100
 _by_param: "weakref.WeakValueDictionary[int, Wrapping]" = weakref.WeakValueDictionary()
@@ -41,11 +43,12 @@ class Anchor(tuple[Any, ...]):
 
 
 def wrapping_of(param: torch.Tensor) -> "Wrapping | None":
-    return _by_param.get(id(param))
+    return _by_param.get(id(lender_of(param)))
 
 
 def wrappings_of(params: Iterable[torch.Tensor]) -> "list[Wrapping]":
-    found = {_by_param.get(id(param)) for param in params}
+    end_interrupted_visits()
+    found = set(map(wrapping_of, params))
     return sorted((each for each in found if each is not None), key=lambda each: each.serial)
 
 
@@ -243,6 +246,7 @@ class Wrapping:
             if isinstance(param, ShardedTensor):
                 param._shards.version += 1  # type: ignore[attr-defined]
                 param._shards.is_blank = False
+        self.engine.refresh_lent()
 
     def check_parameters(self, among: Container[int] | None = None) -> None:
         for module, name, param in strays(self.root, self.ignored):
