@@ -2,9 +2,15 @@
 # Makes the Python environment of the tests, linters and benchmarks, unless it is there already.
 # It lies in the user's cache folder, where all checkouts with the same requirements share it.
 # With --path, only prints its interpreter. SHARDWRIGHT_PYTHON names another one to use instead.
+# With --oldest first, the environment is a second one, with the oldest PyTorch that is supported.
 set -eu
 
 requirements=$(dirname "$0")/requirements.txt
+if [ "${1-}" = --oldest ]; then
+    requirements=$(dirname "$0")/requirements-oldest.txt
+    unset SHARDWRIGHT_PYTHON
+    shift
+fi
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/shardwright/python-$(sha256sum <"$requirements" | cut -c1-12)
 
 if [ "${1-}" = --path ]; then
@@ -25,7 +31,7 @@ create_with_micromamba() {
     micromamba create -q -y -p "$folder" -c conda-forge python=3.12 "pytorch-cpu=$torch" numpy pip
 }
 
-echo "Setting up PyTorch and transformers in $folder; this happens once." >&2
+echo "Setting up PyTorch in $folder; this happens once." >&2
 rm -rf "$folder"
 create_with_micromamba || python3 -m venv --clear "$folder"
 "$folder/bin/python" -m pip install -q -r "$requirements"

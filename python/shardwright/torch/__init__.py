@@ -1,5 +1,8 @@
 """FSDP and DDP for PyTorch, on the shardwright engine. See docs/pytorch.md."""
 
+from shardwright.torch import _version  # noqa: F401
+
+# isort: split
 from torch.distributed.fsdp import (
     BackwardPrefetch,
     CPUOffload,

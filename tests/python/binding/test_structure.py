@@ -5,6 +5,7 @@ import ctypes
 import graphlib
 import pickle
 import re
+import runpy
 import subprocess
 
 import pytest
@@ -17,6 +18,7 @@ from support.command import ROOT
 PACKAGE = ROOT / "python/shardwright/torch"
 # From the bottom. A layer may import itself and those before it.
 LAYERS = [
+    "_version",
     *("_private", "_refusal", "_ranks", "_engine", "_tensor", "_units", "_state", "_training"),
     *("_optim", "_checkpoint", "_wrappers", "_released_pickles", "_integrations"),
     *("__init__", "__main__"),
@@ -87,6 +89,17 @@ def test_one_module_has_all_private_names_of_pytorch():
     operators = re.compile(r"_(foreach_|fused_|amp_|unsafe_view|to_copy|like$|repeat_$)")
     assert [each for each in found if each[1] not in allowed and not operators.match(each[1])] == []
     assert {"_C", "_parameters"} <= private_names_in(TREES["_private"]) - allowed
+
+
+def test_an_older_pytorch_is_refused_at_import(monkeypatch):
+    for version in ("2.8.0a0+git1234", "2.10.0", "3.0"):
+        monkeypatch.setattr(torch, "__version__", version)
+        oldest = "{}.{}".format(*runpy.run_path(str(PACKAGE / "_version.py"))["OLDEST"])
+    assert f"torch=={oldest}.*" in (ROOT / "scripts/requirements-oldest.txt").read_text()
+    assert f'"torch>={oldest}"' in (ROOT / "pyproject.toml").read_text()
+    monkeypatch.setattr(torch, "__version__", "2.7.1+cpu")
+    with pytest.raises(ImportError, match=rf"{oldest} or later, and this is 2\.7\.1"):
+        runpy.run_path(str(PACKAGE / "_version.py"))
 
 
 def test_this_pytorch_has_every_function():
