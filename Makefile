@@ -30,7 +30,7 @@ pytest = SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -n $(JOBS
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
 .PHONY: bench-torch bench-traffic bench-hosts test-mpi-builds test-arm bench-profile examples
-.PHONY: test-numerics test-lower-isa test-each-isa
+.PHONY: test-numerics test-lower-isa test-each-isa test-oldest-torch
 .PHONY: gpu-kit test-gpu bench-gpu
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -57,6 +57,13 @@ test-c: packages-test ## the C tests, which are the quick part
 
 test-python: packages-test python-env bench-tools ## the tests against PyTorch and transformers
 	$(pytest) $(PYTEST_FLAGS)
+
+OLDEST_TORCH_TESTS = $(addprefix tests/python/binding/test_,structure.py resemblance.py)
+
+test-oldest-torch: PYTHON = $(shell scripts/python-env.sh --oldest --path)
+test-oldest-torch: packages-test all ## a short list of the binding's tests, on the oldest PyTorch
+	@scripts/python-env.sh --oldest
+	$(pytest) $(OLDEST_TORCH_TESTS) $(PYTEST_FLAGS)
 
 NUMERIC_C = nn_test_kernels nn_test_gradients models_test_runner device_test_kernels \
 	optim_test_algorithms optim_test_step

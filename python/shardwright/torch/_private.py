@@ -4,6 +4,7 @@ Each has a fallback, or else its use raises an error that names the version of P
 """
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import operator
@@ -80,10 +81,36 @@ make_wrapper_subclass = _find("torch:Tensor._make_wrapper_subclass")
 no_torch_function = _find("torch._C:_disabled_torch_function_impl")
 storage_at = _find("torch._C:_construct_storage_from_data_pointer")
 swap_bodies = _find("torch._C:_swap_tensor_impl")
-swap_memory = _find("torch:UntypedStorage._swap_data_ptr_")
 version_of = _attribute("_version")
 without_dispatch = _find("torch._C:_DisableTorchDispatch")
 without_subclass_functions = _find("torch._C:DisableTorchFunctionSubclass")
+
+
+class _StorageHead(ctypes.Structure):
+    """How c10::StorageImpl begins in the versions that have no _swap_data_ptr_."""
+
+    _fields_ = (
+        ("table_and_counts", ctypes.c_int64 * 2),
+        ("address", ctypes.c_size_t),
+        ("deleter_and_context", ctypes.c_size_t * 2),
+        ("device", ctypes.c_int64),
+        ("size_bytes", ctypes.c_int64),
+    )
+
+
+@_checked
+def _swap_memory_by_hand(first: torch.UntypedStorage, second: torch.UntypedStorage) -> None:
+    heads = [_StorageHead.from_address(each._cdata) for each in (first, second)]
+    for head, storage in zip(heads, (first, second), strict=True):
+        if (head.address, head.size_bytes) != (storage.data_ptr(), storage.nbytes()):
+            raise _lacking("torch.UntypedStorage._swap_data_ptr_")
+    copies = [_StorageHead.from_buffer_copy(head) for head in heads]
+    for head, other in zip(heads, reversed(copies), strict=True):
+        head.address, head.deleter_and_context = other.address, other.deleter_and_context
+        head.device, head.size_bytes = other.device, other.size_bytes
+
+
+swap_memory = _find("torch:UntypedStorage._swap_data_ptr_", _swap_memory_by_hand)
 
 
 @_checked
@@ -356,6 +383,9 @@ ddp_comm_hooks = _attribute("_comm_hooks")
 ddp_delayed_parameters = _attribute("_delay_all_reduce_params")
 ddp_is_joining = _attribute("_join_config.enable")
 ddp_parameters = _attribute("_module_parameters")
+is_join_enabled = _attribute("_enable")
+join_hooks = _attribute("_join_hooks")
+join_throws = _attribute("_throw_on_early_termination")
 
 
 def name_modifiers(module: nn.Module) -> Any:
@@ -376,7 +406,8 @@ def narrow_checkpoint_s_ddp(counts: Callable[[Any], bool]) -> None:
 
 
 def ddp_ignored_names(module: nn.Module) -> Any:
-    return getattr(module, DDP_IGNORED, ())
+    """PyTorch knows the root's own parameters by a leading dot."""
+    return {name.removeprefix(".") for name in getattr(module, DDP_IGNORED, ())}
 
 
 @_checked

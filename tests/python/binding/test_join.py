@@ -135,3 +135,16 @@ def test_a_step_with_a_closure_can_t_be_repeated(kind):
     with pytest.raises(RuntimeError, match="can't repeat a step with a closure"), model.join():
         for _ in range(1 + dist.get_rank()):
             optimizer.step(lambda: loss_of(model, 0, None).backward())
+
+
+@every_kind
+@on_ranks(2)
+def test_one_rank_ends_inside_no_sync(kind):
+    model, reference = pair(kind)
+    with model.join(), model.no_sync():
+        if dist.get_rank() == 1:
+            loss_of(model, 0, 1).backward()
+    (loss_of(reference, 0, 1) / 2).backward()
+    for each in (model, reference):
+        sgd(each.parameters()).step()
+    assert_same_weights(model, reference)

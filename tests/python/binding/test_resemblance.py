@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed import fsdp as pytorch
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.algorithms.join import Join
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torch.nn.parallel import DistributedDataParallel as PyTorchDDP
@@ -16,6 +17,7 @@ from toy import (
     WIDTH,
     Net,
     assert_close,
+    assert_same_on_all_ranks,
     assert_same_weights,
     batch,
     every_kind,
@@ -28,7 +30,7 @@ from toy import (
     wrap,
 )
 
-from shardwright.torch import MixedPrecisionPolicy, fully_shard
+from shardwright.torch import MixedPrecision, MixedPrecisionPolicy, fully_shard
 from support.ranks import on_ranks
 
 PyTorchFSDP = pytorch.FullyShardedDataParallel
@@ -207,3 +209,66 @@ def test_a_buffer_that_is_registered_on_the_wrapper(kind):
     assert [name for name, _ in model.named_buffers(recurse=False)] == ["steps", "scale"]
     assert len(list(model.buffers())) == 5
     assert {"steps", "scale"} < set(get_model_state_dict(model))
+
+
+@on_ranks(2)
+def test_names_that_ddp_ignores():
+    net = Net()
+    net.own = nn.Parameter(torch.full((), float(dist.get_rank())))
+    for name in ("fine", "coarse"):
+        net.register_buffer(name, torch.tensor(1 / 3))
+    ignored = [".own", "fine", "head.weight", "head.bias"]
+    PyTorchDDP._set_params_and_buffers_to_ignore_for_model(net, ignored)
+    model = wrap("ddp", net, mixed_precision=MixedPrecision(buffer_dtype=torch.half))
+    assert (net.own, net.fine.dtype, net.coarse.dtype) == (dist.get_rank(), torch.float, torch.half)
+    net.head = nn.Linear(WIDTH, WIDTH)
+    alone = copy.deepcopy(net)
+    for each in (model, alone):
+        loss_of(each, 0, None).backward()
+    assert_close(net.head.weight.grad, alone.head.weight.grad)
+    assert_same_on_all_ranks(net.first.weight.grad)
+
+
+@every_kind
+@on_ranks(2)
+def test_the_join_class(kind):
+    model, reference = pair(kind)
+    ours = sgd(model.parameters())
+    with Join([model], divide_by_initial_world_size=False):
+        train(model, ours, range(1 + dist.get_rank()))
+    theirs = sgd(reference.parameters())
+    train(reference, theirs, [0], is_reference=True)
+    train(reference, theirs, [1], lambda model, step, _: loss_of(model, step, 1))
+    assert_same_weights(model, reference)
+    words = ["Rank 0 exhausted all inputs", "Detected at least one rank"][dist.get_rank()]
+    with pytest.raises(RuntimeError, match=words), Join([model], throw_on_early_termination=True):
+        train(model, ours, range(dist.get_rank()))
+    with pytest.raises(NotImplementedError, match="list only"), Join([model, PyTorchDDP(Net())]):
+        pass
+
+
+@pytest.mark.parametrize("kind", ["class", "ddp"])
+@on_ranks(2)
+def test_torch_func_through_a_wrapper(kind):
+    def gradients(model):
+        params = {name: torch.full(p.shape, 0.1) for name, p in model.named_parameters()}
+        return torch.func.grad(lambda p: torch.func.functional_call(model, p, batch(0)).sum())(
+            params
+        )
+
+    model, reference = pair(kind)
+    assert_close(gradients(model), gradients(reference))
+    assert_close(torch.func.vmap(model)(batch(0)), reference(batch(0)))
+    train_both(model, reference, steps=[0])
+
+
+@on_ranks(2)
+def test_a_pipeline_stage_that_is_sharded():
+    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+
+    model, reference = pair("fully_shard")
+    stage = PipelineStage(model, 0, 1, torch.device("cpu"), group=group_of_this_rank_alone())
+    schedule = ScheduleGPipe(stage, 2, lambda output, target: (output - target).square().mean())
+    schedule.step(batch(0), target=torch.ones(4, WIDTH))
+    mean_loss(reference, 0).backward()
+    assert_close(model.first.weight.grad.full_tensor(), reference.first.weight.grad)

@@ -102,6 +102,15 @@ def test_an_older_pytorch_is_refused_at_import(monkeypatch):
         runpy.run_path(str(PACKAGE / "_version.py"))
 
 
+def test_swapped_memory_takes_its_owner_along():
+    first, second = torch.arange(1000.0), torch.ones(1000)
+    _private.swap_memory(first.untyped_storage(), second.untyped_storage())
+    assert second.tolist() == list(range(1000))
+    del second
+    torch.zeros(1000)  # would be given memory that was freed by mistake
+    assert first.tolist() == [1] * 1000
+
+
 def test_this_pytorch_has_every_function():
     stand_ins = [k for k, v in vars(_private).items() if getattr(v, "__name__", "") == "missing"]
     assert stand_ins == []

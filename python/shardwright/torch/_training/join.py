@@ -77,7 +77,13 @@ class Join:
         if 0 < len(active) < self.world.size:
             self.leader, self._was_uneven = active[0], True
             if self.throws:
-                raise _EarlyTermination(f"only ranks {active} have not exhausted their inputs")
+                # Scripts know this error by PyTorch's words.
+                words = "Detected at least one rank that exhausted inputs"
+                if not self._is_active:
+                    words = f"Rank {self.world.rank} exhausted all inputs"
+                raise _EarlyTermination(
+                    f"{words}. Now only ranks {active} have not exhausted their inputs"
+                )
 
     def announce(self, describe: Callable[[], tuple[Any, ...]]) -> bool:
         """`describe` names a _repeat_ method and its arguments. Says whether a rank has run out."""
@@ -232,6 +238,19 @@ class Join:
         inner = {id(each) for outer in found for each in _private.inner_schedulers(outer)}
         return sorted((s for s in found if id(s) not in inner), key=lambda s: type(s).__name__)
 
+    def average_what_is_left(self) -> None:
+        """Ranks announce nothing inside no_sync(), so they may have been uneven there."""
+        self._is_active = False
+        for wrapping in self._common_wrappings():
+            reducer = wrapping.reducer
+            rows = self.world.numbers(reducer.has_unsynchronised)
+            pending = [rank for rank, [has] in enumerate(rows) if has]
+            if pending:
+                self.leader, self.active_count, self._was_uneven = pending[0], len(pending), True
+                if wrapping.is_plain and not reducer.has_unsynchronised:
+                    wrapping.drop_gradients([False] * len(wrapping.gradient_flags()))
+                reducer.finish_round()
+
     def catch_up(self) -> None:
         """Gives the ranks that ran out what can't be seen changing: schedules, scales, buffers."""
         if not self._was_uneven:
@@ -289,10 +308,13 @@ def joining(worlds: Sequence[World], divides_by_all: bool, throws: bool) -> Iter
     try:
         yield
         join.follow()
+        join.average_what_is_left()
         join.catch_up()
+    except _EarlyTermination:
+        join.average_what_is_left()
+        raise
     except BaseException as error:
-        if not isinstance(error, _EarlyTermination):
-            world.abort(error)
+        world.abort(error)
         raise
     finally:
         world.join = None

@@ -1,7 +1,7 @@
 """torch.nn.parallel.DistributedDataParallel on the engine."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import nn
@@ -93,6 +93,8 @@ class DistributedDataParallel(ModuleWrapper):
                 "skip_all_reduce_unused_params": skip_all_reduce_unused_params,
                 "batched_grad_copy": batched_grad_copy,
                 "bucket_bytes_cap": 4 * unit_elems,
+                "bucket_bytes_cap_list": [int(mb * (1 << 20)) for mb in bucket_cap_mb_list or ()],
+                "broadcast_bucket_size": 250 << 20,
                 "require_forward_param_sync": True,
             },
         )
@@ -125,9 +127,6 @@ class DistributedDataParallel(ModuleWrapper):
     def will_sync_module_buffers(self) -> bool:
         return self.forward_sync_buffers and bool(self._attribute_of_pytorch_s("modules_buffers"))
 
-    def join_hook(self, **_kwargs: Any) -> NoReturn:
-        refuse("the Join class", "use `with model.join():`")
-
     @property
     def require_backward_grad_sync(self) -> bool:
         """False does what no_sync() does."""
@@ -147,6 +146,10 @@ class DistributedDataParallel(ModuleWrapper):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _note_forward(self) -> None:
+        names = _private.ddp_ignored_names(self.module)
+        for wrapping in self._wrappings()[-1:] if names else ():
+            # A name stays ignored when its parameter is replaced.
+            wrapping.ignored |= {id(p) for n, p in self.module.named_parameters() if n in names}
         watch_before_forward(self.module)
         for wrapping in self._wrappings():
             wrapping.reducer.note_forward()

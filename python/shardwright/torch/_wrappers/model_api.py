@@ -15,6 +15,7 @@ from shardwright.torch._state.wrapper_methods import StateOfInner
 from shardwright.torch._training import optimizer_hooks
 from shardwright.torch._training.comm_hooks import is_mean_over
 from shardwright.torch._training.join import joining
+from shardwright.torch._training.join_class import ModelJoinHook
 from shardwright.torch._training.step_checks import restored_wrappers
 from shardwright.torch._training.steps_in_backward import postpone_steps
 from shardwright.torch._units.wrapping import Wrapping, wrappings_of
@@ -55,6 +56,18 @@ class ModelMethods:
         """A context in which ranks may run out of data at different times. Collective."""
         worlds = [wrapping.world for wrapping in self._wrappings()] if enable else []
         return joining(worlds, divide_by_initial_world_size, throw_on_early_termination)
+
+    def join_hook(self, divide_by_initial_world_size: bool = True, **_: Any) -> ModelJoinHook:
+        worlds = [wrapping.world for wrapping in self._wrappings()]
+        return ModelJoinHook(worlds, divide_by_initial_world_size)
+
+    @property
+    def join_device(self) -> torch.device:
+        return next(cast(nn.Module, self).parameters()).device
+
+    @property
+    def join_process_group(self) -> Any:
+        return getattr(self, "process_group", dist.group.WORLD)
 
     def token_weight(self, token_count: int | torch.Tensor) -> float:
         """What to multiply a loss that is summed over tokens by, for the gradient to be that of the

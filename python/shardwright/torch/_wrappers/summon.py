@@ -1,4 +1,8 @@
-"""Whole parameters that a rank may write to by itself."""
+"""summon_full_params(): a scope in which a rank's writes to sharded tensors wait until its end.
+
+It fetches, cuts and sends nothing itself. Reads are the tensors' ordinary ones, and what was
+written is dropped at the end, or stored by their ordinary write.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
