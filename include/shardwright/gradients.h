@@ -40,7 +40,8 @@ SW_API sw_status sw_unit_submit(sw_model *model, int unit);
 SW_API sw_status sw_microbatch_end(sw_model *model, double loss_sum, int64_t label_count);
 
 /** On GPUs, waits until the other ranks need nothing more of this one's GPU for the micro-batches
- *  that it has ended, which takes until they have ended as many or have begun to finish. Call it
+ *  that it has ended, which takes until they have ended as many or have begun to finish; if they
+ *  wait for this rank instead, it returns after a few seconds. Call it
  *  before another library's collective: a thread that then blocks in the driver, as it does to load
  *  a kernel, blocks the library's own too. Does nothing on the CPU. Not collective. */
 SW_API sw_status sw_microbatch_flush(sw_model *model);

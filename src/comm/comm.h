@@ -93,6 +93,8 @@ typedef struct sw_wait {
 
 /* Locked. Serves the other ranks until the wait is over or the communicator fails. */
 sw_status sw_comm_wait(sw_comm *comm, const sw_wait *wait);
+/* The same for a wait that is only a precaution: where it would be part of a deadlock, it ends. */
+sw_status sw_comm_wait_unless_deadlocked(sw_comm *comm, const sw_wait *wait);
 
 /* Runs `finish` before this rank's next collective or sw_comm_settle(), so that no peer is kept
  * waiting for something that the caller has no call to end. NULL takes it back. */

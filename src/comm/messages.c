@@ -108,6 +108,7 @@ static sw_status dispatch(sw_comm *comm, int from, frame header, sw_bytes messag
     case SW_MESSAGE_UNMAPPED: sw_peers_hear_unmapped(comm, header.id); return SW_OK;
     case SW_MESSAGE_PING:
     case SW_MESSAGE_PROBE:
+    case SW_MESSAGE_YIELD:
     case SW_MESSAGE_ALIVE: sw_watch_receive(comm, from, kind, message); return SW_OK;
     case SW_MESSAGE_FAILURE:
         sw_failure_receive(comm, from, (sw_status)header.id, message);

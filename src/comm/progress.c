@@ -133,7 +133,7 @@ static void pause_caller(sw_comm *comm, uint32_t rings)
     sw_comm_lock(comm);
 }
 
-sw_status sw_comm_wait(sw_comm *comm, const sw_wait *wait)
+static sw_status serve_until(sw_comm *comm, const sw_wait *wait, bool may_yield)
 {
     /* What has arrived counts even after a failure, so that ranks which agreed on an error all
      * report that error, and not the exit of whichever left first. */
@@ -141,10 +141,11 @@ sw_status sw_comm_wait(sw_comm *comm, const sw_wait *wait)
     double start_s = sw_now_s();
     bool over = false;
     sw_watch_begin(comm, wait);
+    comm->waiting.may_yield = may_yield;
     while (!over && comm->failure == SW_OK) {
         uint32_t rings = comm->transport->doorbell->rings;
         bool moved = make_progress(comm);
-        over = wait->is_over(wait->context);
+        over = wait->is_over(wait->context) || comm->waiting.has_yielded;
         if (!over) sw_watch_wait(comm);
         if (!over && !moved && comm->failure == SW_OK) pause_caller(comm, rings);
     }
@@ -155,4 +156,14 @@ sw_status sw_comm_wait(sw_comm *comm, const sw_wait *wait)
     pthread_cond_signal(&comm->caller_left);
     sw_comm_wake_service(comm);
     return over ? SW_OK : sw_comm_status(comm, wait->call);
+}
+
+sw_status sw_comm_wait(sw_comm *comm, const sw_wait *wait)
+{
+    return serve_until(comm, wait, false);
+}
+
+sw_status sw_comm_wait_unless_deadlocked(sw_comm *comm, const sw_wait *wait)
+{
+    return serve_until(comm, wait, true);
 }

@@ -22,6 +22,7 @@ typedef enum sw_message_kind {
     SW_MESSAGE_PING,
     SW_MESSAGE_ALIVE,
     SW_MESSAGE_PROBE,
+    SW_MESSAGE_YIELD,
     SW_MESSAGE_FAILURE,
     SW_MESSAGE_CARRIER,
     SW_MESSAGE_UNMAPPED
@@ -66,6 +67,7 @@ typedef struct sw_waiting {
     double patient_since_s;
     int next_blocker;
     bool is_witness;
+    bool may_yield, has_yielded; /* to a deadlock */
 } sw_waiting;
 
 typedef struct sw_trace sw_trace;

@@ -8,7 +8,8 @@
  * are doing. No clock enters into that, so slowness is never taken for a deadlock. (Edge chasing:
  * Chandy, Misra and Haas, 1983.) Only the lowest rank of a cycle needs to find it, so probes from
  * higher ones go no further. A rank that holds messages back, for its device or for a vote, has not
- * sent all that it did, and takes no part for that time.
+ * sent all that it did, and takes no part for that time. A cycle with a wait that may yield ends
+ * that wait, and not the job.
  *
  * Service threads answer pings, which shows who is within reach. A rank whose blocker is silent or
  * not waiting itself is a witness of the delay. Only witnesses call the roll of all ranks before a
@@ -40,6 +41,7 @@ typedef struct answer {
 
 typedef struct probe {
     int64_t origin, wait_number, number;
+    int64_t yielder, yielder_wait; /* a wait on its trail that may yield; the second is 0 if none */
     char last_call[SW_CALL_CAPACITY];
     char trail[600];
 } probe;
@@ -152,19 +154,34 @@ static void receive_ping(sw_comm *comm, int from, const ping *message)
     send_probe(comm, from, &back);
 }
 
+static void end_deadlock(sw_comm *comm, const probe *cycle)
+{
+    if (comm->waiting.may_yield)
+        comm->waiting.has_yielded = true;
+    else if (cycle->yielder_wait > 0)
+        sw_message_send(comm, (int)cycle->yielder, SW_MESSAGE_YIELD, 0,
+                        (sw_bytes){&cycle->yielder_wait, sizeof cycle->yielder_wait},
+                        (sw_bytes){0});
+    else
+        sw_comm_fail(comm, SW_FAIL(SW_ERR_MISMATCH, "deadlock: rank %d in %s waits for %s",
+                                   comm->rank, comm->waiting.wait->call, cycle->trail));
+}
+
 static void receive_probe(sw_comm *comm, int from, const probe *message)
 {
     if (!is_stuck_behind(comm, from)) return;
     if (message->origin == comm->rank) {
-        if (message->wait_number == comm->waiting.number)
-            sw_comm_fail(comm, SW_FAIL(SW_ERR_MISMATCH, "deadlock: rank %d in %s waits for %s",
-                                       comm->rank, comm->waiting.wait->call, message->trail));
+        if (message->wait_number == comm->waiting.number) end_deadlock(comm, message);
         return;
     }
     sw_peer *origin = &comm->peers[message->origin];
     if (origin->relayed_probe >= message->number) return;
     origin->relayed_probe = message->number;
     probe relayed = extended(comm, message, comm->waiting.wait->call);
+    if (comm->waiting.may_yield) {
+        relayed.yielder = comm->rank;
+        relayed.yielder_wait = comm->waiting.number;
+    }
     tell_followers(comm, &relayed);
 }
 
@@ -172,6 +189,8 @@ void sw_watch_receive(sw_comm *comm, int from, sw_message_kind kind, sw_bytes me
 {
     if (kind == SW_MESSAGE_PING) {
         receive_ping(comm, from, message.data);
+    } else if (kind == SW_MESSAGE_YIELD) {
+        comm->waiting.has_yielded |= *(const int64_t *)message.data == comm->waiting.number;
     } else if (kind == SW_MESSAGE_PROBE) {
         probe copy = {0};
         memcpy(&copy, message.data, message.size < sizeof copy ? message.size : sizeof copy);

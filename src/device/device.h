@@ -48,8 +48,7 @@ typedef struct sw_update_buffers {
 typedef enum sw_stream {
     SW_COMPUTE,  /* the caller's. It never waits for another rank, but the caller's own work may. */
     SW_TRANSFER, /* copies weights and gradients, and only ever those that are ready */
-    SW_REDUCE,   /* adds gradients up, with the collectives that bring them */
-    SW_GATHER,   /* has the collectives that bring weights */
+    SW_REDUCE,   /* adds gradients up, and has all collectives, so that they run in one order */
     SW_STREAM_COUNT
 } sw_stream;
 

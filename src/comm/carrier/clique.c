@@ -50,35 +50,32 @@ void sw_clique_start(sw_comm *comm, sw_clique *clique, sw_collective collective)
     sw_nccl_link_run(comm->nccl, clique, collective);
 }
 
-static sw_clique *find(const sw_comm *comm, sw_group group, sw_stream stream)
+static sw_clique *find(const sw_comm *comm, sw_group group)
 {
     sw_clique *clique = sw_nccl_link_cliques(comm->nccl);
-    while (clique && !(clique->stream == stream && clique->group.stride == group.stride &&
-                       clique->group.count == group.count))
+    while (clique && !(clique->group.stride == group.stride && clique->group.count == group.count))
         clique = clique->next;
     return clique;
 }
 
-static sw_status create(sw_comm *comm, sw_group group, sw_stream stream, sw_nccl_id *id,
-                        sw_clique **out)
+static sw_status create(sw_comm *comm, sw_group group, sw_nccl_id *id, sw_clique **out)
 {
     sw_clique *self = *out =
         sw_calloc(1, sizeof *self + 2 * (size_t)group.count * sizeof(sw_member_buffer));
     if (!self) return SW_ERR_MEMORY;
     sw_member_buffer *pieces = (sw_member_buffer *)(self + 1);
-    *self = (sw_clique){group, stream, sw_group_member(group, comm->rank), pieces,
+    *self = (sw_clique){group, sw_group_member(group, comm->rank), pieces,
                         .received = pieces + group.count};
     return self->member == 0 ? sw_nccl_link_make_id(comm->nccl, id) : SW_OK;
 }
 
-sw_status sw_clique_open(sw_comm *comm, sw_call call, sw_group group, sw_stream stream,
-                         sw_clique **out)
+sw_status sw_clique_open(sw_comm *comm, sw_call call, sw_group group, sw_clique **out)
 {
     *out = NULL;
-    if (!sw_group_has_clique(comm, group) || (*out = find(comm, group, stream))) return SW_OK;
+    if (!sw_group_has_clique(comm, group) || (*out = find(comm, group))) return SW_OK;
     sw_nccl_id id = {""};
     sw_clique *self;
-    sw_status status = sw_agree(comm, call, create(comm, group, stream, &id, &self));
+    sw_status status = sw_agree(comm, call, create(comm, group, &id, &self));
     if (status == SW_OK) status = sw_exchange(comm, call, (sw_bytes){&id, sizeof id}, false);
     if (status != SW_OK) {
         sw_free(self);
@@ -91,5 +88,6 @@ sw_status sw_clique_open(sw_comm *comm, sw_call call, sw_group group, sw_stream 
     sw_comm_unlock(comm);
     if (status == SW_OK) status = sw_try_clique(comm, call, self);
     if (status == SW_OK) *out = self;
-    return status;
+    /* It stays in the list, where a later model would take it for tried. */
+    return status == SW_OK ? SW_OK : sw_comm_abort(comm, status);
 }

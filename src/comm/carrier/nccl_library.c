@@ -19,6 +19,7 @@ static const struct {
     {"ncclGetUniqueId", offsetof(sw_nccl, get_unique_id)},
     {"ncclCommInitRankConfig", offsetof(sw_nccl, comm_init_rank_config)},
     {"ncclCommGetAsyncError", offsetof(sw_nccl, comm_get_async_error)},
+    {"ncclCommCount", offsetof(sw_nccl, comm_count)},
     {"ncclCommAbort", offsetof(sw_nccl, comm_abort)},
     {"ncclGroupStart", offsetof(sw_nccl, group_start)},
     {"ncclGroupEnd", offsetof(sw_nccl, group_end)},
@@ -46,12 +47,12 @@ sw_status sw_nccl_load(sw_nccl *nccl)
     for (size_t i = 0; i < SW_COUNT_OF(functions); i++) {
         void *address = dlsym(library, functions[i].name);
         if (!address)
-            return SW_FAIL(refusal, "NCCL lacks %s; 2.18 or later is needed", functions[i].name);
+            return SW_FAIL(refusal, "NCCL lacks %s; 2.22 or later is needed", functions[i].name);
         memcpy((char *)nccl + functions[i].offset, &address, sizeof address);
     }
     int version = 0;
     if (nccl->get_version(&version) == SW_NCCL_SUCCESS && version >= SW_NCCL_LEAST_VERSION)
         return SW_OK;
-    return SW_FAIL(refusal, "NCCL is release %d.%d; 2.18 or later is needed", version / 10000,
+    return SW_FAIL(refusal, "NCCL is release %d.%d; 2.22 or later is needed", version / 10000,
                    version / 100 % 100);
 }

@@ -1,12 +1,12 @@
 /* The little of NCCL that is used, found when it is needed. It is declared here so that a build
- * needs no nccl.h and runs with any release from 2.18 on, PyTorch's own included. The tests compare
+ * needs no nccl.h and runs with any release from 2.22 on, PyTorch's own included. The tests compare
  * these declarations with the real header. */
 #ifndef SW_COMM_NCCL_LIBRARY_H
 #define SW_COMM_NCCL_LIBRARY_H
 
 #include "base/error.h"
 
-#define SW_NCCL_LEAST_VERSION 21800
+#define SW_NCCL_LEAST_VERSION 22200
 #define SW_NCCL_SUCCESS 0
 #define SW_NCCL_IN_PROGRESS 7
 #define SW_NCCL_UINT8 1
@@ -37,6 +37,7 @@ typedef struct sw_nccl {
     int (*comm_init_rank_config)(void **comm, int size, sw_nccl_id id, int rank,
                                  sw_nccl_config *config);
     int (*comm_get_async_error)(void *comm, int *state);
+    int (*comm_count)(void *comm, int *count);
     int (*comm_abort)(void *comm);
     int (*group_start)(void);
     int (*group_end)(void);

@@ -154,12 +154,20 @@ static sw_status begin_job(sw_nccl_link *self)
 {
     if (self->job == ASK) return SW_OK;
     sw_clique *on = self->clique;
-    void *stream = self->device->native_stream(self->device, on->stream);
+    void *stream = self->device->native_stream(self->device, SW_REDUCE);
     if (self->job == RUN) return run_collective(self, on, stream);
     return check(self, "ncclCommInitRankConfig",
                  self->nccl.comm_init_rank_config(&on->handle, on->group.count, self->id,
                                                   on->member,
                                                   &(sw_nccl_config)SW_NCCL_NONBLOCKING));
+}
+
+/* Up to 2.25, NCCL crashes if a thread goes on to another communicator before a call like this one
+ * has cleared what the last group left with the thread. */
+static sw_status end_job(sw_nccl_link *self)
+{
+    if (self->job == ASK) return SW_OK;
+    return check(self, "ncclCommCount", self->nccl.comm_count(self->clique->handle, &(int){0}));
 }
 
 static sw_status serve(sw_nccl_link *self)
@@ -172,6 +180,7 @@ static sw_status serve(sw_nccl_link *self)
         }
         SW_TRY(ask_states(self));
         if (has_begun && !self->is_in_progress) {
+            SW_TRY(end_job(self));
             has_begun = false;
             self->job = NO_JOB;
             ring_owner(self);
@@ -190,8 +199,11 @@ static void *run(void *context)
         self->has_failed = true;
         ring_owner(self);
     }
+    /* As a group, since each alone would wait for the others' kernels. */
+    self->nccl.group_start();
     for (const sw_clique *clique = self->cliques; clique; clique = clique->next)
         if (clique->handle) self->nccl.comm_abort(clique->handle);
+    self->nccl.group_end();
     let_go(self);
     return NULL;
 }

@@ -1,5 +1,6 @@
 /* Before GPUs carry weights, a known pattern goes each way that those will. */
 #include "base/memory.h"
+#include "base/numbers.h"
 #include "comm/state.h"
 
 /* Of a window; enough for several of the copy engines' and the staged carrier's units. */
@@ -82,57 +83,80 @@ sw_status sw_try_reads(sw_comm *comm, sw_call call)
     return status;
 }
 
+typedef struct trial {
+    const char *name;
+    sw_collective collective;
+    bool is_uneven; /* the first member's piece is shorter */
+} trial;
+
+static size_t words_of(trial how, int member)
+{
+    return PIECE_WORDS - (how.is_uneven && member == 0);
+}
+
 /* `memory` has the pattern, a piece for each member, and as much room again. */
-static sw_status run(sw_comm *comm, const char *call, sw_clique *clique, sw_collective collective,
-                     char *memory, float *arrived)
+static sw_status run(sw_comm *comm, const char *call, sw_clique *clique, trial how, char *memory,
+                     float *arrived)
 {
     const sw_device *device = comm->device;
-    size_t piece_bytes = PIECE_WORDS * sizeof(float), count = (size_t)clique->group.count;
-    for (size_t member = 0; member < count; member++) {
-        clique->sent[member] = (sw_member_buffer){memory + member * piece_bytes, piece_bytes};
-        clique->received[member] =
-            (sw_member_buffer){memory + (count + member) * piece_bytes, piece_bytes};
+    size_t stride = PIECE_WORDS * sizeof(float), all_bytes = (size_t)clique->group.count * stride;
+    device->zero(device, memory + all_bytes, all_bytes);
+    device->wait(device, SW_REDUCE, sw_comm_mark(comm));
+    for (int member = 0; member < clique->group.count; member++) {
+        char *piece = memory + (size_t)member * stride;
+        size_t size_bytes = words_of(how, member) * sizeof(float);
+        clique->sent[member] = (sw_member_buffer){piece, size_bytes};
+        clique->received[member] = (sw_member_buffer){piece + all_bytes, size_bytes};
     }
     sw_comm_lock(comm);
-    sw_clique_start(comm, clique, collective);
+    sw_clique_start(comm, clique, how.collective);
     sw_status status = sw_cliques_await(comm, call);
     sw_comm_unlock(comm);
     SW_TRY(status);
-    device->wait(device, SW_COMPUTE, device->mark(device, clique->stream));
+    device->wait(device, SW_COMPUTE, device->mark(device, SW_REDUCE));
     SW_TRY(sw_comm_catch_up(comm, call));
-    return device->download(device, arrived, clique->received->data, count * piece_bytes);
+    return device->download(device, arrived, memory + all_bytes, all_bytes);
 }
 
-static sw_status try_collective(sw_comm *comm, const char *call, sw_clique *clique,
-                                sw_collective collective, char *memory, float *arrived)
+/* Leaves this rank's own term of a sum. */
+static void subtract_others(const sw_clique *clique, float *sum)
 {
-    bool gathers = collective == SW_ALL_GATHER;
-    SW_TRY(run(comm, call, clique, collective, memory, arrived));
+    size_t first = (size_t)clique->member * PIECE_WORDS;
     for (int member = 0; member < clique->group.count; member++)
-        if (gathers || member != clique->member)
-            SW_TRY(expect(comm, gathers ? "NCCL's all-gather" : "NCCL's sends",
-                          arrived + (size_t)member * PIECE_WORDS,
+        for (size_t i = 0; member != clique->member && i < PIECE_WORDS; i++)
+            sum[i] -= value_of(sw_group_rank(clique->group, member), first + i);
+}
+
+static sw_status try_collective(sw_comm *comm, const char *call, sw_clique *clique, trial how,
+                                char *memory, float *arrived)
+{
+    bool gathers = how.collective == SW_ALL_GATHER, adds = how.collective == SW_REDUCE_SCATTER;
+    SW_TRY(run(comm, call, clique, how, memory, arrived));
+    if (adds) subtract_others(clique, arrived + (size_t)clique->member * PIECE_WORDS);
+    for (int member = 0; member < clique->group.count; member++)
+        if (gathers || adds == (member == clique->member))
+            SW_TRY(expect(comm, how.name, arrived + (size_t)member * PIECE_WORDS,
                           sw_group_rank(clique->group, member),
-                          (size_t)(gathers ? member : clique->member) * PIECE_WORDS, PIECE_WORDS));
+                          (size_t)(gathers ? member : clique->member) * PIECE_WORDS,
+                          words_of(how, member)));
     return SW_OK;
 }
 
 sw_status sw_try_clique(sw_comm *comm, sw_call call, sw_clique *clique)
 {
+    static const trial trials[] = {{"NCCL's all-gather", SW_ALL_GATHER, false},
+                                   {"NCCL's broadcasts", SW_ALL_GATHER, true},
+                                   {"NCCL's sends", SW_ALL_TO_ALL, false},
+                                   {"NCCL's reduce-scatter", SW_REDUCE_SCATTER, false}};
     size_t count = (size_t)clique->group.count * PIECE_WORDS;
     size_t size_bytes = 2 * count * sizeof(float);
     char *memory = comm->device->alloc(comm->device, size_bytes);
     float *arrived = sw_calloc(count, sizeof(float));
     sw_status status =
         sw_agree(comm, call, upload_pattern(comm, call.name, arrived ? memory : NULL, count));
-    if (!arrived) status = SW_ERR_MEMORY;
-    if (status == SW_OK)
+    for (size_t i = 0; i < SW_COUNT_OF(trials) && status == SW_OK && arrived; i++)
         status = sw_agree(comm, call,
-                          try_collective(comm, call.name, clique, SW_ALL_GATHER, memory, arrived));
-    /* Sends connect every pair, which costs memory, and only gradients need them. */
-    if (status == SW_OK && clique->stream == SW_REDUCE)
-        status = sw_agree(comm, call,
-                          try_collective(comm, call.name, clique, SW_ALL_TO_ALL, memory, arrived));
+                          try_collective(comm, call.name, clique, trials[i], memory, arrived));
     sw_free(arrived);
     sw_comm_lock(comm);
     sw_comm_free_buffer(comm, memory, size_bytes);

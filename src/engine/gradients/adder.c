@@ -159,7 +159,7 @@ void sw_adder_advance(sw_adder *adder, bool *moved)
         size_t done_count = addition.window ? add(adder, addition) : 1;
         adder->first += done_count;
         if (!addition.window) addition.milestone.reached(&addition.milestone);
-        done += sw_max(addition.count, SW_BLOCK_ELEMS);
+        done += sw_max((int64_t)done_count * addition.count, SW_BLOCK_ELEMS);
         *moved = true;
     }
 }

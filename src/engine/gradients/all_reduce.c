@@ -65,7 +65,7 @@ sw_status sw_all_reduce_open(sw_all_reduce *self, sw_call call)
     const sw_site *site = self->sum->site;
     SW_TRY(sw_reduce_scatter_open(&self->teams, call));
     if (self->replicas.site)
-        SW_TRY(sw_clique_open(site->comm, call, site->replica_group, SW_REDUCE, &self->clique));
+        SW_TRY(sw_clique_open(site->comm, call, site->replica_group, &self->clique));
     sw_comm_lock(site->comm);
     sw_all_reduce_reset(self);
     sw_comm_unlock(site->comm);

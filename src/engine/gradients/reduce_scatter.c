@@ -34,7 +34,7 @@ sw_scatter_shape sw_scatter_shape_of(const sw_placement *place, const sw_topolog
         sw_round_up((is_host ? STRIPE_ELEMS : GPU_STRIPE_ELEMS) / term_count, SW_BLOCK_ELEMS);
     int64_t longest = is_under_test ? sw_round_up(shape.stripe_elems / 3 + 1, SW_BLOCK_ELEMS)
                                     : sw_max(share, SHORTEST_TERM_ELEMS);
-    shape.stripe_elems = sw_min(shape.stripe_elems, longest);
+    shape.stripe_elems = sw_min(shape.stripe_elems, sw_min(longest, SW_ADDER_GPU_CHUNK_ELEMS));
     /* A host's sums wait in a second half. */
     shape.inbox_elems = SW_STRIPES_AT_A_TIME * term_count * shape.stripe_elems *
                         (shape.presummed_count > 1 ? 2 : 1);
@@ -79,7 +79,7 @@ sw_status sw_reduce_scatter_open(sw_reduce_scatter *self, sw_call call)
     if (!self->sum) return SW_OK;
     const sw_site *site = self->sum->site;
     sw_vote_open(&self->barrier, site->endpoint);
-    SW_TRY(sw_clique_open(site->comm, call, self->group, SW_REDUCE, &self->clique));
+    SW_TRY(sw_clique_open(site->comm, call, self->group, &self->clique));
     self->is_on_clique = self->clique != NULL;
     size_t bytes = (size_t)self->shape.inbox_elems * sizeof(float);
     return sw_window_reserve(site->comm, call, bytes, bytes, true, &self->inbox);

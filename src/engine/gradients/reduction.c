@@ -211,12 +211,19 @@ static bool owes_nothing(void *context)
         if (self->staging.parcels[i].missing_receipts > 0) return false;
     for (int member = 0; member < team.count; member++)
         if (is_behind(context, sw_group_rank(team, member))) return false;
-    return self->proposed.count == 0 && sw_adder_is_empty(&self->sum.adder);
+    return self->vote.open_count == 0 && sw_adder_is_empty(&self->sum.adder);
 }
 
 sw_status sw_reduction_flush(sw_reduction *self, const char *call)
 {
-    return sw_comm_wait(self->site->comm, &(sw_wait){call, owes_nothing, is_behind, self});
+    /* A rank with more contributions than this one then breaks the vote. */
+    if (self->flushed_count < self->progress.microbatch) {
+        sw_note note = {SW_NOTE_PROGRESS, .microbatch = self->progress.microbatch};
+        sw_vote_cast(&self->vote, (sw_ballot){.value = sw_note_digest(note, (sw_bytes){0})});
+    }
+    self->flushed_count = self->progress.microbatch;
+    return sw_comm_wait_unless_deadlocked(self->site->comm,
+                                          &(sw_wait){call, owes_nothing, is_behind, self});
 }
 
 static void decide_finish(const sw_ballot *ballot, bool is_agreed)
@@ -258,6 +265,7 @@ sw_status sw_reduction_await_team(sw_reduction *self, const char *call)
     bool was_refused = self->has_said_finished;
     sw_direct_reset(&self->direct);
     self->progress = (sw_note){.kind = SW_NOTE_PROGRESS};
+    self->flushed_count = 0;
     self->has_said_finished = self->knows_of_last = false;
     if (was_refused) sw_vote_restart(&self->vote);
     return SW_OK;

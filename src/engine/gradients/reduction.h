@@ -19,7 +19,8 @@ typedef struct sw_reduction {
     sw_direct direct;
     sw_all_reduce all_reduce;
 
-    sw_note progress; /* this rank's, as it would announce it */
+    sw_note progress;      /* this rank's, as it would announce it */
+    int64_t flushed_count; /* of its micro-batches */
     bool has_said_finished;
     bool knows_of_last; /* the team has a micro-batch that was marked so */
 } sw_reduction;

@@ -99,7 +99,8 @@ sw_status sw_unit_begin(sw_model *model, int unit, sw_pass pass)
     }
     if (status == SW_OK)
         sw_cache_look_ahead(&model->cache, unit, pass, is_summoned, model->brackets);
-    if (status == SW_OK) status = sw_cache_await_launches(&model->cache, __func__);
+    sw_status launched = sw_cache_await_launches(&model->cache, __func__);
+    if (status == SW_OK) status = launched;
     for (int i = 0; status == SW_OK && i < count; i++)
         if (is_cached(model, &model->brackets[covered_unit(model, unit, i)]))
             status = sw_cache_await(&model->cache, covered_unit(model, unit, i), __func__);

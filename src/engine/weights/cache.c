@@ -79,7 +79,7 @@ sw_status sw_cache_open(sw_cache *self, sw_call call)
 {
     if (!self->entries) return SW_OK;
     const sw_site *site = self->site;
-    SW_TRY(sw_clique_open(site->comm, call, site->shard_group, SW_GATHER, &self->clique));
+    SW_TRY(sw_clique_open(site->comm, call, site->shard_group, &self->clique));
     return sw_window_reserve(site->comm, call, bytes_of(self, sw_rooms_end(self->rooms) + 1),
                              bytes_of(self, self->arena.size), false, &self->window);
 }
@@ -301,7 +301,7 @@ static void launch(sw_cache *self, sw_fetch *fetch)
             memory_at(self, fetch->job.base) + (size_t)member * shard_bytes, shard_bytes};
     clique->sent[clique->member] =
         (sw_member_buffer){own_shard(self, fetch->job.unit), shard_bytes};
-    site->device->wait(site->device, SW_GATHER, fetch->mark);
+    site->device->wait(site->device, SW_REDUCE, fetch->mark);
     sw_clique_start(site->comm, clique, SW_ALL_GATHER);
     fetch->phase = LAUNCHING;
 }
@@ -312,7 +312,7 @@ static bool advance_on_clique(sw_cache *self, sw_fetch *fetch)
     const sw_site *site = self->site;
     if (fetch->phase == DECIDED && sw_cliques_are_free(site->comm)) launch(self, fetch);
     if (fetch->phase != LAUNCHING || !sw_cliques_are_free(site->comm)) return false;
-    fetch->mark = site->device->mark(site->device, SW_GATHER);
+    fetch->mark = site->device->mark(site->device, SW_REDUCE);
     fetch->phase = MOVING;
     return true;
 }
@@ -369,8 +369,10 @@ void sw_cache_advance(sw_cache *self, bool *moved)
 
 sw_status sw_cache_await(sw_cache *self, int unit, const char *call)
 {
-    return sw_comm_wait(self->site->comm,
-                        &(sw_wait){call, has_arrived, NULL, &self->entries[unit]});
+    sw_comm *comm = self->site->comm;
+    SW_TRY(sw_comm_wait(comm, &(sw_wait){call, has_arrived, NULL, &self->entries[unit]}));
+    /* An abort ends a collective too. */
+    return self->clique ? sw_comm_status(comm, call) : SW_OK;
 }
 
 static bool has_launched_all(void *context)

@@ -265,6 +265,46 @@ static void a_slow_rank_needs_no_driver_of_those_that_have_flushed(sw_comm *comm
     toy_free(&toy);
 }
 
+static void contribute(sw_model *model, int unit_count)
+{
+    float *gradient;
+    assert_ok(sw_microbatch_begin(model));
+    for (int unit = 1; unit <= unit_count; unit++) {
+        assert_ok(sw_param_gradient(model, unit - 1, &gradient, NULL));
+        assert_ok(sw_unit_submit(model, unit));
+    }
+    assert_ok(sw_microbatch_end(model, 1, 1));
+    assert_ok(sw_microbatch_flush(model));
+}
+
+static void nor_does_a_rank_that_uses_one_more_unit(sw_comm *comm)
+{
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1));
+    char path[] = BARRIER_PATH;
+    bool uses_more = sw_comm_rank(comm) == 0;
+    make_barrier(comm, path);
+    contribute(model, uses_more ? 3 : 2);
+    if (uses_more) unlink(path);
+    assert_int_equal(sw_double_enqueue(sw_comm_stream(comm), is_gone, path), cudaSuccess);
+    sw_double_load_kernel();
+    assert_ok(sw_gradients_finish(model));
+    sw_model_destroy(model);
+    toy_free(&toy);
+}
+
+static void a_flush_gives_way_to_ranks_that_wait_for_it(sw_comm *comm)
+{
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1));
+    if (sw_comm_rank(comm) % 2) contribute(model, 1);
+    assert_ok(sw_comm_barrier(comm));
+    assert_ok(sw_gradients_finish(model));
+    assert_int_equal(sw_gradients_totals(model)->microbatch_count, sw_comm_size(comm) / 2);
+    sw_model_destroy(model);
+    toy_free(&toy);
+}
+
 static int64_t transfers_in_a_step(sw_comm *comm, sw_model *model, sw_optimizer *optimizer)
 {
     sw_comm_stats before = SW_COMM_STATS_INIT, after = SW_COMM_STATS_INIT;
@@ -493,6 +533,8 @@ int main(int argc, char **argv)
         RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
         RANK_TEST(one_rank_evaluates_while_the_others_wait_on_their_gpus),
         RANK_TEST(a_slow_rank_needs_no_driver_of_those_that_have_flushed),
+        RANK_TEST(nor_does_a_rank_that_uses_one_more_unit),
+        RANK_TEST(a_flush_gives_way_to_ranks_that_wait_for_it),
         RANK_TEST(a_regular_step_is_collectives_alone),
         RANK_TEST(a_closed_window_is_freed_once_its_peers_have_unmapped_it),
         RANK_TEST(a_slow_gpu_meets_wrong_guesses),

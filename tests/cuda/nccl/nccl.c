@@ -5,10 +5,12 @@
  *   They match in order, and must agree in size. Groups that wait for each other are reported.
  * - Collectives are made of those, and match only their own kind. A reduce-scatter adds backwards.
  * - A group may have one send and one receive for a peer, since 2.28 can hang on more.
- * - A process's groups run in the order of their launch, whatever their communicator and stream.
+ * - A process's unfinished groups must share a stream, which alone would give them one order.
  * - A nonblocking communicator is in progress for a while after each call, and a group reaches its
  *   stream only then. Meanwhile it may only be asked or aborted. Its groups belong to a thread.
  * - Two ranks can't share a GPU. Connecting and aborting wait for the whole device.
+ * - After a group that was in progress, its thread must call ncclCommCount before it uses another
+ *   communicator, as 2.25 needs.
  *
  * SW_EMULATION_NCCL_FAILS_AT=N gives an asynchronous error in place of a rank's Nth group. */
 #pragma GCC visibility push(default)
@@ -43,7 +45,6 @@ _Static_assert(SW_NCCL_SUCCESS == ncclSuccess && SW_NCCL_IN_PROGRESS == ncclInPr
 
 #define MAX_RANKS 8
 #define MAX_GROUP 2048
-#define MAX_LAUNCHED 4096
 #define HURRY_EVERY_US 1000
 #define PIECE_BYTES ((size_t)1 << 20)
 
@@ -82,7 +83,6 @@ typedef struct group {
     ncclComm_t comm;
     cudaStream_t stream;
     bool has_started;
-    int64_t turn; /* among all groups of the process */
     /* What a collective does with this rank's own part, once the moves are done. */
     const char *own_from;
     char *own_to;
@@ -103,8 +103,10 @@ struct ncclComm {
 };
 
 static _Thread_local group *forming;
-static _Atomic int64_t launched_count, finished_count;
-static _Atomic(cudaStream_t) streams_by_turn[MAX_LAUNCHED];
+static _Thread_local ncclComm_t uncleared, aborted[MAX_RANKS];
+static _Thread_local int aborted_count; /* in the open group */
+static _Atomic int unfinished_count;
+static _Atomic(cudaStream_t) last_stream;
 static const char *failing;
 static const char *last_error = "";
 
@@ -180,7 +182,6 @@ static bool run_group(void *context)
 {
     group *self = context;
     ncclComm_t comm = self->comm;
-    if (self->turn > finished_count && !comm->is_aborted) return false;
     if (!self->has_started) {
         comm->shared->starts_begun++;
         for (move *it = self->moves; it < self->moves + self->count; it++)
@@ -200,7 +201,7 @@ static bool run_group(void *context)
         return false;
     }
     if (self->own_to && !comm->is_aborted) finish_own_part(self);
-    finished_count++;
+    unfinished_count--;
     free_group(self);
     return true;
 }
@@ -210,8 +211,7 @@ static void *hurry(void *unused)
 {
     for (;;) {
         usleep(HURRY_EVERY_US);
-        int64_t turn = finished_count;
-        if (turn < launched_count) sw_double_hurry(streams_by_turn[turn % MAX_LAUNCHED]);
+        if (unfinished_count > 0) sw_double_hurry(last_stream);
     }
     return unused;
 }
@@ -237,9 +237,10 @@ static ncclResult_t launch(group *self)
     }
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_hurrying);
-    self->turn = launched_count;
-    streams_by_turn[self->turn % MAX_LAUNCHED] = self->stream;
-    launched_count++;
+    if (unfinished_count > 0 && last_stream != self->stream)
+        sw_double_fail("collectives are on two streams at once");
+    last_stream = self->stream;
+    unfinished_count++;
     cudaError_t error = sw_double_enqueue(self->stream, run_group, self);
     if (error) last_error = cudaGetErrorString(error);
     return error ? ncclUnhandledCudaError : ncclSuccess;
@@ -250,6 +251,7 @@ static ncclResult_t add_move(move wanted, ncclDataType_t type, ncclComm_t comm, 
     if (!forming) sw_double_fail("only calls in groups are emulated");
     if (comm->is_aborted || comm->state != ncclSuccess)
         sw_double_fail("a communicator is used while it is in progress, or after an error");
+    if (uncleared && uncleared != comm) sw_double_fail("a thread has changed communicators early");
     if (!pthread_equal(comm->thread, pthread_self()))
         sw_double_fail("a nonblocking communicator has changed threads");
     if (sw_double_physical_device() != comm->device) sw_double_fail("another GPU is current");
@@ -357,10 +359,22 @@ ncclResult_t ncclGroupStart(void)
     return ncclSuccess;
 }
 
+/* The communicators stay, so that a later use can be reported. */
+static void finish_aborts(void)
+{
+    if (aborted_count > 0) sw_double_wait_for_device();
+    while (aborted_count > 0) {
+        ncclComm_t comm = aborted[--aborted_count];
+        free_group(comm->delayed);
+        munmap(comm->shared, sizeof *comm->shared);
+    }
+}
+
 ncclResult_t ncclGroupEnd(void)
 {
     group *ended = forming;
     forming = NULL;
+    finish_aborts();
     if (!ended || ended->count == 0) {
         free(ended);
         return ended ? ncclSuccess : ncclInvalidUsage;
@@ -369,6 +383,7 @@ ncclResult_t ncclGroupEnd(void)
     comm->polls_left = (int)(random() % 3);
     if (comm->polls_left == 0) return comm->state = launch(ended);
     comm->delayed = ended;
+    uncleared = comm;
     return comm->state = ncclInProgress;
 }
 
@@ -421,13 +436,20 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     return ncclInProgress;
 }
 
-/* The communicator stays, so that a later use can be reported. */
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count)
+{
+    if (comm->state != ncclSuccess) return comm->state;
+    if (uncleared == comm) uncleared = NULL;
+    *count = comm->size;
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     if (atomic_exchange(&comm->is_aborted, true)) sw_double_fail("a communicator is aborted twice");
-    sw_double_wait_for_device();
-    free_group(comm->delayed);
-    munmap(comm->shared, sizeof *comm->shared);
+    if (aborted_count == MAX_RANKS) sw_double_fail("there are too many communicators");
+    aborted[aborted_count++] = comm;
+    if (!forming) finish_aborts();
     return ncclSuccess;
 }
 
