@@ -168,6 +168,7 @@ bench: packages-bench python-env bench-tools ## speed and memory beside PyTorch;
 
 bench-torch: packages-bench python-env all ## the PyTorch binding beside FSDP2 and DDP
 	"$(PYTHON)" -m bench.binding $(bench_flags)
+	"$(PYTHON)" -m bench.rank_memory $(bench_flags)
 
 bench-details: packages-bench python-env all ## waiting, scaling, start-up, attention and a 1 B Llama
 	"$(PYTHON)" -m bench.details $(bench_flags)

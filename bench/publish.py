@@ -7,7 +7,17 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import binding, checkpoint, details, hosts, plan_memory, step_profile, tables, traffic
+from bench import (
+    binding,
+    checkpoint,
+    details,
+    hosts,
+    plan_memory,
+    rank_memory,
+    step_profile,
+    tables,
+    traffic,
+)
 from bench.chart import chart
 from bench.results import comparisons_in
 
@@ -59,6 +69,9 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
     elif name == "binding":
         table = tables.table(binding.TITLES, rows_of(record))
         replace_section(docs / "pytorch.md", name, conditions_of(record, "bench-torch"), table)
+    elif name == "rank_memory":
+        table = tables.table(rank_memory.TITLES, rows_of(record))
+        replace_section(docs / "pytorch.md", name, conditions_of(record, "bench-torch"), table)
     elif name == "details":
         table = tables.table(details.TITLES, rows_of(record))
         replace_section(page, name, conditions_of(record, "bench-details"), table)
@@ -96,6 +109,7 @@ def main() -> None:
     for name in [
         "training",
         "binding",
+        "rank_memory",
         "details",
         "profile",
         "checkpoint",

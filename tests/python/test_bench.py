@@ -41,6 +41,15 @@ def test_figures_are_measured_and_published(shardwright, tmp_path):
     assert page.count("### ") >= (ROOT / "docs/benchmarks.md").read_text().count("### ")
 
 
+def test_a_rank_s_memory_is_measured_and_published(shardwright, tmp_path):
+    files = ["--shardwright", shardwright.path, "--out", tmp_path]
+    table = bench("rank_memory", *files, "--ranks", 2, "--cases", "checkpoint", "lora-steps")
+    assert len(re.findall(r"\| [1-9]\d* +\| [1-9]\d* +\|", table)) == 2
+    docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    bench("publish", "--out", tmp_path, "--docs", docs)
+    assert table.strip() in (docs / "pytorch.md").read_text()
+
+
 def test_traffic_is_counted_and_its_cost_published(shardwright, tmp_path):
     files = ["--shardwright", shardwright.path, "--out", tmp_path]
     lines = bench("traffic", *files, "--strategies", "ddp", "--steps", 1).splitlines()
