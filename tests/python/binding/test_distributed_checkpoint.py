@@ -248,12 +248,13 @@ def test_pytorch_s_sharded_tensors_are_loaded():
 
 @on_ranks(2)
 def test_safetensors_files_get_whole_rows(tmp_path):
-    model, reference = pair("fully_shard")
+    model, reference = pair("fully_shard", lambda: Net().bfloat16())
     writer = dcp.HuggingFaceStorageWriter(str(tmp_path), save_distributed=True)
     dcp.save(helpers.get_model_state_dict(model), storage_writer=writer)
-    loaded = Net().state_dict()
-    dcp.load(loaded, storage_reader=dcp.HuggingFaceStorageReader(str(tmp_path)))
-    assert_close(loaded, reference.state_dict())
+    loaded = pair("fully_shard", lambda: Net().bfloat16(), seed=1)[0]
+    reader = dcp.HuggingFaceStorageReader(str(tmp_path), thread_count=2)
+    dcp.load(helpers.get_model_state_dict(loaded), storage_reader=reader)
+    assert_same_weights(loaded, reference, rtol=0, atol=0)
 
 
 @on_ranks(2)

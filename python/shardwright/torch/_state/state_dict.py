@@ -112,7 +112,8 @@ def _gather_own_parameters(module: nn.Module, state: dict[str, Any], prefix: str
         is_detached = value is not param and isinstance(value, ShardedTensor)  # not keep_vars
         if not isinstance(param, ShardedTensor) or not is_detached:
             continue
-        if not stays_sharded or param._shards.is_summoned:
+        is_whole_here = param._shards.is_summoned or param._shards.cut.mesh.shard_count == 1
+        if is_whole_here or not stays_sharded:
             state[prefix + name] = _export(param, state, prefix + name)
 
 

@@ -1,7 +1,6 @@
 """A shard as rectangular chunks, which is how torch.distributed.checkpoint saves and loads."""
 
 import contextlib
-import contextvars
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,18 +17,19 @@ from shardwright.torch import _private
 from shardwright.torch._engine.model import one_edit
 from shardwright.torch._engine.shards import Shards
 
-_is_loading = contextvars.ContextVar("is_loading", default=False)
+# For each load that is under way, what it writes to, perhaps from several threads.
+_loads: list[set[Shards]] = []
 
 
 @contextlib.contextmanager
 def loading_chunks() -> Iterator[None]:
     """Ranks read different numbers of chunks, so one handshake serves all. Collective."""
-    token = _is_loading.set(True)
+    _loads.append(set())
     try:
         with one_edit():
             yield
     finally:
-        _is_loading.reset(token)
+        _loads.pop()
 
 
 def _boxes(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[list[int], list[int]]]:
@@ -89,8 +89,7 @@ class _Chunks:
         ]
 
     def __get_tensor_shard__(self, index: Any) -> torch.Tensor:
-        chunk = self._chunks()[torch.Size(index.offset)]
-        return chunk if _is_loading.get() else chunk.to(self.dtype)
+        return self._chunks()[torch.Size(index.offset)]
 
 
 class Chunked(_Chunks):
@@ -108,20 +107,28 @@ class Chunked(_Chunks):
             )
         if shards.is_summoned:
             raise RuntimeError(f"{shards.label} can't be saved or loaded in summon_full_params()")
-        if shards.is_blank and shards.engine is not None and not _is_loading.get():
+        if shards.is_blank and shards.engine is not None:
             raise RuntimeError(f"{shards.label} was on the meta device, and has no values to save")
         return shards.buffer, shards.cut.start
 
     def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
         """Every rank asks for this before a load, also one that will read nothing."""
-        if self._shards.engine is not None and not _is_loading.get():
+        is_only_memory = self._shards.engine is None and self._shards.buffer.dtype is self.dtype
+        if not _loads and not is_only_memory:
             raise RuntimeError(
                 f"{self._shards.label} can only be loaded by torch.distributed.checkpoint.load() "
                 "or load_state_dict()"
             )
-        chunks = self._chunk_list()
-        self._shards.begin_write()
-        return chunks
+        if self._is_flat:
+            for targets in _loads[-1:]:
+                targets.add(self._shards)
+            self._shards.begin_write()
+        return self._chunk_list()
+
+    def __get_tensor_shard__(self, index: Any) -> torch.Tensor:
+        chunk = super().__get_tensor_shard__(index)
+        is_loaded = any(self._shards in targets for targets in _loads)
+        return chunk if is_loaded else chunk.to(self.dtype)
 
 
 class Staged(torch.Tensor, _Chunks):
