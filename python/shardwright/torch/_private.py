@@ -12,6 +12,7 @@ import os
 import pkgutil
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
@@ -286,6 +287,12 @@ def surround_forward(module: nn.Module, before: Any, after: Any) -> None:
     module._forward_pre_hooks_with_kwargs[key] = module._forward_hooks_always_called[key] = True
 
 
+def is_in_functional_call() -> bool:
+    """Then the parameters in a module may be there for this forward alone."""
+    callers = (frame for frame, _ in traceback.walk_stack(None))
+    return any(frame.f_globals.get("__name__") == "torch.nn.utils.stateless" for frame in callers)
+
+
 def reset_method(module: nn.Module) -> Any:
     return getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
 
@@ -327,6 +334,10 @@ def scale_of(scaler: torch.amp.GradScaler) -> torch.Tensor:
 
 PrefixStore = _find("torch._C._distributed_c10d:PrefixStore")
 default_store = _find("torch.distributed.distributed_c10d:_get_default_store")
+
+
+def mesh_without_groups(device_type: str, ranks: torch.Tensor) -> Any:
+    return dist.device_mesh.DeviceMesh(device_type, ranks, _init_backend=False)
 
 
 @_checked

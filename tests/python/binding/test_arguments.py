@@ -9,8 +9,9 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp.wrap import CustomPolicy
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.func import functional_call
 from toy import (
     WIDTH,
@@ -57,7 +58,7 @@ def test_a_divide_factor_for_each_block(when):
         loss_of(model, 0, None).backward()
         mean_loss(reference, 0).backward()
         for name, expected in reference.named_parameters():
-            factor = 8 if name.startswith("blocks.0") else rest
+            factor = {"blocks.0": 8, "blocks.1": 2}.get(name[:8], rest)
             assert_close(model.get_parameter(name).grad.full_tensor(), expected.grad * 2 / factor)
         model.set_gradient_divide_factor(0.5)
     with pytest.raises(NotImplementedError, match="own divide factors"):
@@ -82,6 +83,27 @@ def test_reshard_after_forward_holds_for_its_own_module(kept, transport):
     fetched = {spec.names[0][0] for spec in engine.specs if spec.unit in engine._brackets}
     assert fetched == {"0", "4", "5"}
     train_both(model, reference)
+    model.set_reshard_after_forward(True)
+    model[2].set_reshard_after_forward(False)
+    model(batch(0))
+    fetched = {spec.names[0][0] for spec in engine.specs if spec.unit in engine._brackets}
+    assert fetched == {"2", "4", "5"}
+
+
+@pytest.mark.parametrize("shape", [None, (2,), (1, 2)])
+@on_ranks(2)
+def test_a_parameter_s_mesh_and_placements_make_a_dtensor_that_loads(shape):
+    mesh = shape and init_device_mesh("cpu", shape, mesh_dim_names=("copy", "cut")[-len(shape) :])
+    model, source = pair("fully_shard", mesh=mesh)[0], Net()
+    weight = model.first.weight
+    assert weight.placements == (Replicate(), Shard(0))[-weight.device_mesh.ndim :]
+    assert mesh is None or weight.device_mesh is mesh
+    state = {
+        name: distribute_tensor(source.get_parameter(name).data, own.device_mesh, own.placements)
+        for name, own in model.named_parameters()
+    }
+    model.load_state_dict(state, assign=True)
+    train_both(model, source)
 
 
 def backwards(params):

@@ -7,6 +7,7 @@ import pickle
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.nn.utils import parametrize
 from toy import (
@@ -25,7 +26,13 @@ from toy import (
     wrap,
 )
 
-from shardwright.torch import FusedAdam, save_checkpoint
+from shardwright.torch import (
+    FusedAdam,
+    MixedPrecisionPolicy,
+    ShardedTensor,
+    load_checkpoint,
+    save_checkpoint,
+)
 from support.ranks import on_ranks
 
 
@@ -179,5 +186,99 @@ def test_channels_last_with_a_fused_optimizer(when):
     ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
     ours.param_groups[0].update(fused=True, foreach=None)
     train(model, ours, range(1, 4), loss)
+    assert model.weight.is_contiguous(memory_format=torch.channels_last)
     train(reference, theirs, range(1, 4), loss, is_reference=True)
     assert_same_weights(model, reference)
+
+
+@on_ranks(2)
+def test_channels_last_through_the_engine_s_optimizer_and_checkpoint(tmp_path):
+    def loss(model, step, rank):
+        return model(batch(step, rank).view(1, 4, 4, 6)).square().mean()
+
+    def make():
+        return nn.Conv2d(4, 8, 3).to(memory_format=torch.channels_last)
+
+    (model, reference), other = pair("ddp", make), pair("ddp", make, seed=1)[0]
+    train(model, FusedAdam(model.parameters(), eps=1e-3), range(2), loss)
+    train(reference, torch.optim.Adam(reference.parameters(), eps=1e-3), range(2), loss, True)
+    save_checkpoint(tmp_path / "saved", model)
+    load_checkpoint(tmp_path / "saved", other)
+    assert_same_weights(other, reference)
+    assert other.weight.stride() == model.weight.stride() == reference.weight.stride()
+
+
+@sharded
+@on_ranks(2)
+def test_a_conversion_after_training(kind):
+    model, reference = pair(kind)
+    train_both(model, reference, steps=[0])
+    reference.load_state_dict(model.state_dict())
+    for net in (model, reference):
+        net.to(torch.bfloat16)
+    assert_same_weights(model, reference, rtol=0, atol=0)
+    assert model.head.weight.grad.dtype is torch.bfloat16
+    assert torch.equal(model(batch(0).bfloat16()), reference(batch(0).bfloat16()))
+    train_both(model.float(), reference.float())
+
+
+@sharded
+@on_ranks(2)
+def test_a_model_that_is_sharded_in_bf16_and_trained_in_fp32(kind):
+    def make():
+        net = Net().bfloat16()
+        net.first.requires_grad_(False)
+        return net
+
+    model, reference = pair(kind, make)
+    for net in (model, reference):
+        net.float().first.weight.data.add_(1e-4)  # which bf16 would lose
+    train_both(model, reference)
+
+
+@sharded
+@pytest.mark.parametrize("is_detached", [False, True])
+@on_ranks(2)
+def test_a_parameter_that_is_replaced_before_the_first_forward(kind, is_detached):
+    model, reference = pair(kind)
+    for net in (model, reference):
+        source = net.first.weight.detach() if is_detached else net.first.weight
+        net.blocks[0].linear.weight = nn.Parameter(source * 0.5)
+    train_both(model, reference)
+    assert type(model.blocks[0].linear.weight) is ShardedTensor
+    model.head.weight = nn.Parameter(torch.ones(WIDTH, WIDTH))
+    with pytest.raises(RuntimeError, match="added or replaced"):
+        loss_of(model, 0, None).backward()
+
+
+@on_ranks(2)
+def test_another_model_s_parameters_in_a_first_forward_are_left_alone():
+    (model, reference), other = pair("fully_shard"), Net()
+    torch.func.functional_call(model, dict(other.named_parameters()), batch(0))
+    assert type(other.head.weight) is nn.Parameter
+    train_both(model, reference)
+
+
+@pytest.mark.parametrize(("is_tied", "dtype"), [(True, None), (False, torch.bfloat16)], ids=str)
+@on_ranks(2)
+def test_resized_token_embeddings(is_tied, dtype):
+    def make():
+        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+        config = transformers.LlamaConfig(
+            vocab_size=40, num_attention_heads=2, tie_word_embeddings=is_tied, **sizes
+        )
+        return transformers.LlamaForCausalLM(config)
+
+    def loss(net, step, rank):
+        ids = torch.arange(36, 44).roll(step + rank)[None]
+        return net(input_ids=ids, labels=ids).loss
+
+    options = {"mp_policy": MixedPrecisionPolicy(dtype)}
+    model, reference = pair("fully_shard", make, **options)
+    for net in (model, reference):
+        torch.manual_seed(1)
+        net.resize_token_embeddings(44)
+    for net in (model, wrap("fully_shard", reference, **options)):
+        train(net, sgd(net.parameters()), range(2), loss)
+    assert_same_weights(model, reference)
+    assert all(type(param) is ShardedTensor for param in model.parameters())

@@ -380,7 +380,7 @@ def test_what_can_t_be_right_is_refused(kind):
     model, _ = pair(kind)
     weight = model.first.weight
     with pytest.raises(RuntimeError, match="before wrapping"):
-        model.half()
+        model.double()
     with pytest.raises(RuntimeError, match="before wrapping"):
         weight.data = torch.zeros(3)
     with pytest.raises(RuntimeError, match="returns a new tensor"):

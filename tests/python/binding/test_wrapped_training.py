@@ -553,3 +553,26 @@ def test_layers_so_narrow_that_shards_are_empty(kind):
         kind, lambda: nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6)), units=(nn.Linear,)
     )
     train_both(model, reference, loss=loss, before_step=clip)
+
+
+@every_kind
+@on_ranks(2)
+def test_accumulating_on_while_only_one_rank_uses_no_sync(kind):
+    model, reference = pair(kind)
+    for step, extra_ranks in enumerate([[0], [], [1], []]):
+        for rank in extra_ranks:
+            (loss_of(reference, 10 + step, rank) / 2).backward()
+            if rank == dist.get_rank():
+                with model.no_sync():
+                    loss_of(model, 10 + step, rank).backward()
+        loss_of(model, step, dist.get_rank()).backward()
+        mean_loss(reference, step).backward()
+        if step == 1:  # so that the next no_sync() finds the engine's own sum on both ranks
+            for net in (model, reference):
+                sgd(net.parameters()).step()
+                net.zero_grad()
+            loss_of(model, 20, dist.get_rank()).backward()
+            mean_loss(reference, 20).backward()
+    for net in (model, reference):
+        sgd(net.parameters()).step()
+    assert_same_weights(model, reference)

@@ -6,10 +6,10 @@ import math
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from ctypes import byref, c_int, c_int64, c_void_p
 from types import FrameType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -61,6 +61,9 @@ def _layout_of(specs: Sequence[TensorSpec]) -> Iterator[c_void_p]:
 
 class Engine:
     """Creating one is collective. Its weights start as zeros."""
+
+    # Gives a parameter the type or shape of a tensor, and its values, and says whether it could.
+    convert: Callable[[Any, torch.Tensor], bool]
 
     def __init__(
         self,
@@ -115,6 +118,14 @@ class Engine:
     def plan_sum_group(self, size: int) -> None:
         """For the next create_model()."""
         self._config.sum_group = size
+
+    def keep_whole(self, indices: Container[int], stays_whole: bool) -> None:
+        """Changes what their specs say. Not collective."""
+        self.specs = [
+            spec._replace(stays_whole=stays_whole) if index in indices else spec
+            for index, spec in enumerate(self.specs)
+        ]
+        self._kept_units = {spec.unit for spec in self.specs if spec.stays_whole}
 
     def stored(self, index: int) -> torch.Tensor:
         """This rank's shard of a tensor's weights, in the finest type that is kept."""

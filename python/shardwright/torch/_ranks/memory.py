@@ -51,6 +51,13 @@ class Loan:
         with torch.inference_mode(False):
             return self.memory.new_empty(0).set_(self._storage)
 
+    def lend_like(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The engine's order is row by row, so another layout, as channels_last, gets a copy."""
+        lent = self.lend().view(tensor.shape)
+        if tensor.is_contiguous():
+            return lent
+        return torch.empty_like(tensor, device=lent.device).copy_(lent)
+
     def is_lent_as(self, tensor: torch.Tensor) -> bool:
         return (
             tensor.layout == torch.strided

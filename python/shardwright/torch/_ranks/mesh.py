@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
 
+from shardwright.torch import _private
 from shardwright.torch._ranks.devices import CPU
 from shardwright.torch._ranks.launcher import ranks_per_host, start_process_group
 from shardwright.torch._ranks.world import World, local_world, world_of
@@ -27,6 +29,30 @@ class Mesh:
         return self.world.rank % self.shard_count
 
 
+def _described_by(device_mesh: Any, mesh: Mesh) -> Mesh:
+    if device_mesh is not None:
+        mesh.world.device_meshes[mesh.shard_count] = device_mesh
+    return mesh
+
+
+def device_mesh_of(mesh: Mesh) -> Any:
+    """The script's own, or else one that is made without a collective call. That has a process
+    group only if it is one row of all ranks."""
+    world = mesh.world
+    if not dist.is_initialized():
+        raise AttributeError("a tensor has a device_mesh only once there is a process group")
+    if mesh.shard_count not in world.device_meshes:
+        is_flat = mesh.shard_count in (1, world.size)
+        if is_flat and list(world.ranks) == list(range(dist.get_world_size())):
+            made = DeviceMesh.from_group(dist.group.WORLD, world.device.type)  # type: ignore[arg-type]
+        else:
+            ranks = torch.tensor(world.ranks, device="cpu")
+            rows = ranks if is_flat else ranks.view(-1, mesh.shard_count)
+            made = _private.mesh_without_groups(world.device.type, rows)
+        world.device_meshes[mesh.shard_count] = made
+    return world.device_meshes[mesh.shard_count]
+
+
 def _world_of_group(group: Any, device: torch.device) -> World:
     start_process_group()
     if not dist.is_initialized():
@@ -46,7 +72,7 @@ def flat_mesh(group: Any, device_mesh: Any, device: torch.device, *, is_sharded:
         world = _world_of_group(group, device)
     else:
         world = world_of(tuple(device_mesh.mesh.tolist()), device)
-    return Mesh(world, world.size if is_sharded else 1)
+    return _described_by(device_mesh, Mesh(world, world.size if is_sharded else 1))
 
 
 def _mesh_of_groups(shard_group: Any, replicate_group: Any, device: torch.device) -> Mesh:
@@ -68,9 +94,8 @@ def hybrid_mesh(groups: Any, device_mesh: Any, device: torch.device) -> Mesh:
                 f"hybrid sharding takes a mesh of (replicate, shard), not of {device_mesh.ndim} "
                 "dimensions"
             )
-        return Mesh(
-            world_of(tuple(device_mesh.mesh.flatten().tolist()), device), device_mesh.size(1)
-        )
+        world = world_of(tuple(device_mesh.mesh.flatten().tolist()), device)
+        return _described_by(device_mesh, Mesh(world, device_mesh.size(1)))
     if groups is not None:
         if not isinstance(groups, tuple) or len(groups) != 2:
             raise ValueError("hybrid sharding takes a pair: (shard group, replicate group)")

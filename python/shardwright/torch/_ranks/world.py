@@ -97,6 +97,7 @@ class World:
         self.rank = ranks.index(dist.get_rank()) if self.size > 1 else 0
         self.serials = itertools.count()  # name collective objects alike on all ranks
         self.averages: MutableMapping[int, Any] = weakref.WeakValueDictionary()
+        self.device_meshes: dict[int, Any] = {}  # the newest for each number of shards
         self.join: Joining | None = None
         self.garbage: list[tuple[Callable[..., Any], c_void_p, tuple[Handle, ...]]] = []
         self.before_exit: list[Callable[[], None]] = []

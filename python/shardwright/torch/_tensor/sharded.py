@@ -5,17 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
 from shardwright.torch import _private
 from shardwright.torch._engine.context import context
 from shardwright.torch._engine.cut import Cut
 from shardwright.torch._engine.shards import Shards, Weights
+from shardwright.torch._ranks.mesh import device_mesh_of
 from shardwright.torch._tensor.chunks import Chunked
 from shardwright.torch._tensor.linked import LinkedTensor, LocalLink
 
 _OWN_ATTRIBUTES = ("_shards", "_geometry", "_is_flat", "_is_param", "_before_grad")
 _raw_grad: Any = torch.Tensor.grad
+_raw_data: Any = torch.Tensor.data
 
 
 class ShardedTensor(torch.Tensor, Chunked):
@@ -94,6 +96,18 @@ class ShardedTensor(torch.Tensor, Chunked):
         return range(self._shards.cut.start, self._shards.cut.stop)
 
     @property
+    def device_mesh(self) -> Any:
+        return device_mesh_of(self._shards.cut.mesh)
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        """As FSDP2's, for code that makes a DTensor to load. The cut itself is local_range."""
+        mesh = self._shards.cut.mesh
+        is_sharded = mesh.shard_count > 1 or mesh.world.size == 1
+        last = Shard(0) if is_sharded and self.dim() > 0 else Replicate()
+        return (*[Replicate()] * (self.device_mesh.ndim - 1), last)
+
+    @property
     def data(self) -> torch.Tensor:
         return ShardedTensor(self._shards, self._geometry)
 
@@ -102,19 +116,39 @@ class ShardedTensor(torch.Tensor, Chunked):
         is_same = isinstance(value, ShardedTensor) and value._shards is self._shards
         if is_same and (value.shape, value.stride()) == (self.shape, self.stride()):
             return
-        if (value.shape, value.dtype, value.device) != (self.shape, self.dtype, self.device):
+        join = self._shards.cut.mesh.world.join
+        if join is not None and not context.is_stepping:
+            join.refuse(f"an assignment to .data of {self._shards.label}")
+        if (value.shape, value.dtype, value.device) == (self.shape, self.dtype, self.device):
+            self._replace_data(value)
+        elif not self._convert(value):
             raise RuntimeError(
                 f"{self._shards.label} is {self.dtype} {list(self.shape)} on {self.device}, and "
                 f"can't become {value.dtype} {list(value.shape)} on {value.device}: convert, move "
                 "or resize a model before wrapping it"
             )
-        self._replace_data(value)
+
+    def _convert(self, value: torch.Tensor) -> bool:
+        former = self._shards
+        if former.is_summoned or not self._is_flat:
+            return False
+        if former.engine is not None:
+            return former.engine.convert(self, value)
+        if (value.shape, value.device) != (self.shape, self.device):
+            return False
+        self.stand_for(
+            Shards(former.cut, shard_of(value, former.cut).clone(), value.dtype, former.label)
+        )
+        return True
+
+    def stand_for(self, shards: Shards) -> None:
+        """For all of `shards`, which may be of another type, from now on."""
+        other = ShardedTensor.of(shards, self.shape)
+        _raw_data.__set__(self, other)
+        self._shards, self._geometry = shards, other._geometry
 
     def _replace_data(self, value: torch.Tensor) -> None:
         former = self._shards
-        join = former.cut.mesh.world.join
-        if join is not None and not context.is_stepping:
-            join.refuse(f"an assignment to .data of {former.label}")
         source = value._shards if isinstance(value, ShardedTensor) and value._is_flat else None
         if source is not None and (source.cut is not former.cut or source.is_summoned):
             source = None

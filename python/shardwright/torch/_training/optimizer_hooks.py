@@ -66,7 +66,7 @@ def _check_same_settings(optimizer: Optimizer, world: World) -> None:
 
 
 def _match_layouts(optimizer: Optimizer) -> None:
-    """Wrapping makes weights contiguous, and a script may make them channels_last again."""
+    """Gradients are contiguous, while weights may be channels_last."""
     for group in optimizer.param_groups:
         for param in group["params"] if group.get("fused") else ():
             if type(param) is not ShardedTensor and wrapping_of(param) is not None:

@@ -1,5 +1,6 @@
 """Decides which parameters a new wrapping takes, and how they are grouped into units."""
 
+import functools
 import zlib
 from collections.abc import Iterable, Sequence
 
@@ -16,8 +17,9 @@ from shardwright.torch._tensor import torchscript
 from shardwright.torch._tensor.sharded import ShardedTensor, raw_grad
 from shardwright.torch._training import optimizer_hooks, outer_ddp
 from shardwright.torch._training.steps_in_backward import postpone_steps
+from shardwright.torch._units.conversions import convert
 from shardwright.torch._units.divide_factors import apply_divide_factors
-from shardwright.torch._units.forward import scope_of
+from shardwright.torch._units.forward import extend_policies, scope_of
 from shardwright.torch._units.names import stored_name
 from shardwright.torch._units.wrapping import Wrapping, wrapping_of, wrappings_of
 
@@ -130,6 +132,7 @@ def wrap(
     param_dtype: torch.dtype | None = None,
     unit_elems: int = UNIT_ELEMS,
     is_provisional: bool = False,
+    is_again: bool = False,
     sum_group: SumGroup = None,
 ) -> Wrapping:
     """`unit_modules` come innermost first. `ignored` may have buffers too. `keeps_whole` holds for
@@ -163,7 +166,7 @@ def wrap(
     stays_whole = {
         id(param): spec.stays_whole
         for child in absorbed
-        if child.root is not root and not child.is_provisional
+        if (child.root is not root or is_again) and not child.is_provisional
         for spec, param in zip(child.engine.specs, child.params, strict=True)
     }
     specs = [
@@ -191,6 +194,8 @@ def wrap(
     engine = Engine(mesh, specs, dtype, sum_group)
     wrapping = Wrapping(root, engine, params, outsiders, is_plain=is_plain)
     wrapping.is_provisional = is_provisional
+    wrapping.redo = functools.partial(_wrap_again, keeps_whole, param_dtype, unit_elems)
+    engine.convert = convert
     if is_provisional:
         wrapping.reducer.unhook()
     else:
@@ -207,4 +212,27 @@ def wrap(
         torchscript.install()
         if not is_provisional and not isinstance(root, torch.jit.ScriptModule):
             scope_of(root)
+    return wrapping
+
+
+def _wrap_again(
+    keeps_whole: bool, param_dtype: torch.dtype | None, unit_elems: int, earlier: Wrapping
+) -> Wrapping:
+    """With the parameters that the root has now, and all settings as they were. Collective."""
+    root = earlier.root
+    ignored = [each for each in root.parameters() if id(each) in earlier.ignored]
+    buffers = [each for name, each in root.named_buffers() if name in earlier.ignored_buffers]
+    wrapping = wrap(
+        root,
+        earlier.engine.mesh,
+        ignored=[*ignored, *buffers],
+        keeps_whole=keeps_whole,
+        param_dtype=param_dtype,
+        unit_elems=unit_elems,
+        is_again=True,
+        sum_group=earlier.engine.sum_group,
+    )
+    wrapping.synchronises_buffers = earlier.synchronises_buffers
+    wrapping.reducer.succeed(earlier.reducer)
+    extend_policies(root, earlier.ignored)
     return wrapping

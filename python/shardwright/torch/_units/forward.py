@@ -37,6 +37,7 @@ class Scope:
     output_dtype: torch.dtype | None = None
     input_device: torch.device | None = None
     has_policy: bool = False  # it is a unit, so that of a parent stops here
+    param_dtype: torch.dtype | None = None  # for parameters that come later
     is_enclosed: bool = False  # a forward that is running has prepared the module
 
     def __getstate__(self) -> dict[str, Any]:
@@ -212,6 +213,13 @@ def take_inputs_to(root: nn.Module, device: torch.device) -> None:
         scope_of(root).input_device = device
 
 
+def own_parameters_of(unit: nn.Module) -> list[nn.Parameter]:
+    """Those that no unit inside it has."""
+    inner = (each for each in unit.modules() if each is not unit and _scope_in(each).has_policy)
+    taken = {id(param) for each in inner for param in each.parameters()}
+    return [param for param in unit.parameters() if id(param) not in taken]
+
+
 def claim_modules(unit: nn.Module) -> list[nn.Module]:
     """Those that a policy for `unit` holds for: all in it that no inner policy has claimed."""
     inner = [each for each in unit.modules() if each is not unit and _scope_in(each).has_policy]
@@ -224,6 +232,7 @@ def compute_in(module: nn.Module, dtype: torch.dtype | None, ignored: Container[
     """Has forward see the module's own parameters as `dtype`. Any module may be where a
     recomputation enters, so each gets the hooks."""
     if dtype is not None:
+        scope_of(module).param_dtype = dtype
         scope_of(module).param_dtypes = {
             name: dtype
             for name, param in _private.own_parameters(module).items()
@@ -231,7 +240,15 @@ def compute_in(module: nn.Module, dtype: torch.dtype | None, ignored: Container[
             if not is_in_pytorch_s_fsdp(param)
         }
     elif _KEY in vars(module):
-        scope_of(module).param_dtypes = {}
+        scope_of(module).param_dtype, scope_of(module).param_dtypes = None, {}
+
+
+def extend_policies(module: nn.Module, ignored: Container[int]) -> None:
+    """To the modules that have been added since."""
+    for child in module.children():
+        if _KEY not in vars(child) and not isinstance(child, _private.BatchNorm):
+            compute_in(child, _scope_in(module).param_dtype, ignored)
+        extend_policies(child, ignored)
 
 
 def _hook_if_wrapped(compiled: nn.Module) -> None:

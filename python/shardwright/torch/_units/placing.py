@@ -15,7 +15,7 @@ from shardwright.torch._ranks.world import World
 from shardwright.torch._tensor.sharded import ShardedTensor, shard_of, whole_of
 
 
-def _become(param: torch.Tensor, replacement: torch.Tensor, name: str) -> None:
+def become(param: torch.Tensor, replacement: torch.Tensor, name: str) -> None:
     """Keeps the object, which optimizers and other modules may hold, and what is set on it."""
     attributes = {key: value for key, value in vars(param).items() if key != "_is_param"}
     grad, hooks = param.grad, _private.gradient_hooks(param)
@@ -49,12 +49,12 @@ def _install(param: torch.Tensor, weights: Weights, loan: Loan | None) -> None:
     if isinstance(param, ShardedTensor):
         param._shards = weights
     elif loan is None:
-        _become(param, ShardedTensor.of(weights, param.shape), weights.label)
+        become(param, ShardedTensor.of(weights, param.shape), weights.label)
         param._is_param = True
     elif param.is_meta:
-        _become(param, nn.Parameter(loan.lend().view(param.shape).detach()), weights.label)
+        become(param, nn.Parameter(loan.lend().view(param.shape).detach()), weights.label)
     else:
-        param.data = loan.lend().view(param.shape)
+        param.data = loan.lend_like(param)
 
 
 def place_parameters(engine: Engine, params: Sequence[torch.Tensor], loans: Sequence[Loan]) -> None:

@@ -62,13 +62,13 @@ class Reducer:
         self.engine, self.params, self.outsiders = engine, params, outsiders
         self.world = engine.mesh.world
         self.is_plain = not any(isinstance(param, ShardedTensor) for param in params)
-        self.synchronises = True
+        self._switch = [True]
         self.forward_synchronised = False  # DDP decides in forward
         self.outer_wrappers: weakref.WeakSet[Any] = weakref.WeakSet()  # PyTorch's own DDPs
         self.divisors = [float(self.world.size)] * (len(params) + len(outsiders))
         self.nested: list[Reducer] = []  # of parts of the model that are sharded in other ways
         self.has_unsynchronised = False
-        self.is_round_open = False
+        self.is_round_open = self.has_run = False
         self.sparse_rows = SparseRows(self.world)
         self._after_round, self._thaw = after_round, thaw
         self._backward: Callable[[], object] | None = None
@@ -101,6 +101,18 @@ class Reducer:
             Loan(shard.data, shard.elem_count, engine.device, engine.model)
             for shard, _ in map(self._finished, range(len(self.params)))
         ]
+
+    def succeed(self, earlier: "Reducer") -> None:
+        """Also inside a no_sync() that has the earlier one."""
+        self._switch, self.outer_wrappers = earlier._switch, earlier.outer_wrappers
+
+    @property
+    def synchronises(self) -> bool:
+        return self._switch[0]
+
+    @synchronises.setter
+    def synchronises(self, value: bool) -> None:
+        self._switch[0] = value
 
     def thawed(self) -> list[int]:
         """The parameters that have been thawed since the engine left out their gradients."""
@@ -203,12 +215,25 @@ class Reducer:
             grad = None if self.engine.specs[index].is_frozen else raw_grad(param)
             if grad is None:
                 self.sparse_rows.forget(index)
-            elif type(grad) is not ShardedTensor and not self.holds(index, grad):
-                self._owed[index], grad = grad, None  # it may differ between ranks
-            self._adopt(index, grad)
+            if grad is None or type(grad) is ShardedTensor:
+                self._adopt(index, grad)
+            else:
+                self._owe(index, grad)
             if not self.is_plain:
                 param._before_grad = self.complete  # type: ignore[attr-defined]
-        self.is_round_open = True
+        self.is_round_open = self.has_run = True
+
+    def _owe(self, index: int, grad: torch.Tensor) -> None:
+        """A plain gradient may differ between ranks, so it is averaged again. That holds for the
+        engine's own sum too, since another rank may have added to it under no_sync()."""
+        if not self.holds(index, grad):
+            self._owed[index] = grad
+            self._adopt(index, None)
+        elif self.world.size == 1:
+            self._adopt(index, grad)
+        else:
+            self._owed[index] = grad.detach() / (self._scales[index] * self.world.size)
+            sw.gradient_set_present(self.engine.model, index, False)
 
     def _adopt(self, index: int, grad: torch.Tensor | None) -> None:
         if not self.holds(index, grad):

@@ -3,7 +3,7 @@
 import itertools
 import warnings
 import weakref
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import nn
 
 from shardwright._native import sw
 from shardwright.torch import _private
-from shardwright.torch._engine.model import Engine, TensorSpec
+from shardwright.torch._engine.model import DTYPES, Engine, TensorSpec
 from shardwright.torch._engine.shards import Weights
 from shardwright.torch._private import is_in_pytorch_s_fsdp, is_transforming
 from shardwright.torch._ranks.memory import Loan
@@ -25,7 +25,7 @@ from shardwright.torch._tensor.sharded import (
 from shardwright.torch._units.backward import FinalCheck, before_accumulating, weakly
 from shardwright.torch._units.placing import place_parameters
 from shardwright.torch._units.reducer import Reducer
-from shardwright.torch._units.visits import end_interrupted_visits
+from shardwright.torch._units.visits import end_interrupted_visits, visits
 
 _ROUNDS_BETWEEN_REPLICA_CHECKS = 100
 _by_param: "weakref.WeakValueDictionary[int, Wrapping]" = weakref.WeakValueDictionary()
@@ -102,6 +102,7 @@ class Wrapping:
     Changed parameters. A script may add, replace, swap or convert one at any time, unseen. So each
     forward of the root hooks again what is still the engine's, and has backward fail on reaching
     what isn't. The end of a round and the optimizer's step catch what was reached in other ways.
+    But a sharded model that has yet to be trained is wrapped again if one was replaced or resized.
     """
 
     def __init__(
@@ -145,6 +146,13 @@ class Wrapping:
         self._bodies = [_private.body_of(param) for param in params]
         self._traps: list[Any] = []
         self._final_check = FinalCheck(weakly(self.check_parameters))
+        self.redo: Callable[[Wrapping], Wrapping] | None = None  # wraps the root again
+        self._slots = [
+            (module, name)
+            for module in root.modules()
+            for name, param in _private.own_parameters(module).items()
+            if id(param) in self.index_of
+        ]
 
     def start_watching(self) -> None:
         """The root keeps this alive from now on, even if all its parameters are replaced."""
@@ -221,6 +229,8 @@ class Wrapping:
         vars(self.root).pop(_ROOT_OF, None)
         self.reducer.unhook()
         self.reducer.recall_all()
+        for key in self.index_of.keys() - set(map(id, self.root.parameters())):
+            _by_param.pop(key, None)  # so that one which is put back counts as new
 
     def prepare_for_engine(self) -> None:
         """Before the engine itself reads or writes the weights."""
@@ -233,10 +243,11 @@ class Wrapping:
 
     def _adopt_weights(self) -> None:
         for index, (param, loan) in enumerate(zip(self.params, self._loans, strict=self.is_plain)):
-            if not loan.is_lent_as(param):  # the script has set .data
+            if not loan.is_lent_as(param):  # the script has set .data, or it has another layout
                 loan.recall()
                 loan.memory.view(param.shape).copy_(param.detach())
-                param.data = loan.lend().view(param.shape)
+                if param.is_contiguous():
+                    param.data = loan.lend_like(param)
                 if self.reducer.has_lost_hook(index, param):
                     self.reducer.hook(index, param)
 
@@ -246,6 +257,9 @@ class Wrapping:
             if isinstance(param, ShardedTensor):
                 param._shards.version += 1  # type: ignore[attr-defined]
                 param._shards.is_blank = False
+        for param, loan in zip(self.params, self._loans, strict=self.is_plain):
+            if not loan.is_lent_as(param):
+                param.data.copy_(loan.memory.view(param.shape))
         self.engine.refresh_lent()
 
     def check_parameters(self, among: Container[int] | None = None) -> None:
@@ -289,7 +303,26 @@ class Wrapping:
             if self.reducer.has_lost_hook(index, param):
                 yield index, param
 
+    def can_be_redone(self) -> bool:
+        is_root_s = self in vars(self.root).get(_ROOT_OF, ())
+        return is_root_s and not (self.is_plain or self.reducer.has_run)
+
+    def _has_newcomers(self) -> bool:
+        """Whether parameters that it could hold have taken the places of its own."""
+        loose = {id(param) for _, _, param in strays(self.root, self.ignored)}
+        for module, name in self._slots:
+            param = _private.own_parameters(module).get(name)
+            index = self.index_of.get(id(param))
+            if index is None and id(param) in loose and param.dtype in DTYPES:
+                return not _private.is_in_functional_call()
+            if index is not None and param.shape != self.engine.specs[index].shape:
+                return not is_in_pytorch_s_fsdp(param)
+        return False
+
     def watch(self) -> None:
+        if self.redo and not visits and self.can_be_redone() and self._has_newcomers():
+            self.redo(self).watch()
+            return
         self.check_types()
         for index, param in self._unhooked(is_after_backward=False):
             self.reducer.hook(index, param)

@@ -17,7 +17,7 @@ from shardwright.torch._ranks.mesh import Mesh, flat_mesh, hybrid_mesh
 from shardwright.torch._refusal import refuse
 from shardwright.torch._training.wrap import wrap
 from shardwright.torch._units.divide_factors import DIVIDE_FACTOR, apply_divide_factors
-from shardwright.torch._units.forward import call_as_forward, take_inputs_to
+from shardwright.torch._units.forward import call_as_forward, own_parameters_of, take_inputs_to
 from shardwright.torch._units.precision import apply_mixed_precision
 from shardwright.torch._units.wrapping import wrapping_of
 from shardwright.torch._wrappers.copies import copy_wrapped
@@ -69,8 +69,8 @@ class FSDPModule(ModelMethods, pytorch.FSDPModule):
         self.set_requires_gradient_sync(requires_all_reduce)
 
     def set_gradient_divide_factor(self, factor: float) -> None:
-        """Divides the sum over ranks by `factor`, and not by their number, in all of this module
-        that has no factor of its own."""
+        """Divides the sum over ranks by `factor`, and not by their number, in this module but not
+        in its sharded children."""
         if not 0 < factor < math.inf:
             raise ValueError(f"a divide factor must be finite and above 0, not {factor}")
         vars(self)[DIVIDE_FACTOR] = float(factor)
@@ -78,10 +78,17 @@ class FSDPModule(ModelMethods, pytorch.FSDPModule):
 
     set_reduce_scatter_divide_factor = set_gradient_divide_factor
 
+    def set_reshard_after_forward(self, reshard_after_forward: bool, recurse: bool = True) -> None:
+        module = cast(nn.Module, self)
+        chosen = set(map(id, module.parameters() if recurse else own_parameters_of(module)))
+        for wrapping in self._wrappings():
+            indices = {index for key, index in wrapping.index_of.items() if key in chosen}
+            wrapping.engine.keep_whole(indices, not reshard_after_forward)
+
     def _accept(self, *_args: Any, **_kwargs: Any) -> None:
         """The engine decides this itself, and no result depends on it."""
 
-    set_is_last_backward = set_reshard_after_forward = set_reshard_after_backward = _accept
+    set_is_last_backward = set_reshard_after_backward = _accept
     set_modules_to_forward_prefetch = set_modules_to_backward_prefetch = _accept
     set_unshard_in_backward = set_post_optim_event = reset_iter_state = _accept
     set_force_sum_reduction_for_comms = set_reduce_scatter_unused_params = _accept
