@@ -76,7 +76,7 @@ def peer(name: str, job: Job, setting: Setting) -> Contender:
         *("--model", str(job.folder), "--data", str(job.data), "--ranks", str(setting.ranks)),
         *("--precision", setting.precision, "--samples", str(job.samples), "--lr", LEARNING_RATE),
         *("--device", setting.device),
-        *(["--compile"] if "compile" in extras else []),
+        *(f"--{name}" for name in ["compile", "compile-blocks"] if name in extras),
     ]
     return lambda out: [
         Process([*argv, "--out", str(out), "--rank", str(rank)], env)

@@ -146,8 +146,8 @@ class Run:
         begin, end = step["time"] - step["seconds"], step["time"]
         return float(sum(max(0, min(end, b) - max(begin, a)) for a, b in self.pauses))
 
-    def result(self, timed_steps: int) -> Measurement:
-        first, timed = self.steps[0], self.steps[WARMUP_STEPS : WARMUP_STEPS + timed_steps]
+    def result(self, timed_steps: int, warmup_steps: int = WARMUP_STEPS) -> Measurement:
+        first, timed = self.steps[0], self.steps[warmup_steps : warmup_steps + timed_steps]
         unbroken = [step for step in timed if not self.paused_within(step)]
         shares = [step.get("wait_seconds", 0) / step["seconds"] for step in unbroken]
         return Measurement(
@@ -164,6 +164,7 @@ def measure_in_turns(
     scratch: Path,
     timed_steps: int,
     each_round: Callable[[], None] = lambda: None,
+    warmup_steps: int = WARMUP_STEPS,
 ) -> dict[str, Measurement]:
     """All contenders are in memory together."""
     runs: dict[str, Run] = {}
@@ -171,12 +172,12 @@ def measure_in_turns(
         for name, contender in contenders.items():
             runs[name] = Run(contender, scratch / f"run-{time.monotonic_ns()}")
             stack.callback(runs[name].close)
-            runs[name].advance(WARMUP_STEPS + (timed_steps if len(contenders) == 1 else 0))
+            runs[name].advance(warmup_steps + (timed_steps if len(contenders) == 1 else 0))
         for step in range(1, timed_steps + 1):
             each_round()
             for run in runs.values():
-                run.advance(WARMUP_STEPS + step)
-    return {name: run.result(timed_steps) for name, run in runs.items()}
+                run.advance(warmup_steps + step)
+    return {name: run.result(timed_steps, warmup_steps) for name, run in runs.items()}
 
 
 def measure(contender: Contender, scratch: Path, timed_steps: int = 0) -> Measurement:

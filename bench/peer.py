@@ -19,6 +19,15 @@ class Output(NamedTuple):
     loss: torch.Tensor
 
 
+class SmallLayer(torch.nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm, self.linear = torch.nn.LayerNorm(width), torch.nn.Linear(width, width)
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.gelu(self.linear(self.norm(hidden)))
+
+
 class SmallLayers(torch.nn.Module):
     """So little arithmetic that a step is mostly the wrapper's own work."""
 
@@ -26,10 +35,7 @@ class SmallLayers(torch.nn.Module):
         super().__init__()
         nn, width = torch.nn, config["hidden_size"]
         self.embed = nn.Embedding(config["vocab_size"], width)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.GELU())
-            for _ in range(config["num_hidden_layers"])
-        )
+        self.blocks = nn.ModuleList(SmallLayer(width) for _ in range(config["num_hidden_layers"]))
         self.head = nn.Linear(width, config["vocab_size"])
 
     def forward(self, input_ids: torch.Tensor, labels: torch.Tensor) -> Any:
@@ -99,6 +105,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--lr", type=float, required=True)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--compile-blocks", action="store_true")
     return parser.parse_args()
 
 
@@ -111,7 +118,10 @@ def main() -> None:
     backend = "nccl" if args.device == "cuda" else "gloo"
     dist.init_process_group(backend, init_method=store, rank=args.rank, world_size=args.ranks)
     low_precision = torch.bfloat16 if args.precision == "bf16" else None
-    model = wrap(load_model(args.model).to(device), args.wrapper, low_precision, device)
+    model = load_model(args.model).to(device)
+    for block in blocks_of(model) if args.compile_blocks else ():
+        block.compile()
+    model = wrap(model, args.wrapper, low_precision, device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr, fused=True)
     forward = torch.compile(model) if args.compile else model
     autocasts = low_precision is not None and args.wrapper.endswith("ddp")
