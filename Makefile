@@ -166,7 +166,7 @@ bench_flags = --shardwright $(BUILD)/shardwright --out $(BUILD)/bench $(BENCH_FL
 bench: packages-bench python-env bench-tools ## speed and memory beside PyTorch; see BENCH_FLAGS=--help
 	"$(PYTHON)" -m bench.training $(bench_flags)
 
-bench-torch: packages-bench python-env all ## the PyTorch binding beside FSDP2 and DDP
+bench-torch: packages-bench python-env all ## the PyTorch binding beside FSDP2
 	"$(PYTHON)" -m bench.binding $(bench_flags)
 	"$(PYTHON)" -m bench.rank_memory $(bench_flags)
 

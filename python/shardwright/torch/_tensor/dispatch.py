@@ -2,6 +2,7 @@
 
 Autograd sits above this layer and saves the sharded tensors themselves, so backward fetches weights
 again just as forward did, and no hook on a module is needed for a result to be right.
+Most of a forward avoids this layer; see lent.py.
 """
 
 import functools
