@@ -191,7 +191,7 @@ class Engine:
             if engine is self:
                 _private.swap_memory(storage, self.lend(index, dtype).untyped_storage())
                 if self.is_resident(dtype):
-                    storage.owner = self.model
+                    storage.owner = self.model  # type: ignore[attr-defined]
 
     def _fetch(self, index: int) -> torch.Tensor:
         unit = self.specs[index].unit

@@ -44,7 +44,7 @@ def _plain_twin(param: ShardedTensor, dtype: torch.dtype) -> torch.Tensor:
     return twin
 
 
-def _hurried(tensor: Any) -> Any:
+def _hurried(tensor: torch.Tensor) -> torch.Tensor:
     # Autograd runs the oldest nodes last, so every gradient would wait for the end of backward.
     if tensor.grad_fn is not None:
         _private.run_early(tensor.grad_fn)
@@ -52,12 +52,9 @@ def _hurried(tensor: Any) -> Any:
 
 
 def cast_parameter(param: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    cast: torch.Tensor
     if isinstance(param, ShardedTensor) and isinstance(param._shards, Weights):
-        cast = _hurried(_Cast.apply(param, dtype))  # type: ignore[no-untyped-call]
-    else:
-        cast = _hurried(param.to(dtype))
-    return cast
+        return _hurried(_Cast.apply(param, dtype))  # type: ignore[no-untyped-call]
+    return _hurried(param.to(dtype))
 
 
 class LentParameter(nn.Parameter):
@@ -97,7 +94,7 @@ class LentParameter(nn.Parameter):
             end_loans()
         setattr(self.sharded() if name == "data" else self._lender, name, value)
 
-    def requires_grad_(self, mode: bool = True) -> torch.Tensor:  # type: ignore[override]
+    def requires_grad_(self, mode: bool = True) -> torch.Tensor:
         self.requires_grad = mode
         return self._lender
 

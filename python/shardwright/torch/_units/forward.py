@@ -165,8 +165,8 @@ def _end_visit(module: nn.Module, output: Any) -> Any:
     return _cast_output(vars(module)[_KEY], output)
 
 
-_begin_visit_uncompiled = torch.compiler.disable(_begin_visit)
-_end_visit_uncompiled = torch.compiler.disable(_end_visit)
+_begin_visit_uncompiled = torch.compiler.disable(_begin_visit)  # type: ignore[no-untyped-call]
+_end_visit_uncompiled = torch.compiler.disable(_end_visit)  # type: ignore[no-untyped-call]
 
 
 @_private.compiled_only_inline
