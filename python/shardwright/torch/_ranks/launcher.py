@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 import torch.distributed as dist
 
 
@@ -37,6 +38,12 @@ def _started() -> list[_Names]:
     return [names for names in _LAUNCHERS if os.environ.get(names.size)]
 
 
+def started_rank_count() -> int:
+    if dist.is_initialized():
+        return dist.get_world_size()
+    return next((_number(names.size) for names in _started()), 1)
+
+
 def start_process_group() -> None:
     """Unless there is one, or this is the only process: ranks must never each train alone."""
     if dist.is_initialized():
@@ -52,7 +59,9 @@ def start_process_group() -> None:
             )
         # A job script may export WORLD_SIZE, and leave the rank to srun.
         ranks = [n.rank for n in _started() if _number(n.size) == size and n.rank in os.environ]
-        dist.init_process_group(rank=_number([*ranks, names.rank][0]), world_size=size)
+        # Lightning goes by the backend's name, to avoid the reductions that Gloo lacks.
+        backend = None if torch.accelerator.is_available() else "gloo"
+        dist.init_process_group(backend, rank=_number([*ranks, names.rank][0]), world_size=size)
         return
     if os.environ.get("PMIX_RANK", "0") != "0":
         raise RuntimeError(

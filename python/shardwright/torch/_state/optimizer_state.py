@@ -18,12 +18,12 @@ from shardwright.torch._state.optimizer_shards import (
     shard_state,
 )
 from shardwright.torch._tensor.sharded import ShardedTensor, whole_of
-from shardwright.torch._units.names import stored_name
+from shardwright.torch._units.names import stored_name, unwrapped
 from shardwright.torch._units.wrapping import wrapping_of
 
 
 def _names_of(model: nn.Module, params: Iterable[torch.Tensor]) -> list[str]:
-    names = {id(param): stored_name(name) for name, param in model.named_parameters()}
+    names = {id(param): stored_name(name) for name, param in unwrapped(model).named_parameters()}
     try:
         return [names[id(param)] for param in params]
     except KeyError:
@@ -84,7 +84,7 @@ def sharded_state_dict(
 
 
 def _parameters_by_name(model: nn.Module) -> dict[str, Any]:
-    return {stored_name(name): param for name, param in model.named_parameters()}
+    return {stored_name(name): param for name, param in unwrapped(model).named_parameters()}
 
 
 def scattered(model: nn.Module, named: Any, world: World, root: int | None) -> dict[str, Any]:

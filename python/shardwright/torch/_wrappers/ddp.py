@@ -10,11 +10,11 @@ from torch.nn.parallel import DistributedDataParallel as PyTorchDDP
 from shardwright.torch import _private
 from shardwright.torch._engine.model import SumGroup
 from shardwright.torch._ranks.devices import choose_device, moved, parameters_in
-from shardwright.torch._ranks.mesh import flat_mesh
+from shardwright.torch._ranks.mesh import Mesh, flat_mesh
 from shardwright.torch._refusal import refuse
 from shardwright.torch._training.wrap import UNIT_ELEMS, wrap
 from shardwright.torch._units.precision import apply_mixed_precision
-from shardwright.torch._units.wrapping import watch_before_forward
+from shardwright.torch._units.wrapping import Wrapping, watch_before_forward
 from shardwright.torch._wrappers.copies import copies_waiting_in
 from shardwright.torch._wrappers.model_api import ModuleWrapper
 from shardwright.torch._wrappers.resemblance import Groups, ReducerStandIn
@@ -65,7 +65,7 @@ class DistributedDataParallel(ModuleWrapper):
             forward_sync_buffers = broadcast_buffers is not False
         own_buffers = [] if init_sync or forward_sync_buffers else list(module.buffers())
         unit_elems = UNIT_ELEMS if bucket_cap_mb is None else int(bucket_cap_mb * (1 << 18))
-        wrapping = wrap(
+        wrapping = self._wrap(
             module,
             flat_mesh(process_group, device_mesh, device, is_sharded=False),
             ignored=[*ignored, *own_buffers],
@@ -136,6 +136,9 @@ class DistributedDataParallel(ModuleWrapper):
     def require_backward_grad_sync(self, value: bool) -> None:
         for wrapping in self._wrappings():
             wrapping.reducer.synchronises = value
+
+    def _wrap(self, module: nn.Module, mesh: Mesh, **options: Any) -> Wrapping:
+        return wrap(module, mesh, **options)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.is_grad_enabled():

@@ -125,6 +125,11 @@ def _with_methods(original: type) -> type:
     return ours
 
 
+def add_fsdp_methods(module: nn.Module) -> None:
+    if not isinstance(module, FSDPModule):
+        module.__class__ = _with_methods(cast(type, module.__class__))
+
+
 def _check_placements(place: Any, params: Iterable[torch.Tensor], mesh: Mesh) -> None:
     """Where a tensor is cut changes no result, but the ranks that share it do."""
     for param in params:
@@ -185,8 +190,7 @@ def fully_shard(
     for member in members:
         apply_mixed_precision(member, mp_policy, ignored)
         take_inputs_to(member, device)
-        if not isinstance(member, FSDPModule):
-            member.__class__ = _with_methods(member.__class__)
+        add_fsdp_methods(member)
     return module
 
 
