@@ -21,6 +21,7 @@ from shardwright._native import Error
 from shardwright.torch import _released_pickles
 from shardwright.torch._checkpoint.pretrained import load_pretrained
 from shardwright.torch._checkpoint.saving import load_checkpoint, save_checkpoint
+from shardwright.torch._integrations.enabling import enable, serve_libraries
 from shardwright.torch._optim.ema import EMA
 from shardwright.torch._optim.fused import FusedAdam, FusedLAMB
 from shardwright.torch._optim.scaler import GradScaler
@@ -54,6 +55,7 @@ __all__ = [
     "ShardedTensor",
     "ShardingStrategy",
     "StateDictType",
+    "enable",
     "fully_shard",
     "load_checkpoint",
     "load_pretrained",
@@ -62,3 +64,4 @@ __all__ = [
 ]
 
 _released_pickles.install()
+serve_libraries()

@@ -357,6 +357,33 @@ def source_rank(work: Any) -> int:
     return int(work._source_rank())
 
 
+# Standing in for PyTorch's wrappers
+
+# Where scripts and libraries import them from.
+HOMES_OF_WRAPPERS = (
+    *("torch.nn.parallel", "torch.nn.parallel.distributed", "torch.distributed.fsdp"),
+    *("torch.distributed.fsdp.fully_sharded_data_parallel", "torch.distributed.fsdp._fully_shard"),
+    *("torch.distributed._composable", "torch.distributed._composable.fsdp"),
+    "torch.distributed._composable.fsdp.fully_shard",
+)
+# These need PyTorch's own, so they must have imported them before they are replaced.
+USERS_OF_WRAPPERS = ("torch.distributed._composable", "torch.distributed.checkpoint.state_dict")
+_CHECKPOINT_WRAPPER = "torch.distributed.algorithms._checkpoint.checkpoint_wrapper"
+add_checkpoint_wrappers = _find(f"{_CHECKPOINT_WRAPPER}:apply_activation_checkpointing")
+
+
+def lend_private_statics(theirs: type, ours: type) -> None:
+    """PyTorch reaches these through the class's name, which is about to stand for ours."""
+    for name, value in vars(theirs).items():
+        is_static = isinstance(value, staticmethod | classmethod) or name == "_active_ddp_module"
+        if is_static and name.startswith("_") and not hasattr(ours, name):
+            setattr(ours, name, value)
+
+
+def has_checkpoint_wrappers(model: nn.Module) -> bool:
+    return any("_checkpoint_wrapped_module" in children_of(each) for each in model.modules())
+
+
 # PyTorch's FSDP
 
 HYBRID_SHARD_ZERO2 = getattr(ShardingStrategy, "_HYBRID_SHARD_ZERO2", None)

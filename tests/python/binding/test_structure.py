@@ -84,6 +84,8 @@ def test_one_module_has_all_private_names_of_pytorch():
     trees = {module: tree for module, tree in TREES.items() if module != "_private"}
     allowed = PYTHON_S_OWN.union(*map(names_defined_in, trees.values()))
     del trees["_released_pickles"]  # it names our own former modules
+    for library in ("accelerate", "lightning", "peft", "transformers"):
+        del trees[f"_integrations.{library}"]  # it has that library's
     found = {(module, name) for module in trees for name in private_names_in(trees[module])}
     # Dispatch sorts operators by name, and one that it doesn't know runs on whole tensors.
     operators = re.compile(r"_(foreach_|fused_|amp_|unsafe_view|to_copy|like$|repeat_$)")
