@@ -159,6 +159,10 @@ def test_a_script_that_imports_the_wrappers_or_strategies(alone, by_hand, case):
     assert_same_training(by_hand, alone, case, 2)
 
 
+def test_model_parallel_strategy_resumes(alone, by_hand):
+    assert_same_training(by_hand / "model-parallel", alone, "lightning", 2, skipped_steps=2)
+
+
 @soak
 @pytest.mark.parametrize("strategy", ["ddp", "zero2", "hsdp"])
 def test_other_strategies(alone, tmp_path, strategy):

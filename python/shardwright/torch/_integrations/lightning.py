@@ -93,6 +93,12 @@ def serve_fabric(library: Library) -> None:
         with copying_weights(strategy.is_global_zero):
             original(**arguments | {"state": gathered(state, strategy.is_global_zero)})
 
+    @library.around("strategies.model_parallel._has_dtensor_modules")
+    def is_distributed(original: Any, value: object) -> bool:
+        """How both ModelParallelStrategy classes find the model among what they save or load."""
+        is_ours = isinstance(value, nn.Module) and bool(wrappings_of(value.parameters()))
+        return is_ours or original(value)
+
 
 def serve_trainer(library: Library) -> None:
     _serve_both(library)

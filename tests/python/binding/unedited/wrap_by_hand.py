@@ -3,11 +3,20 @@
 import gc
 import os
 
+import common
 import hugging_face
 import with_lightning
+from lightning.pytorch.strategies import ModelParallelStrategy
 
 from shardwright.lightning import ShardwrightFabricStrategy, ShardwrightStrategy
-from shardwright.torch import FullyShardedDataParallel, fully_shard
+from shardwright.torch import FSDPModule, FullyShardedDataParallel, fully_shard
+
+
+class ShardingTask(with_lightning.Task):
+    def configure_model(self):
+        if not isinstance(self.net, FSDPModule):
+            fully_shard(self.net)
+
 
 gc.freeze()
 hugging_face.trainer(wrap=FullyShardedDataParallel, use_cpu=True)
@@ -21,3 +30,8 @@ with_lightning.fit(strategy=ShardwrightStrategy())
 with_lightning.lightning_manual(wrap=fully_shard, strategy="ddp", devices=2)
 with_lightning.fabric_loop(strategy=ShardwrightFabricStrategy("zero2"))
 with_lightning.fabric_loop("fabric_fsdp", fully_shard, devices=2)
+
+common.OUT = with_lightning.OUT = common.OUT / "model-parallel"
+for resume in (None, common.OUT):
+    strategy = ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=1)
+    with_lightning.fit(kind=ShardingTask, resume=resume, strategy=strategy, devices=2)
