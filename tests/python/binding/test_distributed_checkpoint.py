@@ -246,6 +246,7 @@ def test_pytorch_s_sharded_tensors_are_loaded():
     assert_trains_on_alike(model, optimizer, reference, theirs)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="its writer has no save_distributed")
 @on_ranks(2)
 def test_safetensors_files_get_whole_rows(tmp_path):
     model, reference = pair("fully_shard", lambda: Net().bfloat16())

@@ -119,7 +119,7 @@ def test_static_methods_of_pytorch_s_fsdp_take_ours():
 
 class Encoding(Net):
     def encode(self, x):
-        return self.first(x)
+        return self.first(x) @ self.head.weight
 
 
 @on_ranks(2)

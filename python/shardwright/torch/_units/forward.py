@@ -25,6 +25,7 @@ from shardwright.torch._units.visits import Visit, end_interrupted_visits, visit
 from shardwright.torch._units.wrapping import watch_before_forward, wrappings_of
 
 _KEY = "_shardwright_scope"
+_CONTAINERS = (tuple, list, dict)  # PyTorch 2.8 can't compile a union of types
 
 
 @dataclasses.dataclass
@@ -109,7 +110,7 @@ def _cast_floats(value: Any, dtype: torch.dtype) -> Any:
         return type(value)([_cast_floats(item, dtype) for item in value])
     if type(value) is dict:
         return {key: _cast_floats(item, dtype) for key, item in value.items()}
-    if isinstance(value, tuple | list | dict) or hasattr(value, "__dataclass_fields__"):
+    if isinstance(value, _CONTAINERS) or hasattr(value, "__dataclass_fields__"):
         return _private.apply_to_tensors(lambda tensor: _cast_floats(tensor, dtype), value)
     return value
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel as PyTorchFSDP
 
 from shardwright.torch import _private
 from shardwright.torch._refusal import refuse
-from shardwright.torch._units.forward import _enter, _leave
+from shardwright.torch._units.forward import _begin_visit_uncompiled, _leave
 from shardwright.torch._units.wrapping import wrappings_of
 
 # With ours among its fsdp_modules(), PyTorch would look for flat parameters in them.
@@ -100,7 +101,8 @@ class StateStandIn:
         self._module, self._state_ctx = module, self
 
     def _pre_forward(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
-        return _enter(module, args, kwargs) or (args, kwargs)
+        caller = sys._getframe(1)  # the visit lasts while this is on the stack
+        return _begin_visit_uncompiled(module, args, kwargs, caller, False) or (args, kwargs)
 
     def _post_forward(self, module: nn.Module, args: Any, output: Any) -> Any:
         cast_output = _leave(module, args, output)
