@@ -125,6 +125,7 @@ def test_training_goes_on_during_async_save(stager, tmp_path):
 
 
 @pytest.mark.parametrize("writer", ["ours", "pytorch"])
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="its fully_shard trains wrongly on Gloo")
 @on_ranks(2)
 def test_checkpoints_go_to_and_from_pytorch_s_fully_shard(writer, tmp_path):
     source = wrap("fully_shard", Net()) if writer == "ours" else under_pytorch()
