@@ -82,6 +82,8 @@ def main() -> None:
                 harness.say(f"{title}: {name}")
                 suffix = "".join(f"+{each}" for each in [*extras, *["hugepages"] * args.hugepages])
                 both = {side: contenders.peer(side + suffix, job, setting) for side in SIDES}
+                if extras == ("compile-blocks",):  # neither is to pay for filling the cache
+                    measure_in_turns({"": both[SIDES[0]]}, scratch, 0, warmup_steps=1)
                 runs = measure_in_turns(both, scratch, step_count, warmup_steps=args.warmup)
                 pairs[name] = list(runs.values())
         rows = rows_for(title, pairs)
