@@ -209,7 +209,6 @@ SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "gradient_set_present": (CHECKED, [c_void_p, c_int, c_bool]),
     "gradient_shard": (CHECKED, [c_void_p, c_int, POINTER(Shard), POINTER(c_bool)]),
     "gradients_finish": (CHECKED, [c_void_p]),
-    "gradients_release": (CHECKED, [c_void_p]),
     "last_error": (c_char_p, []),
     "layout_add_param": (
         CHECKED,

@@ -1,7 +1,5 @@
 """Ordinary training gives what one unwrapped process gives."""
 
-from unittest import mock
-
 import pytest
 import torch
 import torch.distributed as dist
@@ -58,16 +56,12 @@ def test_more_units_than_stay_fetched(kind, transport):
 
 @every_transport
 @on_ranks(2)
-def test_gradient_memory_that_is_given_back_between_steps(transport):
-    with mock.patch("shardwright.torch._units.paging.SMALLEST_MODEL_ELEMS", 0):
-        model, reference = pair("fully_shard")
+def test_a_gradient_that_the_script_keeps_outlasts_later_steps(transport):
+    model, reference = pair("fully_shard")
     train_both(model, reference, steps=[0])
     kept = model.first.weight.grad, reference.first.weight.grad
     train_both(model, reference, steps=[1, 2])
     assert_close(*kept)
-    model.zero_grad()
-    model(batch(0))
-    assert not model._wrappings()[0].reducer._paging.holds_gradient_pages
 
 
 OPTIMIZERS = {

@@ -22,7 +22,7 @@ from shardwright.torch._ranks.devices import moved
 from shardwright.torch._tensor.sharded import ShardedTensor
 from shardwright.torch._units.names import Wrapper
 from shardwright.torch._units.visits import Visit, end_interrupted_visits, visits
-from shardwright.torch._units.wrapping import watch_before_forward, wrappings_of
+from shardwright.torch._units.wrapping import watch_before_forward
 
 _KEY = "_shardwright_scope"
 _CONTAINERS = (tuple, list, dict)  # PyTorch 2.8 can't compile a union of types
@@ -146,8 +146,6 @@ def _begin_visit(
     if torch.is_grad_enabled() and not is_in_backward():
         for layer in layers:
             watch_before_forward(layer)
-        for wrapping in () if visits else wrappings_of(module.parameters()):
-            wrapping.reducer.release_if_cleared()
     visit = Visit(module, caller)
     _lend_parameters(visit, layers, is_compiled or _private.is_compiled(module))
     if not is_root:

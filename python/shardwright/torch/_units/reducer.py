@@ -38,7 +38,6 @@ from shardwright.torch._units.backward import (
     call_at_end,
     weakly,
 )
-from shardwright.torch._units.paging import Paging
 from shardwright.torch._units.sparse_rows import SparseRows
 
 _serials = itertools.count()
@@ -90,7 +89,6 @@ class Reducer:
     def attach(self) -> None:
         """To the engine's present model. Collective."""
         engine = self.engine
-        self._paging = Paging(engine)
         self._can_overlap = (
             engine.mesh.replicate_count > 1
             and sw.comm_host_count(self.world) > 1
@@ -200,12 +198,6 @@ class Reducer:
         for loan in self._loans:
             loan.recall()
 
-    def release_if_cleared(self) -> None:
-        is_idle = self._paging.holds_gradient_pages and not self.is_round_open
-        if is_idle and all(raw_grad(param) is None for param in self.params):
-            self.recall_all()
-            self._paging.release_gradients()
-
     def open_round(self) -> None:
         join = self.world.join
         share = 1 if join is None else join.share_round(self)
@@ -270,7 +262,6 @@ class Reducer:
                 self._late.append((index, whole_of(grad).clone()))
                 return
             self._open_microbatch()
-        self._paging.note_contribution(shape.numel())
         address, is_fresh = c_void_p(), c_bool()
         sw.param_gradient(self.engine.model, index, byref(address), byref(is_fresh))
         total = tensor_at(
