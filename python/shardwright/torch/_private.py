@@ -443,6 +443,12 @@ def narrow_checkpoint_s_ddp(counts: Callable[[Any], bool]) -> None:
     pytorch.DDP = Narrowed("DDP", (), {})
 
 
+def has_replicate(modules: list[nn.Module]) -> bool:
+    """replicate() takes hold of a module's parameters during its first forward."""
+    kind = getattr(sys.modules.get("torch.distributed._composable.replicate"), "DDP", None)
+    return kind is not None and any(isinstance(module, kind) for module in modules)
+
+
 def ddp_ignored_names(module: nn.Module) -> Any:
     """PyTorch knows the root's own parameters by a leading dot."""
     return {name.removeprefix(".") for name in getattr(module, DDP_IGNORED, ())}

@@ -83,7 +83,7 @@ def _lend_parameters(visit: Visit, layers: list[nn.Module], is_compiled: bool) -
     visit.cleanup.callback(_release, [scope for scope in scopes if not scope.is_enclosed])
     for scope in scopes:
         scope.is_enclosed = True
-    if _private.is_transforming():
+    if _private.is_transforming() or _private.has_replicate(modules):
         return
     with torch.inference_mode(False), torch.enable_grad():
         for module in modules:
@@ -145,6 +145,8 @@ def _begin_visit(
     is_root = not any(id(module) in visit.covered for visit in visits)
     if torch.is_grad_enabled() and not is_in_backward():
         for layer in layers:
+            if isinstance(layer, Wrapper):
+                layer._before_forward()
             watch_before_forward(layer)
     visit = Visit(module, caller)
     _lend_parameters(visit, layers, is_compiled or _private.is_compiled(module))

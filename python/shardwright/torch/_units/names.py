@@ -10,6 +10,9 @@ class Wrapper(nn.Module):
 
     module: nn.Module
 
+    def _before_forward(self) -> None:
+        """What can't be compiled. It is called early if the wrapper is."""
+
 
 def unwrapped(model: nn.Module) -> nn.Module:
     """The module inside our wrappers and torch.compile's."""

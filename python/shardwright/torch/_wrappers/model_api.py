@@ -123,9 +123,12 @@ class ModuleWrapper(ModelMethods, StateOfInner):
         explain_names()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        self._before_forward()
+        return self.module(*args, **kwargs)
+
+    def _before_forward(self) -> None:
         if not self._has_trained and torch.is_grad_enabled():
             self._before_training()
-        return self.module(*args, **kwargs)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _before_training(self) -> None:
