@@ -234,7 +234,7 @@ def test_pytorch_s_sharded_tensors_are_loaded():
     with torch.device("meta"):
         model = Net()
     optimizer = sgd(wrap("fully_shard", model).parameters())
-    like = under_pytorch().head.weight
+    like = model.state_dict()["head.weight"]
 
     def cut(tensors):
         return {
