@@ -49,10 +49,13 @@ typedef struct sw_model_config {
     /* The caller asks sw_microbatch_index() which micro-batches are its own, and a step has at most
      * microbatches_per_step. A host can then be given a whole sum group. */
     bool deals_microbatches;
+    /* On a GPU, keep the shards of weights and gradients in pinned host memory, which kernels reach
+     * at the same addresses. Units are still brought to the GPU, and the bits are the same. */
+    bool offloads_shards;
 } sw_model_config;
 /* clang-format off */
 #define SW_MODEL_CONFIG_INIT \
-    {sizeof(sw_model_config), SW_FSDP, 0, 0, SW_REDUCE_AUTO, SW_F32, 0, NULL, NULL, 0, false}
+    {sizeof(sw_model_config), SW_FSDP, 0, 0, SW_REDUCE_AUTO, SW_F32, 0, NULL, NULL, 0, false, false}
 /* clang-format on */
 
 /* Rank r is shard r % shard_count of replica r / shard_count. A shard group is one whole copy of

@@ -18,7 +18,8 @@ typedef struct sw_plan_config {
 #define SW_PLAN_CONFIG_INIT {sizeof(sw_plan_config), 1, 0, true, 2, false, 0, SW_DEVICE_CPU}
 /* clang-format on */
 
-/* Bytes on the rank that needs most. Memory that ranks map together counts for its owner alone. */
+/* Bytes on the rank that needs most. Memory that ranks map together counts for its owner alone.
+ * With a GPU they are the GPU's, so offloaded shards don't count. */
 typedef struct sw_plan {
     size_t struct_size;
     int replicate_count, shard_count;

@@ -224,6 +224,8 @@ typedef struct sw_window {
  * Close the window after a failure too. */
 sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
                          sw_window *window);
+/* The same for a GPU, in pinned host memory. */
+sw_status sw_window_open_pinned(sw_comm *comm, sw_call call, size_t size_bytes, sw_window *window);
 /* The same for one sharer, where what lies past `start_bytes` is claimed before it is used. One
  * that other ranks seldom read is never mapped. */
 sw_status sw_window_reserve(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,

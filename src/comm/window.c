@@ -23,42 +23,50 @@ static sw_status allocate(sw_comm *comm, sw_window *window, size_t start_bytes)
     return SW_OK;
 }
 
-static sw_status share(sw_comm *comm, sw_call call, sw_window *window, size_t start_bytes)
+static sw_status share(sw_comm *comm, sw_call call, sw_window *window, size_t start_bytes,
+                       bool is_pinned)
 {
-    sw_status status = sw_share_open(comm, call, window->id, start_bytes, &window->memory);
+    sw_status status =
+        sw_share_open(comm, call, window->id, start_bytes, is_pinned, &window->memory);
     window->reservation =
         (sw_reservation){comm->device, {.size_bytes = start_bytes, .memory = window->memory}};
     return status;
 }
 
 static sw_status open_window(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
-                             int sharer_count, sw_window *window)
+                             int sharer_count, bool is_pinned, sw_window *window)
 {
     sw_comm_lock(comm);
     *window = (sw_window){
         .id = ++comm->window_count,
         .size_bytes = (size_t)sw_round_up(sw_max((int64_t)size_bytes, 1), PAGE_BYTES),
-        .is_shared = comm->reached_size > 1 && start_bytes > 0,
+        .is_shared = (comm->reached_size > 1 || is_pinned) && start_bytes > 0,
         .sharer_count = sharer_count,
         .next = comm->windows,
     };
     comm->windows = window;
     sw_status status = window->is_shared ? SW_OK : allocate(comm, window, start_bytes);
     sw_comm_unlock(comm);
-    return window->is_shared ? share(comm, call, window, start_bytes)
+    return window->is_shared ? share(comm, call, window, start_bytes, is_pinned)
                              : sw_agree(comm, call, status);
 }
 
 sw_status sw_window_open(sw_comm *comm, sw_call call, size_t size_bytes, int sharer_count,
                          sw_window *window)
 {
-    return open_window(comm, call, size_bytes, size_bytes, sharer_count, window);
+    return open_window(comm, call, size_bytes, size_bytes, sharer_count, false, window);
+}
+
+/* As a share even where there are no peers, since freeing it waits for the GPU too. */
+sw_status sw_window_open_pinned(sw_comm *comm, sw_call call, size_t size_bytes, sw_window *window)
+{
+    return open_window(comm, call, size_bytes, size_bytes, 1, true, window);
 }
 
 sw_status sw_window_reserve(sw_comm *comm, sw_call call, size_t size_bytes, size_t start_bytes,
                             bool is_seldom_read, sw_window *window)
 {
-    return open_window(comm, call, size_bytes, start_bytes, is_seldom_read ? 0 : 1, window);
+    return open_window(comm, call, size_bytes, start_bytes, is_seldom_read ? 0 : 1, false, window);
 }
 
 void sw_window_discard(const sw_comm *comm, sw_window *window)

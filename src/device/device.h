@@ -93,6 +93,13 @@ struct sw_device {
     /* Zeroed host memory that copies and kernels reach too. Freeing may wait for the device. */
     void *(*alloc_pinned)(const sw_device *self, size_t size_bytes);
     void (*free_pinned)(const sw_device *self, void *memory, size_t size_bytes);
+    /* NULL on the host. The same for pinned memory that other processes open. Its owner closes it
+     * with its handle, and the others with NULL. Closing waits for all streams. */
+    void *(*alloc_shared_pinned)(const sw_device *self, size_t size_bytes,
+                                 sw_memory_handle *handle);
+    void *(*open_shared_pinned)(const sw_device *self, const sw_memory_handle *handle);
+    void (*close_shared_pinned)(const sw_device *self, void *memory, size_t size_bytes,
+                                const sw_memory_handle *handle);
     /* Between its own and pinned memory. */
     void (*copy)(const sw_device *self, sw_stream stream, void *to, const void *from,
                  size_t size_bytes);

@@ -31,9 +31,10 @@ static description describe_mesh(const sw_model *model)
 {
     description result;
     const sw_mesh *mesh = &model->site.topology.mesh;
-    snprintf(result.text, sizeof result.text, "%s %dx%d, %s reduction, %s",
+    snprintf(result.text, sizeof result.text, "%s %dx%d, %s reduction, %s%s",
              sw_strategy_name(mesh->strategy), mesh->replicate_count, mesh->shard_count,
-             mesh->reduce == SW_REDUCE_EXACT ? "exact" : "fast", sw_dtype_name(model->site.dtype));
+             mesh->reduce == SW_REDUCE_EXACT ? "exact" : "fast", sw_dtype_name(model->site.dtype),
+             model->site.offloads_shards ? ", offloaded" : "");
     return result;
 }
 

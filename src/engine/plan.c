@@ -34,6 +34,7 @@ typedef struct question {
     int64_t copy_bytes;  /* an element in the compute type */
     double microbatches; /* a rank and step */
     counts whole;
+    bool offloads_shards;
 } question;
 
 static bool is_on_gpu(const question *self)
@@ -43,7 +44,7 @@ static bool is_on_gpu(const question *self)
 
 static bool has_cache(const question *self)
 {
-    return !sw_run_is_mapped(self->topology, self->mesh->shard_count);
+    return self->offloads_shards || !sw_run_is_mapped(self->topology, self->mesh->shard_count);
 }
 
 static bool team_votes(const question *self)
@@ -76,12 +77,14 @@ static void plan_state(const question *self, counts own, sw_plan *plan)
     plan->weight_bytes = own.all * self->copy_bytes +
                          (self->copy_bytes < master_bytes ? own.mastered * master_bytes : 0);
     int64_t shard_bytes = plan->weight_bytes;
+    if (self->offloads_shards) plan->weight_bytes = 0;
     if (has_cache(self) && !sw_drops_weights(self->topology))
         plan->weight_bytes += whole.all * self->copy_bytes;
     /* An average's whole units are touched only when it is evaluated. A GPU must have the room. */
     if (self->config->ema) plan->ema_bytes = is_on_gpu(self) ? plan->weight_bytes : shard_bytes;
 
     int64_t gradient = sw_gradient_is_whole(self->topology) ? whole.trainable : own.trainable;
+    if (self->offloads_shards) gradient = 0;
     if (sw_staging_is_whole(self->topology) && (self->config->rank_count > 1 || is_on_gpu(self)))
         gradient += whole.trainable;
     plan->gradient_bytes = gradient * master_bytes;
@@ -117,7 +120,8 @@ static int64_t buffer_bytes(const question *self)
     if (self->whole.trainable > 0) {
         elems += shape_of(self, false).inbox_elems;
         if (sw_team_count(topology) > 1) elems += shape_of(self, true).inbox_elems;
-        if (sw_sum_needs_spare(topology)) elems += self->place->trainable.slice_elems;
+        if (sw_sum_needs_spare(topology) && !self->offloads_shards)
+            elems += self->place->trainable.slice_elems;
     }
     int cache_count = self->config->ema && is_on_gpu(self) ? 2 : 1;
     return cache_count * cache_elems(self) * self->copy_bytes + elems * (int64_t)sizeof(float);
@@ -256,7 +260,7 @@ sw_status sw_plan_compute(const sw_layout *layout, const sw_model_config *model_
         sw_plan result = answer(&(question){
             &place, &topology, &topology.mesh, &ours, (int64_t)sw_dtype_size(model.compute_dtype),
             microbatch_count > 0 ? (double)microbatch_count / ours.rank_count : 1,
-            count_elems(&place, -1)});
+            count_elems(&place, -1), model.offloads_shards && ours.device != SW_DEVICE_CPU});
         sw_config_write(plan, &result);
     }
     sw_placement_free(&place);

@@ -24,6 +24,7 @@ sw_status sw_site_init(sw_site *self, const sw_layout *layout, const sw_model_co
     self->device = sw_comm_device(comm);
     self->rank = sw_comm_rank(comm);
     self->dtype = config->compute_dtype;
+    self->offloads_shards = config->offloads_shards && !self->device->is_host;
     SW_TRY(sw_layout_copy(layout, &self->layout));
     self->layout->is_in_model = true;
     for (int param = 0; param < layout->param_count; param++) {

@@ -42,6 +42,7 @@ typedef struct sw_site {
     sw_group shard_group, replica_group, team;
     sw_placement place;
     bool is_trainable;
+    bool offloads_shards; /* never on the CPU */
 } sw_site;
 
 /* Completes a site whose first three fields are set. Free it after a failure too. */

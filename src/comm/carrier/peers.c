@@ -9,6 +9,8 @@
 struct sw_share {
     int window;
     size_t size_bytes;
+    bool is_pinned;
+    sw_memory_handle handle;
     char *own;
     bool is_closed, is_unmapped;
     int mapper_count; /* the peers that have yet to unmap `own` */
@@ -23,37 +25,57 @@ static sw_share *find(const sw_comm *comm, int window)
     return share;
 }
 
-static sw_status offer(sw_comm *comm, int window, size_t size_bytes, sw_memory_handle *handle)
+static sw_status offer(sw_comm *comm, int window, size_t size_bytes, bool is_pinned)
 {
+    const sw_device *device = comm->device;
     sw_share *share = sw_calloc(1, sizeof *share + (size_t)comm->reached_size * sizeof(char *));
     if (!share) return SW_ERR_MEMORY;
-    *share =
-        (sw_share){window, size_bytes, comm->device->alloc_shared(comm->device, size_bytes, handle),
-                   .mapper_count = comm->reached_size - 1, .next = comm->shares};
+    *share = (sw_share){window, size_bytes, is_pinned, .mapper_count = comm->reached_size - 1,
+                        .next = comm->shares};
+    share->own = (is_pinned ? device->alloc_shared_pinned
+                            : device->alloc_shared)(device, size_bytes, &share->handle);
     sw_comm_lock(comm);
     comm->shares = share;
     sw_comm_unlock(comm);
     return share->own ? SW_OK : SW_ERR_MEMORY;
 }
 
+static void release_own(const sw_device *device, const sw_share *share)
+{
+    if (share->own && share->is_pinned)
+        device->close_shared_pinned(device, share->own, share->size_bytes, &share->handle);
+    else if (share->own)
+        device->free_shared(device, share->own);
+}
+
+static void release_mapped(const sw_device *device, const sw_share *share, char *mapped)
+{
+    if (mapped && share->is_pinned)
+        device->close_shared_pinned(device, mapped, share->size_bytes, NULL);
+    else if (mapped)
+        device->close_shared(device, mapped);
+}
+
 static sw_status map_peers(sw_comm *comm, sw_share *share)
 {
+    const sw_device *device = comm->device;
     sw_group host = sw_group_around(comm->rank, comm->reached_size);
     for (int place = 0; place < host.count; place++) {
         if (host.first + place == comm->rank) continue;
         share->mapped[place] =
-            comm->device->open_shared(comm->device, sw_exchanged(comm, host.first + place).data);
+            (share->is_pinned ? device->open_shared_pinned : device->open_shared)(
+                device, sw_exchanged(comm, host.first + place).data);
         if (!share->mapped[place]) return SW_ERR_UNSUPPORTED;
     }
     return SW_OK;
 }
 
-sw_status sw_share_open(sw_comm *comm, sw_call call, int window, size_t size_bytes, char **memory)
+sw_status sw_share_open(sw_comm *comm, sw_call call, int window, size_t size_bytes, bool is_pinned,
+                        char **memory)
 {
-    sw_memory_handle handle = {""};
-    SW_TRY(sw_agree(comm, call, offer(comm, window, size_bytes, &handle)));
-    SW_TRY(sw_exchange(comm, call, (sw_bytes){&handle, sizeof handle}, false));
+    SW_TRY(sw_agree(comm, call, offer(comm, window, size_bytes, is_pinned)));
     sw_share *share = find(comm, window);
+    SW_TRY(sw_exchange(comm, call, (sw_bytes){&share->handle, sizeof share->handle}, false));
     *memory = share->own;
     return sw_agree(comm, call, map_peers(comm, share));
 }
@@ -85,7 +107,7 @@ static void unmap_peers(sw_comm *comm, sw_share *share)
     sw_group host = sw_group_around(comm->rank, comm->reached_size);
     sw_comm_unlock(comm);
     for (int place = 0; place < host.count; place++)
-        if (share->mapped[place]) comm->device->close_shared(comm->device, share->mapped[place]);
+        release_mapped(comm->device, share, share->mapped[place]);
     sw_comm_lock(comm);
     share->is_unmapped = true;
     for (int rank = host.first; rank < host.first + host.count; rank++)
@@ -99,7 +121,7 @@ static void free_own(sw_comm *comm, sw_share **link)
     sw_share *share = *link;
     *link = share->next;
     sw_comm_unlock(comm);
-    if (share->own) comm->device->free_shared(comm->device, share->own);
+    release_own(comm->device, share);
     sw_free(share);
     sw_comm_lock(comm);
 }
@@ -122,7 +144,7 @@ void sw_peers_free(sw_comm *comm, bool clean)
 {
     for (sw_share *share; (share = comm->shares); sw_free(share)) {
         comm->shares = share->next;
-        if (clean && share->own) comm->device->free_shared(comm->device, share->own);
+        if (clean) release_own(comm->device, share);
     }
 }
 
@@ -132,7 +154,7 @@ sw_status sw_peers_start(sw_comm *comm, sw_call call, bool *has_failed)
     comm->reached_size = comm->transport->host_size;
     *has_failed = false;
     if (comm->reached_size == 1) return SW_OK;
-    *has_failed = sw_share_open(comm, call, TRIAL_WINDOW, 1, &memory) != SW_OK;
+    *has_failed = sw_share_open(comm, call, TRIAL_WINDOW, 1, false, &memory) != SW_OK;
     char why[SW_ERROR_CAPACITY];
     memcpy(why, sw_last_error(), strlen(sw_last_error()) + 1);
     sw_peers_tidy(comm, true);

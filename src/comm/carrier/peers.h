@@ -16,8 +16,10 @@ typedef struct sw_share sw_share;
 /* Collective and not locked, as is the next. Sets the communicator's `reached_size`, and says in
  * `*has_failed` whether there are peers that can't be reached; this thread's message has why. */
 sw_status sw_peers_start(sw_comm *comm, sw_call call, bool *has_failed);
-/* Gives a window's first `size_bytes` memory that peers reach. Close it after a failure too. */
-sw_status sw_share_open(sw_comm *comm, sw_call call, int window, size_t size_bytes, char **memory);
+/* Gives a window's first `size_bytes` memory that peers reach, if there are any: the GPU's, or
+ * pinned memory of the host. Close it after a failure too. */
+sw_status sw_share_open(sw_comm *comm, sw_call call, int window, size_t size_bytes, bool is_pinned,
+                        char **memory);
 
 /* These three are locked. */
 void sw_share_close(sw_comm *comm, int window);

@@ -90,6 +90,7 @@ sw_status sw_device_open_cuda(const sw_comm_config *config, int local_rank, cons
         memcpy(self->table.uuid, properties.uuid.bytes, sizeof self->table.uuid);
     sw_cuda_streams_open(self);
     sw_cuda_memory_open(self);
+    sw_cuda_shared_pinned_open(self);
     sw_cuda_kernels_open(&self->table);
 
     sw_status status = cuda_status(&self->table);

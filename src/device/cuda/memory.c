@@ -76,6 +76,12 @@ static void join_streams(const sw_device *device)
         device->wait(device, SW_COMPUTE, device->mark(device, stream));
 }
 
+void sw_cuda_finish_streams(sw_cuda_device *self)
+{
+    join_streams(&self->table);
+    SW_CUDA_CALL(self, cudaStreamSynchronize, compute_stream(self));
+}
+
 static void cuda_free(const sw_device *device, void *memory, size_t size_bytes)
 {
     (void)size_bytes;
@@ -154,8 +160,7 @@ static void cuda_free_pinned(const sw_device *device, void *memory, size_t size_
     (void)size_bytes;
     if (!memory) return;
     sw_cuda_device *self = sw_cuda_enter(device);
-    join_streams(device);
-    SW_CUDA_CALL(self, cudaStreamSynchronize, compute_stream(self));
+    sw_cuda_finish_streams(self);
     SW_CUDA_CALL(self, cudaFreeHost, memory);
 }
 

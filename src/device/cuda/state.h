@@ -50,5 +50,9 @@ void sw_cuda_streams_open(sw_cuda_device *self);
 void sw_cuda_streams_close(sw_cuda_device *self);
 void sw_cuda_memory_open(sw_cuda_device *self);
 void sw_cuda_memory_close(sw_cuda_device *self);
+void sw_cuda_shared_pinned_open(sw_cuda_device *self); /* needs no closing */
+
+/* Returns once all that is on the device's streams has run. */
+void sw_cuda_finish_streams(sw_cuda_device *self);
 
 #endif

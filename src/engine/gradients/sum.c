@@ -23,6 +23,13 @@ sw_status sw_sum_init(sw_sum *self, const sw_site *site)
                          sw_largest_trainable_shard(&site->place));
 }
 
+static sw_status open_window(const sw_site *site, sw_call call, size_t size_bytes,
+                             bool is_seldom_read, sw_window *window)
+{
+    if (site->offloads_shards) return sw_window_open_pinned(site->comm, call, size_bytes, window);
+    return sw_window_reserve(site->comm, call, size_bytes, size_bytes, is_seldom_read, window);
+}
+
 sw_status sw_sum_open(sw_sum *self, sw_call call)
 {
     const sw_site *site = self->site;
@@ -30,10 +37,10 @@ sw_status sw_sum_open(sw_sum *self, sw_call call)
     size_t bytes =
         (size_t)(self->is_whole ? packing->whole_elems : packing->local_elems) * sizeof(float);
     bool stays = site->replica_group.count == 1 && sw_team_count(&site->topology) == 1;
-    SW_TRY(sw_window_reserve(site->comm, call, bytes, bytes, stays, &self->window));
+    SW_TRY(open_window(site, call, bytes, stays, &self->window));
     if (!site->is_trainable || !sw_sum_needs_spare(&site->topology)) return SW_OK;
     bytes = (size_t)packing->slice_elems * sizeof(float);
-    return sw_window_reserve(site->comm, call, bytes, bytes, true, &self->spare);
+    return open_window(site, call, bytes, true, &self->spare);
 }
 
 void sw_sum_free(sw_sum *self)

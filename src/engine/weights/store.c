@@ -23,7 +23,8 @@ sw_status sw_store_init(sw_store *self, const sw_site *site)
     int64_t span_elems = site->device->is_host ? SPAN_ELEMS : GPU_SPAN_ELEMS;
     size_t capacity = (size_t)(site->place.all.local_elems / span_elems + param_count);
     self->site = site;
-    self->is_whole = sw_run_is_mapped(&site->topology, site->shard_group.count);
+    self->is_whole =
+        sw_run_is_mapped(&site->topology, site->shard_group.count) && !site->offloads_shards;
     self->spans = sw_calloc(capacity, sizeof *self->spans);
     self->worker_sums = site->device->alloc(site->device, worker_sums_bytes(self));
     if (!self->spans || !self->worker_sums) return SW_ERR_MEMORY;
@@ -45,15 +46,21 @@ static size_t buffer_bytes(sw_sharded buffer)
            buffer.elem_bytes;
 }
 
-sw_status sw_store_open(sw_store *self, sw_call call)
+static sw_status open_window(const sw_store *self, sw_call call, sw_sharded buffer,
+                             sw_window *window)
 {
     const sw_site *site = self->site;
-    int sharer_count = self->is_whole ? site->shard_group.count : 1;
-    SW_TRY(sw_window_open(site->comm, call, buffer_bytes(sw_store_master(self)), sharer_count,
-                          &self->master));
-    if (site->dtype == SW_F32) return SW_OK;
-    return sw_window_open(site->comm, call, buffer_bytes(sw_store_rounded(self)), sharer_count,
-                          &self->compute_copy);
+    if (site->offloads_shards)
+        return sw_window_open_pinned(site->comm, call, buffer_bytes(buffer), window);
+    return sw_window_open(site->comm, call, buffer_bytes(buffer),
+                          self->is_whole ? site->shard_group.count : 1, window);
+}
+
+sw_status sw_store_open(sw_store *self, sw_call call)
+{
+    SW_TRY(open_window(self, call, sw_store_master(self), &self->master));
+    if (self->site->dtype == SW_F32) return SW_OK;
+    return open_window(self, call, sw_store_rounded(self), &self->compute_copy);
 }
 
 void sw_store_free(sw_store *self)

@@ -149,9 +149,10 @@ void sw_write_end(sw_writes *self)
     uint64_t value = sw_note_digest((sw_note){.kind = SW_NOTE_WRITE_DONE}, written_units(self));
     sw_vote_cast(self->vote, (sw_ballot){value, sw_comm_mark(site->comm), decide_done, self});
     sw_comm_unlock(site->comm);
-    /* Readers must not depend on this rank's driver, in which its caller may block next. A failure
-     * stays with the communicator. */
-    if (site->shard_group.count > 1) (void)sw_comm_catch_up(site->comm, "the end of a write");
+    /* Readers must not depend on this rank's driver, in which its caller may block next. Nor does
+     * the stream that fetches offloaded shards wait. A failure stays with the communicator. */
+    if (site->shard_group.count > 1 || site->offloads_shards)
+        (void)sw_comm_catch_up(site->comm, "the end of a write");
     memset(self->is_written, 0, unit_count);
     memset(self->copy_is_stale, 0, (size_t)site->layout->param_count);
 }

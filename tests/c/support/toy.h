@@ -39,7 +39,7 @@ static inline int64_t toy_elems(const toy_spec *self, int param)
     return sw_layout_param(self->layout, param)->elem_count;
 }
 
-/* Any strategy, mesh and compute type that fits, with the exact reduction. */
+/* Any strategy, mesh and compute type that fits, offloaded or not, with the exact reduction. */
 sw_model_config toy_draw_config(draws *dice, int rank_count);
 /* hsdp and the ZeROs get two replicas if the ranks are 4, 6, 8... */
 sw_model_config toy_config(sw_strategy strategy, int rank_count);

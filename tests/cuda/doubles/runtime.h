@@ -44,7 +44,7 @@ SW_DOUBLE_API void sw_double_wait_for_device(void);
 SW_DOUBLE_API void sw_double_load_kernel(void);
 /* The number in CUDA_VISIBLE_DEVICES of this thread's GPU. */
 SW_DOUBLE_API int sw_double_physical_device(void);
-/* Inside work: fails unless the range is live device memory. */
+/* Inside work: fails unless the range is live device memory, or registered as such. */
 SW_DOUBLE_API void sw_double_expect_device_memory(const void *memory, size_t size_bytes);
 SW_DOUBLE_API __attribute__((noreturn)) void sw_double_fail(const char *problem);
 

@@ -26,6 +26,7 @@ typedef struct allocation {
      */
     _Atomic int *opener_count;
     int fd; /* -1 for another process's */
+    bool is_registered;
 } allocation;
 
 static char *range, *range_top;
@@ -68,7 +69,8 @@ static const allocation *expect_live(const void *memory, size_t size_bytes)
 
 void sw_double_expect_device_memory(const void *memory, size_t size_bytes)
 {
-    if (expect_live(memory, size_bytes)->is_pinned) sw_double_fail("this is host memory");
+    const allocation *found = expect_live(memory, size_bytes);
+    if (found->is_pinned && !found->is_registered) sw_double_fail("this is host memory");
 }
 
 /* With some room after it, to catch an overrun. */
@@ -326,6 +328,34 @@ cudaError_t cudaFreeHost(void *ptr)
     munmap(ptr, it->size_bytes);
     forget(it);
     sw_double_drain_all();
+    return sw_double_leave(cudaSuccess);
+}
+
+cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned flags)
+{
+    if (!(flags & cudaHostRegisterMapped) || size == 0) return cudaErrorInvalidValue;
+    sw_double_enter();
+    sw_double_current_device();
+    sw_double_drain_all();
+    add(ptr, size, true)->is_registered = true;
+    return sw_double_leave(cudaSuccess);
+}
+
+cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned flags)
+{
+    sw_double_enter();
+    bool is_valid = flags == 0 && expect_held(pHost, 1)->is_pinned;
+    *pDevice = pHost;
+    return sw_double_leave(is_valid ? cudaSuccess : cudaErrorInvalidValue);
+}
+
+/* It isn't documented to wait for the work that uses the memory. */
+cudaError_t cudaHostUnregister(void *ptr)
+{
+    sw_double_enter();
+    allocation *it = expect_held(ptr, 1);
+    if (it->start != ptr || !it->is_registered) sw_double_fail("this is not what was registered");
+    forget(it);
     return sw_double_leave(cudaSuccess);
 }
 

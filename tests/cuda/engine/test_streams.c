@@ -122,6 +122,32 @@ static void a_rank_holds_its_shards_and_a_few_units(sw_comm *comm)
     toy_free(&toy);
 }
 
+static void offloaded_shards_leave_the_gpu_a_few_units(sw_comm *comm)
+{
+    int64_t size = sw_comm_size(comm), unit_bytes = ELEMS * sizeof(float);
+    if (has_peers(comm)) return;
+    toy_spec toy = toy_chain(UNITS, ELEMS);
+    int64_t taken[2];
+    for (int offloads = 0; offloads < 2; offloads++) {
+        sw_model_config config = toy_config(SW_FSDP, 1);
+        config.offloads_shards = offloads;
+        sw_model *model = toy_model(&toy, comm, config);
+        sw_optimizer *optimizer = adamw_for(model, offloads);
+        toy_expect_forward(&toy, model);
+        take_a_step(model, optimizer);
+        taken[offloads] = settled_bytes(comm);
+        /* A rank alone otherwise computes on its shards where they lie. */
+        if (offloads && size == 1) taken[offloads] -= (int64_t)model->cache.arena.size * 4;
+        assert_false(offloads && model->store.is_whole);
+        sw_optimizer_destroy(optimizer);
+        sw_model_destroy(model);
+        taken[offloads] -= settled_bytes(comm);
+    }
+    int64_t state_bytes = UNITS * unit_bytes / size * 4; /* weights, gradient and two moments */
+    assert_in_range(taken[0] - taken[1], state_bytes, state_bytes + 1024);
+    toy_free(&toy);
+}
+
 static void expect_the_planned_bytes(sw_comm *comm, const toy_spec *toy, sw_model_config config)
 {
     sw_plan_config question = SW_PLAN_CONFIG_INIT;
@@ -129,13 +155,14 @@ static void expect_the_planned_bytes(sw_comm *comm, const toy_spec *toy, sw_mode
     question.rank_count = sw_comm_size(comm);
     question.device = SW_DEVICE_CUDA;
     question.ema = true;
+    if (config.offloads_shards) question.optimizer_slots = 0;
     assert_ok(sw_plan_compute(toy->layout, &config, &question, &plan));
     int64_t planned = plan.weight_bytes + plan.gradient_bytes + plan.optimizer_bytes +
                       plan.ema_bytes + plan.buffer_bytes;
 
     sw_model *model = toy_model(toy, comm, config), *average;
     assert_ok(sw_model_clone(model, &average));
-    sw_optimizer *optimizer = adamw_for(model, false);
+    sw_optimizer *optimizer = adamw_for(model, config.offloads_shards);
     toy_microbatch(toy, model, 0);
     toy_expect_forward(toy, average);
     planned -= unused_inbox_bytes(model);
@@ -157,6 +184,8 @@ static void the_plan_counts_what_frozen_tensors_take(sw_comm *comm)
     for (sw_strategy strategy = SW_DDP; strategy <= SW_HSDP; strategy++) {
         sw_model_config config = toy_config(strategy, sw_comm_size(comm));
         config.compute_dtype = strategy % 2 ? SW_BF16 : SW_F32;
+        expect_the_planned_bytes(comm, &toy, config);
+        config.offloads_shards = true;
         expect_the_planned_bytes(comm, &toy, config);
     }
     toy_free(&toy);
@@ -217,13 +246,15 @@ static void make_barrier(sw_comm *comm, char *path)
 /* The others' compute streams are stuck and their callers wait for them, as in an NCCL barrier.
  * They serve all the same, also right after a step, and while the service thread frees a model.
  * Peers needn't even be able to call their driver. */
-static void one_rank_evaluates_while_the_others_wait_on_their_gpus(sw_comm *comm)
+static void evaluate_alone(sw_comm *comm, bool offloads_shards)
 {
     char path[] = BARRIER_PATH;
     bool is_first = sw_comm_rank(comm) == 0;
     make_barrier(comm, path);
     toy_spec toy = toy_chain(UNITS, ELEMS);
-    sw_model *model = toy_model(&toy, comm, toy_config(SW_FSDP, 1)), *spare;
+    sw_model_config config = toy_config(SW_FSDP, 1);
+    config.offloads_shards = offloads_shards;
+    sw_model *model = toy_model(&toy, comm, config), *spare;
     sw_shard shard;
     assert_ok(sw_model_clone(model, &spare));
     assert_ok(sw_edit_begin(model));
@@ -243,6 +274,12 @@ static void one_rank_evaluates_while_the_others_wait_on_their_gpus(sw_comm *comm
     }
     sw_model_destroy(model);
     toy_free(&toy);
+}
+
+static void one_rank_evaluates_while_the_others_wait_on_their_gpus(sw_comm *comm)
+{
+    evaluate_alone(comm, false);
+    evaluate_alone(comm, true);
 }
 
 /* The others go on to a barrier and a new kernel while rank 0 is still in its backward pass. */
@@ -528,6 +565,7 @@ int main(int argc, char **argv)
     const rank_test tests[] = {
         RANK_TEST(the_local_rank_picks_the_gpu),
         RANK_TEST(a_rank_holds_its_shards_and_a_few_units),
+        RANK_TEST(offloaded_shards_leave_the_gpu_a_few_units),
         RANK_TEST(the_plan_counts_what_frozen_tensors_take),
         RANK_TEST(frozen_tensors_between_trained_ones_take_room_for_weights_alone),
         RANK_TEST(a_steady_step_waits_once_and_allocates_nothing),
