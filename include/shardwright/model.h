@@ -75,7 +75,8 @@ SW_API const char *sw_strategy_name(sw_strategy strategy);
 
 /** Makes a model and gives every replica the first one's values. The layout and the settings must
  *  match on all ranks. Copies `layout`; borrows `comm`, which must outlive the model. `config` may
- *  be NULL. Release `*out` with sw_model_destroy(); it is NULL on failure. Collective. */
+ *  be NULL. Release `*out` with sw_model_destroy(); it is NULL on failure. A process's first model
+ *  on a GPU tries the engine's kernels, and a wrong one is SW_ERR_SYSTEM. Collective. */
 SW_API sw_status sw_model_create(sw_comm *comm, const sw_layout *layout,
                                  const sw_model_config *config, sw_model **out);
 

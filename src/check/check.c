@@ -17,6 +17,16 @@ static bool has_peers(const sw_trial *trial)
     return trial->roster->rank_count > 1;
 }
 
+static bool has_gpus(const sw_trial *trial)
+{
+    return sw_comm_device_kind(trial->roster->comm) != SW_DEVICE_CPU;
+}
+
+static bool has_gpu_peers(const sw_trial *trial)
+{
+    return has_gpus(trial) && has_peers(trial);
+}
+
 static bool has_neighbours(const sw_trial *trial)
 {
     return trial->roster->rank_count > trial->roster->host_count;
@@ -37,11 +47,14 @@ static const struct {
     bool (*applies)(const sw_trial *trial);
     sw_status (*run)(sw_trial *trial);
 } trials[] = {
+    {"GPUs", has_gpus, sw_try_gpus},
+    {"versions", has_gpus, sw_try_versions},
     {"engine kernels", always, sw_try_engine_kernels},
     {"model kernels", always, sw_try_model_kernels},
     {"direct reads", has_peers, sw_try_direct_reads},
     {"all-gather", always, sw_try_all_gather},
     {"reduction", always, sw_try_reduction},
+    {"between GPUs", has_gpu_peers, sw_try_gpu_speeds},
     {"links in hosts", has_neighbours, sw_try_links_within_hosts},
     {"links between hosts", has_hosts, sw_try_links_between_hosts},
     {"--out", has_folder, sw_try_folder},

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "check/pattern.h"
@@ -13,6 +14,7 @@
 #define STEP_COUNT 2 /* the engine learns the order in the first, and runs ahead in the second */
 #define SHARD_ELEMS (1 << 13)
 #define MOST_ELEMS (1 << 22)
+#define TIMED_PASSES 4
 
 typedef struct dummy {
     const sw_roster *roster;
@@ -21,6 +23,7 @@ typedef struct dummy {
     int64_t elem_count; /* of a parameter */
     float *host;        /* as many */
     int step;
+    double gather_s, reduce_s; /* of the last step's timed passes */
     sw_status verdict; /* a rank that finds a wrong value goes on, since the others depend on it */
 } dummy;
 
@@ -122,24 +125,30 @@ static sw_status describe(const dummy *self, sw_layout **layout)
     return SW_OK;
 }
 
-static sw_status take_steps(const sw_roster *roster, sw_strategy strategy, step_fn take_step)
+static sw_status take_steps_of(dummy *self, sw_strategy strategy, step_fn take_step)
 {
+    const sw_roster *roster = self->roster;
     sw_comm *comm = roster->comm;
-    dummy self = {roster, sw_comm_device(comm),
-                  .elem_count = sw_min((int64_t)SHARD_ELEMS * roster->rank_count, MOST_ELEMS)};
-    self.host = sw_calloc((size_t)self.elem_count, sizeof(float));
+    self->host = sw_calloc((size_t)self->elem_count, sizeof(float));
     sw_model_config config = SW_MODEL_CONFIG_INIT;
     config.strategy = strategy;
     sw_layout *layout = NULL;
-    sw_status status = self.host ? describe(&self, &layout) : SW_ERR_MEMORY;
-    if (status == SW_OK) status = sw_model_create(comm, layout, &config, &self.model);
-    for (; status == SW_OK && self.step < STEP_COUNT; self.step++) status = take_step(&self);
+    sw_status status = self->host ? describe(self, &layout) : SW_ERR_MEMORY;
+    if (status == SW_OK) status = sw_model_create(comm, layout, &config, &self->model);
+    for (; status == SW_OK && self->step < STEP_COUNT; self->step++) status = take_step(self);
     if (status != SW_OK) sw_comm_abort(comm, status);
-    if (status == SW_OK) status = sw_roster_agree(roster, self.verdict);
-    sw_model_destroy(self.model);
+    if (status == SW_OK) status = sw_roster_agree(roster, self->verdict);
+    sw_model_destroy(self->model);
     sw_layout_destroy(layout);
-    sw_free(self.host);
+    sw_free(self->host);
     return status == SW_OK ? SW_OK : SW_FAIL_WITHIN(status, "under %s", sw_strategy_name(strategy));
+}
+
+static sw_status take_steps(const sw_roster *roster, sw_strategy strategy, step_fn take_step)
+{
+    dummy self = {roster, sw_comm_device(roster->comm),
+                  .elem_count = sw_min((int64_t)SHARD_ELEMS * roster->rank_count, MOST_ELEMS)};
+    return take_steps_of(&self, strategy, take_step);
 }
 
 sw_status sw_try_all_gather(sw_trial *trial)
@@ -158,4 +167,65 @@ sw_status sw_try_reduction(sw_trial *trial)
              suits_hsdp ? " and hsdp" : "");
     SW_TRY(take_steps(roster, SW_FSDP, reduce));
     return suits_hsdp ? take_steps(roster, SW_HSDP, reduce) : SW_OK;
+}
+
+/* Speeds, with nothing written or checked by the host. */
+
+static sw_status only_gather(dummy *self)
+{
+    sw_shard shard;
+    SW_TRY(sw_edit_begin(self->model));
+    for (int param = 0; param < UNIT_COUNT; param++)
+        SW_TRY(sw_shard_edit(self->model, param, &shard));
+    SW_TRY(sw_edit_end(self->model));
+    for (int unit = 1; unit <= UNIT_COUNT; unit++) {
+        SW_TRY(sw_unit_begin(self->model, unit, SW_FORWARD));
+        SW_TRY(sw_unit_end(self->model, unit, SW_FORWARD));
+    }
+    return SW_OK;
+}
+
+static sw_status only_reduce(dummy *self)
+{
+    float *gradient;
+    SW_TRY(sw_microbatch_begin(self->model));
+    for (int param = UNIT_COUNT; param-- > 0;) {
+        SW_TRY(sw_param_gradient(self->model, param, &gradient, NULL));
+        SW_TRY(sw_unit_submit(self->model, param + 1));
+    }
+    SW_TRY(sw_microbatch_end(self->model, 0, 1));
+    SW_TRY(sw_gradients_finish(self->model));
+    return sw_gradients_clear(self->model);
+}
+
+static sw_status time_passes(dummy *self, step_fn pass, double *seconds)
+{
+    sw_comm *comm = self->roster->comm;
+    SW_TRY(sw_comm_barrier(comm));
+    double started_s = sw_now_s();
+    for (int i = 0; i < (self->step == 0 ? 1 : TIMED_PASSES); i++) SW_TRY(pass(self));
+    SW_TRY(sw_comm_catch_up(comm, "check"));
+    SW_TRY(sw_comm_barrier(comm));
+    *seconds = sw_now_s() - started_s;
+    return SW_OK;
+}
+
+static sw_status time_both(dummy *self)
+{
+    SW_TRY(time_passes(self, only_gather, &self->gather_s));
+    return time_passes(self, only_reduce, &self->reduce_s);
+}
+
+sw_status sw_try_gpu_speeds(sw_trial *trial)
+{
+    const sw_roster *roster = trial->roster;
+    dummy self = {roster, sw_comm_device(roster->comm), .elem_count = MOST_ELEMS};
+    SW_TRY(take_steps_of(&self, SW_FSDP, time_both));
+    double gigabytes = 1e-9 * TIMED_PASSES * UNIT_COUNT * MOST_ELEMS * sizeof(float) *
+                       (roster->rank_count - 1) / roster->rank_count;
+    snprintf(
+        trial->details, sizeof trial->details,
+        "by %s, a rank gets %.3g GB/s of weights and %.3g GB/s of gradients, in units of 16 MiB",
+        sw_comm_carrier(roster->comm), gigabytes / self.gather_s, gigabytes / self.reduce_s);
+    return SW_OK;
 }

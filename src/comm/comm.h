@@ -47,6 +47,8 @@ int sw_comm_host_size(const sw_comm *comm);
 int sw_comm_mapped_size(const sw_comm *comm);
 /* Each run of this many GPUs copies from each other's windows unaided. 1 where none do. */
 int sw_comm_reached_size(const sw_comm *comm);
+/* As NCCL gives it, or 0 if the communicator does without. */
+int sw_comm_nccl_version(const sw_comm *comm);
 
 /* The one that its windows lie on. */
 const sw_device *sw_comm_device(const sw_comm *comm);

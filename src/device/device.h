@@ -69,6 +69,13 @@ typedef struct sw_terms {
     const float *at[SW_MOST_TERMS];
 } sw_terms;
 
+typedef struct sw_gpu_facts {
+    char name[64];
+    int major, minor; /* its compute capability */
+    int64_t memory_bytes;
+    int driver_version, runtime_version; /* of CUDA: 1000 times the major and 10 times the minor */
+} sw_gpu_facts;
+
 typedef struct sw_device sw_device;
 
 struct sw_device {
@@ -79,6 +86,7 @@ struct sw_device {
     /* Its memory is the host's and takes room only once it is touched, and its kernels run on the
      * thread that calls them. */
     bool is_host;
+    sw_gpu_facts facts;
 
     /* Zeroed and 256-byte aligned; NULL sets the message. Freeing comes after all streams' work. */
     void *(*alloc)(const sw_device *self, size_t size_bytes);

@@ -3,6 +3,7 @@
 
 #include "base/config.h"
 #include "base/memory.h"
+#include "device/first_trial.h"
 #include "device/halves.h"
 
 /* Locked. */
@@ -84,6 +85,7 @@ static sw_status build(sw_comm *comm, const sw_layout *layout, const sw_model_co
     *site = (sw_site){&model->endpoint, deliver, .comm = comm};
     model->config = *config;
     SW_TRY(sw_site_init(site, layout, config, is_frozen));
+    SW_TRY(sw_device_try_once(site->device));
     SW_TRY(sw_store_init(&model->store, site));
     SW_TRY(sw_vote_init(&model->shard_vote, comm, site->shard_group, sw_site_shard_vote_kind(site),
                         64));

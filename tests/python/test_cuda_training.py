@@ -237,6 +237,44 @@ def test_out_of_memory_names_the_size_and_the_flags(command, start_of, tmp_path)
     assert re.search(r"activations.* out of memory on GPU 0.* [\d.]+ MiB.*--recompute", error)
 
 
+WITH_TRIAL = {"SHARDWRIGHT_TEST_TRIAL": "1"}
+
+
+@emulated_only
+@pytest.mark.parametrize("verb", ["train", "eval", "predict"])
+def test_a_wrong_kernel_stops_all_ranks_before_a_step(command, start_of, data, tmp_path, verb):
+    model = shutil.copytree(start_of("bert"), tmp_path / "model")
+    (model / "vocab.txt").write_text("\n".join(models.SPECIAL_TOKENS + models.WORDS) + "\n")
+    words, settings = [], {"model": model, "device": "cuda", "precision": "fp16"}
+    env = {"SW_EMULATION_IDLE_RANK": "0", **WITH_TRIAL}
+    if verb == "predict":
+        words = ["ba [MASK]"]
+    else:
+        settings["data"] = data
+    if verb == "train":
+        settings |= {"out": tmp_path / "run", "ranks": 2}
+        env["SW_EMULATION_UNGUARDED"] = "1"  # which is faster, for the rank that passes
+    result = command(verb, *words, **settings, env=env, status=1)
+    assert len(re.findall(r"failed its trial on GPU 0: (zero|copy) \(fp16", result.stderr)) == 1
+    assert not result.stdout and "step 1" not in result.stderr
+
+
+@emulated_only
+def test_check_reports_the_machine_and_every_wrong_kernel(command):
+    env = {"SW_EMULATION_IDLE_RANK": "0", "SW_EMULATION_UNGUARDED": "1"}
+    report = command("check", device="cuda", env=env, status=1).stdout
+    assert re.search(r"GPUs +ok +an emulated GPU, compute capability 8.0, 80 GiB; 1 in use", report)
+    assert re.search(r"versions +ok .* runtime 1\d\.\d, cuBLASLt .*, NCCL not used", report)
+    assert re.search(r"engine kernels +FAILED .*add differs", report)
+    assert re.search(r"model kernels +FAILED .*Also: .*column sum", report)
+
+
+@emulated_only
+def test_an_old_driver_is_told_which_one_is_needed(command):
+    message = command.error("check", device="cuda", env={"SW_EMULATION_DRIVER": "11080"})
+    assert re.search("for CUDA 11, .*(12, which needs driver 525|13, .* driver 580)", message)
+
+
 def test_without_a_gpu_only_a_plan_takes_cuda(shardwright, start_of, data):
     settings = {"model": start_of("bert"), "device": "cuda", "env": {"CUDA_VISIBLE_DEVICES": ""}}
     assert re.match(

@@ -86,3 +86,8 @@ const char *sw_comm_carrier(const sw_comm *comm)
     return comm->reached_size > 1 && comm->reached_size == comm->size ? "peer"
                                                                       : comm->carrier->name;
 }
+
+int sw_comm_nccl_version(const sw_comm *comm)
+{
+    return comm->nccl ? sw_nccl_link_version(comm->nccl) : 0;
+}

@@ -50,9 +50,9 @@ sw_status sw_nccl_load(sw_nccl *nccl)
             return SW_FAIL(refusal, "NCCL lacks %s; 2.22 or later is needed", functions[i].name);
         memcpy((char *)nccl + functions[i].offset, &address, sizeof address);
     }
-    int version = 0;
-    if (nccl->get_version(&version) == SW_NCCL_SUCCESS && version >= SW_NCCL_LEAST_VERSION)
-        return SW_OK;
-    return SW_FAIL(refusal, "NCCL is release %d.%d; 2.22 or later is needed", version / 10000,
-                   version / 100 % 100);
+    nccl->version = 0;
+    nccl->get_version(&nccl->version);
+    if (nccl->version >= SW_NCCL_LEAST_VERSION) return SW_OK;
+    return SW_FAIL(refusal, "NCCL is release %d.%d; 2.22 or later is needed", nccl->version / 10000,
+                   nccl->version / 100 % 100);
 }

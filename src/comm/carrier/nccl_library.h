@@ -32,6 +32,7 @@ typedef struct sw_nccl_config {
 /* clang-format on */
 
 typedef struct sw_nccl {
+    int version;
     int (*get_version)(int *version);
     int (*get_unique_id)(sw_nccl_id *id);
     int (*comm_init_rank_config)(void **comm, int size, sw_nccl_id id, int rank,

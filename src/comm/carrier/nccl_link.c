@@ -246,6 +246,11 @@ void sw_nccl_link_close(sw_nccl_link *link)
     let_go(link);
 }
 
+int sw_nccl_link_version(const sw_nccl_link *link)
+{
+    return link->nccl.version;
+}
+
 sw_status sw_nccl_link_make_id(const sw_nccl_link *link, sw_nccl_id *id)
 {
     int result = link->nccl.get_unique_id(id);

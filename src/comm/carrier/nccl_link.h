@@ -21,6 +21,7 @@ void sw_nccl_link_stop(sw_nccl_link *link);
 /* Waits a few seconds for the abort, and then leaves it to itself. */
 void sw_nccl_link_close(sw_nccl_link *link);
 
+int sw_nccl_link_version(const sw_nccl_link *link);
 sw_status sw_nccl_link_make_id(const sw_nccl_link *link, sw_nccl_id *id);
 /* The newest of its cliques, or NULL. */
 sw_clique *sw_nccl_link_cliques(const sw_nccl_link *link);

@@ -6,6 +6,14 @@
 #include "device/cuda/kernels.h"
 #include "device/cuda/state.h"
 
+#if CUDART_VERSION / 1000 == 12
+#define NEEDED_DRIVER "driver 525 or later"
+#elif CUDART_VERSION / 1000 == 13
+#define NEEDED_DRIVER "driver 580 or later; update the driver, or build with CUDA 12"
+#else
+#define NEEDED_DRIVER "a later driver"
+#endif
+
 bool sw_cuda_check(const sw_device *device, const char *what, int error)
 {
     sw_cuda_device *self = (sw_cuda_device *)device;
@@ -53,9 +61,9 @@ int sw_cuda_device_count(void)
     if (driver_version == 0)
         sw_error_format("there is no GPU to use: no NVIDIA driver is installed");
     else if (error == cudaErrorInsufficientDriver)
-        sw_error_format(
-            "there is no GPU to use: the driver is for CUDA %d, and this build needs %d",
-            driver_version / 1000, CUDART_VERSION / 1000);
+        sw_error_format("there is no GPU to use: the driver is for CUDA %d, and this build is for "
+                        "CUDA %d, which needs %s",
+                        driver_version / 1000, CUDART_VERSION / 1000, NEEDED_DRIVER);
     else
         sw_error_format("there is no GPU to use: %s",
                         cudaGetErrorString(error ? error : cudaErrorNoDevice));
@@ -73,6 +81,18 @@ static sw_status choose_index(const sw_comm_config *config, int local_rank, int 
     return SW_OK;
 }
 
+static void find_facts(sw_cuda_device *self)
+{
+    struct cudaDeviceProp properties;
+    sw_gpu_facts *facts = &self->table.facts;
+    if (!SW_CUDA_CALL(self, cudaGetDeviceProperties, &properties, self->table.index)) return;
+    memcpy(self->table.uuid, properties.uuid.bytes, sizeof self->table.uuid);
+    *facts = (sw_gpu_facts){"", properties.major, properties.minor,
+                            (int64_t)properties.totalGlobalMem, .runtime_version = CUDART_VERSION};
+    memcpy(facts->name, properties.name, sizeof facts->name - 1);
+    SW_CUDA_CALL(self, cudaDriverGetVersion, &facts->driver_version);
+}
+
 sw_status sw_device_open_cuda(const sw_comm_config *config, int local_rank, const sw_device **out)
 {
     int index;
@@ -85,9 +105,7 @@ sw_status sw_device_open_cuda(const sw_comm_config *config, int local_rank, cons
     self->table =
         (sw_device){"cuda", SW_DEVICE_CUDA, index, .status = cuda_status, .destroy = cuda_destroy};
     sw_cuda_enter(&self->table);
-    struct cudaDeviceProp properties;
-    if (SW_CUDA_CALL(self, cudaGetDeviceProperties, &properties, index))
-        memcpy(self->table.uuid, properties.uuid.bytes, sizeof self->table.uuid);
+    find_facts(self);
     sw_cuda_streams_open(self);
     sw_cuda_memory_open(self);
     sw_cuda_shared_pinned_open(self);

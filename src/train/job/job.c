@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "check/first_trial.h"
 #include "comm/comm.h"
 #include "safetensors/safetensors.h"
 #include "train/job/agreement.h"
@@ -154,6 +155,7 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
 sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observer *observer)
 {
     sw_comm *comm = job->comm;
+    SW_TRY(sw_try_before_run(comm, sw_settings_model_config(settings).compute_dtype));
     if (!settings->from_scratch && !settings->skips_weights)
         SW_TRY(sw_check_same_weights(comm, &job->source));
     SW_TRY(sw_weights_create_model(comm, &job->source, settings, observer, &job->model,

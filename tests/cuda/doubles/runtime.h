@@ -17,6 +17,8 @@
  *   SW_EMULATION_DROP=wait:S    that stream ignores events, so tests must fail
  *   SW_EMULATION_DROP=query:S   its events claim to be done, so tests must fail
  *   SW_EMULATION_DAMAGE         copies from another process's memory flip a bit
+ *   SW_EMULATION_IDLE_RANK      that rank's kernels do nothing
+ *   SW_EMULATION_DRIVER         the CUDA that the driver is for, such as 12040
  *   SW_EMULATION_UNGUARDED      takes any memory for the device's and does all work at once, so
  *                               that PyTorch's CPU tensors can stand in for a GPU's */
 #ifndef SW_DOUBLES_RUNTIME_H
@@ -53,6 +55,8 @@ typedef struct sw_double_counts {
     int64_t wait_count; /* calls in which the host would have waited for a stream */
 } sw_double_counts;
 sw_double_counts sw_double_count(void);
+
+bool sw_double_skips_kernels(void);
 
 /* From now on, calls fail as they do after a kernel has faulted. */
 void sw_double_break(void);

@@ -12,13 +12,20 @@ static _Thread_local int current = -1;
 
 static sw_double_settings settings;
 
+/* Emulation is slow, so only a test that asks for the trial of the kernels gets it. */
+__attribute__((constructor)) static void skip_the_trial(void)
+{
+    setenv("SHARDWRIGHT_TEST_TRIAL", "0", 0);
+}
+
 static void read_environment(void)
 {
     settings =
         (sw_double_settings){getenv("CUDA_VISIBLE_DEVICES"),   getenv("SW_EMULATION_SEED"),
                              getenv("SHARDWRIGHT_RANK"),       getenv("SW_EMULATION_MEMORY_MIB"),
                              getenv("SW_EMULATION_SLOW"),      getenv("SW_EMULATION_DROP"),
-                             getenv("SW_EMULATION_UNGUARDED"), getenv("SW_EMULATION_DAMAGE")};
+                             getenv("SW_EMULATION_UNGUARDED"), getenv("SW_EMULATION_DAMAGE"),
+                             getenv("SW_EMULATION_DRIVER"),    getenv("SW_EMULATION_IDLE_RANK")};
 }
 
 const sw_double_settings *sw_double_environment(void)
@@ -26,6 +33,12 @@ const sw_double_settings *sw_double_environment(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_environment);
     return &settings;
+}
+
+bool sw_double_skips_kernels(void)
+{
+    const sw_double_settings *given = sw_double_environment();
+    return given->idle_rank && strcmp(given->idle_rank, given->rank ? given->rank : "0") == 0;
 }
 
 void sw_double_fail(const char *problem)
@@ -68,9 +81,17 @@ bool sw_double_sees(int physical_device)
     return false;
 }
 
+static int driver_version(void)
+{
+    const char *setting = sw_double_environment()->driver;
+    return setting ? (int)strtol(setting, NULL, 10) : CUDART_VERSION;
+}
+
 cudaError_t cudaGetDeviceCount(int *count)
 {
     int numbers[MAX_DEVICES];
+    *count = 0;
+    if (driver_version() / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
     *count = list_devices(numbers);
     return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
@@ -94,15 +115,17 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 {
     int numbers[MAX_DEVICES];
     if (device < 0 || device >= list_devices(numbers)) return cudaErrorInvalidDevice;
-    *prop =
-        (struct cudaDeviceProp){.name = "an emulated GPU", .major = 8, .multiProcessorCount = 4};
+    *prop = (struct cudaDeviceProp){.name = "an emulated GPU",
+                                    .major = 8,
+                                    .multiProcessorCount = 4,
+                                    .totalGlobalMem = (size_t)80 << 30};
     memcpy(prop->uuid.bytes, &numbers[device], sizeof *numbers);
     return cudaSuccess;
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)
 {
-    *driverVersion = CUDART_VERSION;
+    *driverVersion = driver_version();
     return cudaSuccess;
 }
 

@@ -6,7 +6,8 @@
 
 /* Read at the first call, as CUDA does, since other threads may change the environment later. */
 typedef struct sw_double_settings {
-    const char *devices, *seed, *rank, *memory_mib, *slow, *drop, *unguarded, *damage;
+    const char *devices, *seed, *rank, *memory_mib, *slow, *drop, *unguarded, *damage, *driver,
+        *idle_rank;
 } sw_double_settings;
 const sw_double_settings *sw_double_environment(void);
 

@@ -108,6 +108,7 @@ typedef struct outcome {
     const char *role, *world, *setting;
     bool succeeds;
     const char *texts[2]; /* all of which the output has */
+    const char *second_setting;
 } outcome;
 
 static const outcome outcomes[] = {
@@ -131,6 +132,9 @@ static const outcome outcomes[] = {
     {"steps_on", "nccl", "SHARDWRIGHT_NCCL=0", .succeeds = true},
     {"steps_on", "host-blind", .succeeds = true, .texts = {"invalid device", "--gpus-per-node"}},
     {"steps_on", "peer", "SW_EMULATION_DAMAGE=1", .texts = {"test pattern", "by peer memory"}},
+    {"steps_on", "peer", "SHARDWRIGHT_TEST_TRIAL=1",
+     .texts = {"rank 1", "trial on GPU 0: add differs"},
+     .second_setting = "SW_EMULATION_IDLE_RANK=1"},
     {"repeats_a_pair", "nccl", .texts = {"a group repeats a pair"}},
     {"touches_device_memory", "staged", .texts = {"failed first, signal 11"}},
     {"sends_out_of_turn", "nccl", .texts = {"NCCL deadlocks"}},
@@ -140,7 +144,7 @@ static void ends_as_it_should(void **state)
 {
     const outcome *expected = *state;
     job ranks = {0};
-    job_add(&ranks, WORDS(expected->setting));
+    job_add(&ranks, WORDS(expected->setting, expected->second_setting));
     world_add_command(world_named(expected->world), &ranks, 3,
                       WORDS(own_program(), "--role", expected->role, expected->world));
     job_start(&ranks);

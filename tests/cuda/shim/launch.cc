@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 
+extern "C" bool sw_double_skips_kernels(void);
+
 namespace
 {
 struct queued_grid {
@@ -41,7 +43,9 @@ bool fits(dim3 size, unsigned x, unsigned y, unsigned z)
 void run(void *context)
 {
     queued_grid *grid = static_cast<queued_grid *>(context);
-    sw_shim_run(grid->grid_size, grid->block_size, grid->shared_bytes, grid->thread, grid->call);
+    if (!sw_double_skips_kernels())
+        sw_shim_run(grid->grid_size, grid->block_size, grid->shared_bytes, grid->thread,
+                    grid->call);
     grid->destroy(grid->call);
     delete grid;
 }
