@@ -101,7 +101,7 @@ class ModelConfig(_Sized):
         ("microbatches_per_step", c_int),
         *_fields(c_void_p, "init init_user"),
         ("sum_group", c_int),
-        ("deals_microbatches", c_bool),
+        *_fields(c_bool, "deals_microbatches offloads_shards"),
     ]
 
 
@@ -119,6 +119,7 @@ class OptimizerConfig(_Sized):
         ("scale_growth_interval", int64),
         ("keeps_gradient", c_bool),
         *_fields(c_void_p, "multiply multiply_user"),
+        ("offloads_state", c_bool),
     ]
 
 

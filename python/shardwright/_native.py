@@ -47,8 +47,19 @@ def _check(status: int, _function: object, _arguments: object) -> Any:
         raise Error(sw.last_error().decode(errors="replace"), status)
 
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
 class _Functions:
     """Those in SIGNATURES. A call that fails raises Error."""
+
+    _decorator: Decorator | None = None
+
+    def decorate(self, decorator: Decorator | None) -> None:
+        """For all calls from now on."""
+        if self._decorator is not decorator:
+            vars(self).clear()
+            self._decorator = decorator
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in SIGNATURES:
@@ -59,11 +70,15 @@ class _Functions:
             function.errcheck = _check
         else:
             function.restype = result
+        if self._decorator:
+            function = self._decorator(function)
         setattr(self, name, function)
         return cast(Callable[..., Any], function)
 
 
-sw = _Functions()
+_functions = sw = _Functions()
+decorate_calls = _functions.decorate
+
 
 _Result = TypeVar("_Result")
 

@@ -80,6 +80,7 @@ has_storage = _find("torch._C:_has_storage")
 is_alias_of = _find("torch._C:_is_alias_of")
 make_wrapper_subclass = _find("torch:Tensor._make_wrapper_subclass")
 no_torch_function = _find("torch._C:_disabled_torch_function_impl")
+return_to_gpu = _find("torch.cuda:_maybe_exchange_device", torch.cuda.set_device)  # no new context
 storage_at = _find("torch._C:_construct_storage_from_data_pointer")
 swap_bodies = _find("torch._C:_swap_tensor_impl")
 version_of = _attribute("_version")

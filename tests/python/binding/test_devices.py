@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -24,17 +25,21 @@ from toy import (
     wrap,
 )
 
+from shardwright import _native
 from shardwright._native import sw
 from shardwright.torch import (
     EMA,
+    CPUOffload,
+    CPUOffloadPolicy,
     FusedAdam,
     MixedPrecision,
+    _private,
     load_checkpoint,
     save_checkpoint,
 )
 from shardwright.torch import FullyShardedDataParallel as FSDP
 from shardwright.torch._ranks.devices import choose_device
-from shardwright.torch._ranks.gpu import Gpu
+from shardwright.torch._ranks.gpu import Gpu, gpu_for
 from support import devices
 from support.devices import DEVICE, KIND, any_device
 from support.ranks import ROOT, on_ranks
@@ -97,6 +102,99 @@ def test_master_weights_are_read_beside_a_bf16_copy():
     model, reference = pair("class", mixed_precision=MixedPrecision(torch.bfloat16))
     assert model(batch(0)).dtype is torch.bfloat16
     assert_same_weights(model, reference, rtol=0, atol=0)
+
+
+OPTIMIZERS = {
+    "sgd": sgd,
+    "adamw": lambda params: torch.optim.AdamW(params, 0.01, foreach=True),
+    "fused": lambda params: FusedAdam(params, 0.01),
+}
+
+
+def is_in_host_memory(tensor):
+    """In a pinned block of PyTorch's, or in the engine's offloaded shards."""
+    buffer = tensor._shards.buffer
+    if buffer.numel() == 0 or torch.is_tensor(getattr(buffer.untyped_storage(), "owner", None)):
+        return True
+    with open("/proc/self/maps") as maps:
+        spans = [line.split()[0].split("-") for line in maps if "shardwright-offload" in line]
+    return any(int(start, 16) <= buffer.data_ptr() < int(end, 16) for start, end in spans)
+
+
+@any_device
+@pytest.mark.skipif(KIND == "cpu", reason="the CPU has nothing to offload")
+@pytest.mark.parametrize(
+    "kind, optimizer_name, is_alone",
+    [("class", "sgd", False), ("fully_shard", "adamw", False), ("class", "fused", True)],
+)
+@on_ranks(2)
+def test_offloading_changes_the_place_and_no_bit(kind, optimizer_name, is_alone):
+    group = dist.new_subgroups(1)[0] if is_alone else None
+    options = {"process_group": group} if is_alone else {}
+    offload = {"cpu_offload": CPUOffload(offload_params=True)}
+    if kind == "fully_shard":
+        offload = {"offload_policy": CPUOffloadPolicy()}
+    model, resident = pair(kind, **options, **offload)[0], pair(kind, **options)[0]
+    optimizer, its_twin = (OPTIMIZERS[optimizer_name](m.parameters()) for m in (model, resident))
+
+    def expect_offloaded():
+        for param in model.parameters():
+            assert is_in_host_memory(param) and is_in_host_memory(param.grad)
+            state = [each for each in optimizer.state[param].values() if hasattr(each, "_shards")]
+            assert state and (optimizer_name == "fused" or all(map(is_in_host_memory, state)))
+
+    train(model, optimizer, range(2))
+    expect_offloaded()
+    optimizer.load_state_dict(optimizer.state_dict())
+    train(model, optimizer, [2])
+    expect_offloaded()
+    train(resident, its_twin, range(3))
+    assert_same_weights(model, resident, rtol=0, atol=0)
+    assert is_alone or not all(map(is_in_host_memory, resident.parameters()))
+
+    gpu = model._wrappings()[0].world.gpu
+    before = sum(map(len, gpu._blocks.values()))
+    train(model, FusedAdam(model.parameters(), 0.01), [3])
+    assert sum(map(len, gpu._blocks.values())) - before < 4 * model.first.weight.numel()
+
+
+@any_device
+@needs_gpu
+@on_ranks(2)
+def test_a_forward_needs_no_driver_of_a_rank_that_is_loading_a_kernel(tmp_path):
+    model, reference = pair("class")
+    with torch.no_grad():
+        model(batch(9))  # which loads rank 0's kernels
+    train_both(model, reference)
+    unused_input = torch.ones(8, dtype=torch.float64, device=DEVICE)
+    dist.barrier()
+    if dist.get_rank() == 1:
+        torch.cuda._sleep(20_000_000_000)  # cycles, for about 10 s
+        (tmp_path / "asleep").touch()
+        unused_input.logcumsumexp(0)  # its first launch waits in the driver
+        torch.cuda.synchronize()
+        was_first = (tmp_path / "done").exists()
+    else:
+        while not (tmp_path / "asleep").exists():
+            time.sleep(0.01)
+        time.sleep(0.5)  # for rank 1 to get into the driver
+        with torch.no_grad():
+            output = model(batch(9)).cpu()
+            (tmp_path / "done").touch()
+            assert_close(output, reference(batch(9)).cpu())
+    dist.barrier()
+    assert dist.get_rank() == 0 or was_first, "rank 0's forward waited for rank 1's GPU"
+
+
+@any_device
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs a second GPU")
+@on_ranks(2)
+def test_the_current_gpu_stays_the_script_s():
+    model, _ = pair("class")
+    inputs, other = batch(0), (torch.cuda.current_device() + 1) % torch.cuda.device_count()
+    with torch.cuda.device(other):
+        model(inputs).sum().backward()
+        assert torch.cuda.current_device() == other
 
 
 @any_device
@@ -181,6 +279,23 @@ def test_how_the_device_is_chosen(four_gpus):
         chosen("cuda:0", "cuda:1")
     with pytest.raises(NotImplementedError, match="not on mps"):
         chosen("cpu", wanted="mps")
+
+
+def test_a_call_leaves_the_current_gpu_as_it_was(four_gpus, monkeypatch):
+    def leave(_comm):
+        four_gpus.current = 3
+        raise _native.Error("it failed too")
+
+    monkeypatch.setattr(_native, "_library", lambda: {"sw_comm_leave": leave})
+    monkeypatch.setattr(_private, "return_to_gpu", torch.cuda.set_device)
+    four_gpus.current = 1
+    gpu_for(torch.device("cuda", 3))
+    try:
+        with pytest.raises(_native.Error, match="failed too"):
+            sw.comm_leave(None)
+    finally:
+        _native.decorate_calls(None)
+    assert four_gpus.current == 1
 
 
 def test_only_a_change_of_stream_is_passed_on(monkeypatch):

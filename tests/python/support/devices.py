@@ -54,6 +54,9 @@ def _emulate():
         def settings(self):
             return super().settings() | {"device_index": -1}
 
+        def _pinned_like(self, flat):
+            return torch.empty_like(flat)
+
     # A rank's BUILD is the emulation, in which the double of NCCL finds that of the runtime.
     ctypes.CDLL(str(BUILD / "libshardwright.so"), ctypes.RTLD_GLOBAL)
     world.gpu_for = HostGpu

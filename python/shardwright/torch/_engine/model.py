@@ -78,20 +78,20 @@ class Engine:
         self._kept_units = {spec.unit for spec in specs if spec.stays_whole}
         keeps_whole = bool(specs) and all(spec.stays_whole for spec in specs)
         strategy = Strategy.ZERO2 if keeps_whole else Strategy.HSDP
+        is_resident = mesh.shard_count == 1 and not mesh.offloads
         self._config = _abi.ModelConfig(
-            strategy=Strategy.DDP if mesh.shard_count == 1 else strategy,
+            strategy=Strategy.DDP if is_resident else strategy,
             replicate_count=mesh.replicate_count,
             shard_count=mesh.shard_count,
             compute_dtype=DTYPES.index(dtype),
             sum_group=_SUM_GROUP_AUTO if sum_group == "auto" else sum_group or 0,
+            offloads_shards=mesh.offloads,
         )
         self.create_model(specs)
         self.cuts = self._find_cuts()
         self.summon_count = 0
         self.is_unsharded = False  # by unshard() or a summon: results are whole
-        self._fetching_copies = not (
-            keeps_whole or mesh.shard_count == 1 or sw.comm_maps_memory(mesh.world)
-        )
+        self._fetching_copies = not (keeps_whole or is_resident or sw.comm_maps_memory(mesh.world))
         self._brackets: dict[int, tuple[int, int]] = {}  # unit: (pass, its last operation)
         self._pinned: dict[tuple[int, torch.dtype], torch.Tensor] = {}
         self._pinned_units: set[int] = set()
@@ -102,6 +102,8 @@ class Engine:
         frozen and in its sum group, lasts as long as tensors refer to it. Collective."""
         world = self.mesh.world
         world.collect_garbage()
+        if world.gpu and world.size > 1:  # what peers map can't come from PyTorch's pool
+            torch.cuda.empty_cache()
         with _layout_of(specs) as layout:
             model = filled(c_void_p(), sw.model_create, world, layout, byref(self._config))
         self.specs, self.model = specs, Handle(world, model, sw.model_destroy)

@@ -40,6 +40,7 @@ class Binding:
             scale_backoff=0.5,
             scale_growth_interval=1 << 62,
             keeps_gradient=True,
+            offloads_state=wrapping.engine.mesh.offloads,
         )
         engine, self.model = wrapping.engine, wrapping.engine.model
         pointer = filled(c_void_p(), sw.optimizer_create, engine.model, byref(config))

@@ -1,6 +1,9 @@
 """Puts the engine on PyTorch's allocator and current stream. This has not run on a GPU."""
 
 import contextlib
+import os
+import weakref
+from collections.abc import Callable
 from ctypes import c_void_p
 from typing import Any
 
@@ -9,6 +12,7 @@ import torch
 from shardwright import _abi, _native
 from shardwright._native import sw
 from shardwright.torch import _private
+from shardwright.torch._ranks.memory import tensor_at
 
 
 class Gpu:
@@ -33,6 +37,25 @@ class Gpu:
                 sw.comm_set_stream(comm, stream)
             self._stream = stream
 
+    def offloaded(self, flat: torch.Tensor) -> torch.Tensor:
+        """Its values in pinned host memory, as a tensor of the GPU, whose kernels reach that memory
+        at the host's addresses. What isn't in PyTorch's pool stays where it is."""
+        if flat.numel() == 0 or hasattr(flat.untyped_storage(), "owner"):
+            return flat
+        block = self._pinned_like(flat)
+        owner = block.detach()
+        weakref.finalize(owner, self._hand_back, block).atexit = False
+        moved = tensor_at(block.data_ptr(), len(block), flat.dtype, self._device, owner)
+        return moved.copy_(flat)
+
+    def _pinned_like(self, flat: torch.Tensor) -> torch.Tensor:
+        return torch.empty(len(flat), dtype=flat.dtype, device="cpu", pin_memory=True)
+
+    def _hand_back(self, block: torch.Tensor) -> None:
+        """The pool of pinned memory waits for a block's copies, but knows nothing of kernels."""
+        with torch.inference_mode():
+            block[:1].copy_(block.new_empty(1, device=self._device), non_blocking=True)
+
     def _stream_at(self, address: int | None) -> Any:
         if not address:
             return torch.cuda.default_stream(self._device)
@@ -52,5 +75,27 @@ class Gpu:
         self._blocks.pop(address).record_stream(self._stream_at(stream))
 
 
+def keeping_current_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The engine makes its own GPU the thread's current one, which PyTorch would go on with."""
+
+    def call(*arguments: Any) -> Any:
+        before = torch.cuda.current_device()
+        try:
+            return function(*arguments)
+        finally:
+            if torch.cuda.current_device() != before:
+                _private.return_to_gpu(before)
+
+    return call
+
+
+# A forked child can't ask CUDA.
+os.register_at_fork(after_in_child=lambda: _native.decorate_calls(None))
+
+
 def gpu_for(device: torch.device) -> Gpu | None:
-    return Gpu(device) if device.type == "cuda" else None
+    if device.type != "cuda":
+        return None
+    if torch.cuda.device_count() > 1:
+        _native.decorate_calls(keeping_current_device)
+    return Gpu(device)

@@ -19,6 +19,14 @@ class Mesh:
 
     world: World
     shard_count: int
+    offloads: bool = False  # shards are in pinned host memory, which the GPU's kernels reach
+
+    def offloading(self, is_asked_for: bool) -> "Mesh":
+        return dataclasses.replace(self, offloads=is_asked_for and self.world.gpu is not None)
+
+    def place(self, local: torch.Tensor) -> torch.Tensor:
+        """A flat tensor that is to last, or its copy in the memory where shards are kept."""
+        return self.world.gpu.offloaded(local) if self.offloads and self.world.gpu else local
 
     @property
     def replicate_count(self) -> int:

@@ -64,3 +64,4 @@ def shard_state(optimizer: Optimizer) -> None:
             if isinstance(value, ShardedTensor) and value._shards.engine is None:
                 value._shards.label = f"the optimizer's {key} of {param._shards.label}"
                 value._shards.recipe = None
+                value._shards.buffer = cut.mesh.place(value._shards.buffer)

@@ -111,11 +111,19 @@ def _recipe_for(call: Call) -> Recipe | None:
     return Recipe(lambda: bare.run_on([make() for make in ingredients]), tuple(sources), cost)
 
 
+def _makes_state(call: Call) -> bool:
+    """As optimizers do. Their temporaries are better off on the GPU."""
+    name = call.operation.name
+    return name.endswith("_like") or (name == "clone" and context.is_stepping)
+
+
 def _wrap(local: Any, leader: ShardedTensor | None, call: Call) -> Any:
     if leader is None or not isinstance(local, torch.Tensor):
         return local
     source = leader._shards
     label = _DERIVED + source.label.removeprefix(_DERIVED)
+    if source.cut.mesh.offloads and _makes_state(call):
+        local = source.cut.mesh.place(local)
     shards = Shards(source.cut, local, local.dtype, label)
     shards.is_blank = call.operation.name == "empty_like"
     if local.dtype is source.dtype:

@@ -174,8 +174,13 @@ def wrap(
         for param, unit in zip(params, units, strict=True)
     ]
     # Writes to plain parameters aren't seen, so those that are yet to be initialised can't be.
-    could_be_plain = mesh.shard_count == 1 and all(
-        not isinstance(param, ShardedTensor) and param.dtype is torch.float32 for param in params
+    could_be_plain = (
+        mesh.shard_count == 1
+        and not mesh.offloads
+        and all(
+            not isinstance(param, ShardedTensor) and param.dtype is torch.float32
+            for param in params
+        )
     )
     has_blanks = mesh.world.numbers(any(param.is_meta for param in params))[0][0]
     is_plain = could_be_plain and not has_blanks

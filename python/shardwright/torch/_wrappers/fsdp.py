@@ -18,7 +18,7 @@ from shardwright.torch._training.wrap import wrap
 from shardwright.torch._units.forward import take_inputs_to
 from shardwright.torch._units.precision import apply_mixed_precision, check_mixed_precision
 from shardwright.torch._wrappers.auto_wrap import choose_units
-from shardwright.torch._wrappers.model_api import ModuleWrapper, check_offload
+from shardwright.torch._wrappers.model_api import ModuleWrapper
 from shardwright.torch._wrappers.resemblance import Groups, LikeFSDP, share_static_methods
 from shardwright.torch._wrappers.summon import summoning
 
@@ -98,8 +98,8 @@ class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper, metaclass=LikeFSDP
         for inner in self.fsdp_modules(module):
             ignored += inner._ignored
         device = choose_device(parameters_in(module, ignored), device_id, device_mesh)
-        check_offload(getattr(cpu_offload, "offload_params", False), device)
         mesh = _mesh_for(strategy, process_group, device_mesh, device)
+        mesh = mesh.offloading(getattr(cpu_offload, "offload_params", False))
         units = choose_units(module, auto_wrap_policy, ignored)
         for settings in [*units.values(), {}]:
             check_mixed_precision(settings.get("mixed_precision", mixed_precision))
@@ -113,7 +113,7 @@ class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper, metaclass=LikeFSDP
                 )
                 inherited = {"mixed_precision": mixed_precision, "param_init_fn": param_init_fn}
                 inherited |= {"ignored_states": ignored, "device_id": device}
-                inherited |= {"sum_group": sum_group}
+                inherited |= {"sum_group": sum_group, "cpu_offload": cpu_offload}
                 FullyShardedDataParallel(
                     unit, **(inherited | own | _placement_of_unit(own, placement))
                 )

@@ -21,7 +21,7 @@ from shardwright.torch._units.forward import call_as_forward, own_parameters_of,
 from shardwright.torch._units.precision import apply_mixed_precision
 from shardwright.torch._units.wrapping import wrapping_of
 from shardwright.torch._wrappers.copies import copy_wrapped
-from shardwright.torch._wrappers.model_api import ModelMethods, check_offload
+from shardwright.torch._wrappers.model_api import ModelMethods
 from shardwright.torch._wrappers.resemblance import StateStandIn, refuse_unknown_methods
 
 _pytorch_s_state = pytorch.fully_shard.state  # type: ignore[attr-defined]
@@ -172,11 +172,11 @@ def fully_shard(
     root = nn.ModuleList(members) if isinstance(module, list | tuple) else module
     ignored = list(ignored_params or ())
     device = choose_device(parameters_in(root, ignored), None, mesh)
-    check_offload(isinstance(offload_policy, CPUOffloadPolicy), device)
     if getattr(mesh, "ndim", 1) == 1:
         our_mesh = flat_mesh(None, mesh, device, is_sharded=True)
     else:
         our_mesh = hybrid_mesh(None, mesh, device)
+    our_mesh = our_mesh.offloading(isinstance(offload_policy, CPUOffloadPolicy))
     if shard_placement_fn is not None:
         _check_placements(shard_placement_fn, parameters_in(root, ignored), our_mesh)
     wrap(

@@ -1,7 +1,6 @@
 """What every wrapped model can do, and the base of the wrappers that hold a `.module`."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
@@ -21,11 +20,6 @@ from shardwright.torch._training.steps_in_backward import postpone_steps
 from shardwright.torch._units.wrapping import Wrapping, wrappings_of
 from shardwright.torch._wrappers.copies import copy_wrapped
 from shardwright.torch._wrappers.resemblance import explain_names
-
-
-def check_offload(is_asked_for: bool, device: torch.device) -> None:
-    if is_asked_for and device.type == "cuda":
-        warnings.warn("shardwright ignores CPU offload: the shards stay on the GPU", stacklevel=3)
 
 
 class ModelMethods:
