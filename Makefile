@@ -145,8 +145,10 @@ test-arm: packages-arm ## the NEON kernels against their reference, under qemu-u
 gpu-kit: ## gpu-kit.tar.gz, which carries the build to a machine with a GPU
 	@JOBS=$(JOBS) CMAKE_FLAGS='$(CMAKE_FLAGS)' scripts/gpu-kit.sh $(BUILD)-gpu
 
+with_gpu_libraries = scripts/with-gpu-libraries.sh "$(GPU_PYTHON)"
+
 test-gpu: gpu-kit ## the tests that need a GPU, with the PyTorch of GPU_PYTHON
-	@scripts/test-gpu.sh $(BUILD)-gpu/kit "$(GPU_PYTHON)"
+	@$(with_gpu_libraries) scripts/test-gpu.sh $(BUILD)-gpu/kit "$(GPU_PYTHON)"
 
 lint: packages-test packages-lint python-env ## clang-format, clang-tidy, ruff and mypy
 	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
@@ -193,8 +195,8 @@ bench-data: packages-bench python-env all ## tokenizing speed beside tokenizers,
 	"$(PYTHON)" -m bench.data $(bench_flags)
 
 bench-gpu: gpu-kit ## BERT-base and GPT-2 on a GPU beside PyTorch, eager and compiled
-	"$(GPU_PYTHON)" -m bench.gpu --shardwright $(BUILD)-gpu/kit/shardwright --out $(BUILD)/bench \
-		$(BENCH_FLAGS)
+	$(with_gpu_libraries) "$(GPU_PYTHON)" -m bench.gpu --shardwright $(BUILD)-gpu/kit/shardwright \
+		--out $(BUILD)/bench $(BENCH_FLAGS)
 
 bench-publish: python-env ## write the figures of those into docs/
 	"$(PYTHON)" -m bench.publish --out $(BUILD)/bench

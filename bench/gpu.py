@@ -55,6 +55,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--trainers", nargs="+", choices=NAMES, default=list(NAMES))
     parser.add_argument("--steps", type=harness.positive, default=30, help="timed; default 30")
+    parser.add_argument("--limit", type=float, default=180, help="seconds a run; default 180")
     parser.add_argument("--peak-tflops", type=float, help="of one GPU in dense bf16")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is a check")
     args = parser.parse_args()
@@ -75,7 +76,7 @@ def main() -> None:
                     else contenders.peer(name, job, setting)
                 )
                 try:
-                    runs[name] = measure(who, scratch, args.steps)
+                    runs[name] = measure(who, scratch, args.steps, args.limit)
                 except RunFailed as failure:
                     failures.append(f"{model}, {NAMES[name]}:\n{failure}")
         rows = rows_for(MODELS[model].title, job, runs, args.ranks, peak)

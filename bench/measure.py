@@ -6,6 +6,7 @@ all alike, and each pays for its start and its warm-up once.
 
 import contextlib
 import json
+import math
 import os
 import signal
 import subprocess
@@ -75,9 +76,9 @@ def proportional_bytes(pid: int) -> int:
 class Run:
     """Starts at once, and after that runs only within advance()."""
 
-    def __init__(self, contender: Contender, out: Path) -> None:
+    def __init__(self, contender: Contender, out: Path, limit_s: float = math.inf) -> None:
         out.mkdir()
-        self.out = out
+        self.out, self.limit_s = out, limit_s
         self.steps: list[dict[str, Any]] = []
         self.pauses: list[tuple[float, float]] = []
         self.paused_at = self.started_at = time.time()
@@ -138,6 +139,8 @@ class Run:
                 break
             if has_ended:
                 raise RunFailed(self.log_tail())
+            if time.time() - self.started_at > self.limit_s:
+                raise RunFailed(f"{self.log_tail()}\nIt was stopped after {self.limit_s:.0f} s.")
             time.sleep(POLL_INTERVAL_S)
         self.send(signal.SIGSTOP)
         self.paused_at = time.time()
@@ -165,12 +168,13 @@ def measure_in_turns(
     timed_steps: int,
     each_round: Callable[[], None] = lambda: None,
     warmup_steps: int = WARMUP_STEPS,
+    limit_s: float = math.inf,
 ) -> dict[str, Measurement]:
     """All contenders are in memory together."""
     runs: dict[str, Run] = {}
     with contextlib.ExitStack() as stack:
         for name, contender in contenders.items():
-            runs[name] = Run(contender, scratch / f"run-{time.monotonic_ns()}")
+            runs[name] = Run(contender, scratch / f"run-{time.monotonic_ns()}", limit_s)
             stack.callback(runs[name].close)
             runs[name].advance(warmup_steps + (timed_steps if len(contenders) == 1 else 0))
         for step in range(1, timed_steps + 1):
@@ -180,5 +184,7 @@ def measure_in_turns(
     return {name: run.result(timed_steps, warmup_steps) for name, run in runs.items()}
 
 
-def measure(contender: Contender, scratch: Path, timed_steps: int = 0) -> Measurement:
-    return measure_in_turns({"": contender}, scratch, timed_steps)[""]
+def measure(
+    contender: Contender, scratch: Path, timed_steps: int = 0, limit_s: float = math.inf
+) -> Measurement:
+    return measure_in_turns({"": contender}, scratch, timed_steps, limit_s=limit_s)[""]

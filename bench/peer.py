@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import inspect
 import itertools
 import json
 import time
@@ -78,7 +79,9 @@ def wrap(model: Any, wrapper: str, low_precision: torch.dtype | None, device: to
         binding = importlib.import_module("shardwright.torch")
         ddp, fully_shard = binding.DistributedDataParallel, binding.fully_shard
     if wrapper.endswith("ddp"):
-        return ddp(model, gradient_as_bucket_view=True, forward_sync_buffers=False)
+        is_renamed = "forward_sync_buffers" in inspect.signature(ddp).parameters  # in 2.13
+        syncs_buffers = "forward_sync_buffers" if is_renamed else "broadcast_buffers"
+        return ddp(model, gradient_as_bucket_view=True, **{syncs_buffers: False})
     blocks = blocks_of(model)
     if wrapper == "fsdp1":
         return fsdp.FullyShardedDataParallel(

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("SHARDWRIGHT_BUILD", ROOT / "build"))
 HAS_GPU = Path("/dev/nvidiactl").exists()  # which the command would take by default
-TIMEOUT_S = 300  # only against a hang
+TIMEOUT_S = int(os.environ.get("SW_TEST_TIMEOUT_S", 300))  # only against a hang
 
 
 def flags(**settings):

@@ -17,7 +17,7 @@ from pathlib import Path
 from support import devices, warm
 
 ROOT = Path(__file__).resolve().parents[3]
-TIMEOUT_S = 300  # only against a hang
+TIMEOUT_S = int(os.environ.get("SW_TEST_TIMEOUT_S", 300))  # only against a hang
 AFTER_FAILURE_S = 5
 
 # How the engine moves data. With "hosts" each rank claims a node of its own, so gloo is used.
