@@ -111,9 +111,8 @@ static sw_tensor run_block(sw_tape *tape, const void *context, sw_tensor x)
     const gpt2_block *block = &net->blocks[call->index];
     sw_tensor y = sw_op_linear(tape, sw_op_norm(tape, x, block->attention_norm), block->qkv);
     y = sw_op_linear(tape, sw_block_attend(tape, call, y, &x), block->attention_output);
-    x = sw_op_residual(tape, y, net->residual_dropout, x);
-    y = sw_op_linear(tape, sw_op_norm(tape, x, block->mlp_norm), block->expand);
-    y = sw_op_activated_linear(tape, y, net->activation, block->contract);
+    y = sw_op_add_and_norm(tape, y, net->residual_dropout, &x, block->mlp_norm);
+    y = sw_op_feed_forward(tape, y, block->expand, net->activation, block->contract);
     return sw_op_residual(tape, y, net->residual_dropout, x);
 }
 

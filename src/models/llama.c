@@ -103,8 +103,8 @@ static sw_tensor run_block(sw_tape *tape, const void *context, sw_tensor x)
     const llama_block *block = &net->blocks[call->index];
     sw_tensor y = sw_op_linears(tape, sw_op_norm(tape, x, block->attention_norm), block->qkv, 3);
     y = sw_op_linear(tape, sw_block_attend(tape, call, y, &x), block->attention_output);
-    x = sw_op_residual(tape, y, 0, x);
-    y = sw_op_linears(tape, sw_op_norm(tape, x, block->mlp_norm), block->gate_and_up, 2);
+    y = sw_op_add_and_norm(tape, y, 0, &x, block->mlp_norm);
+    y = sw_op_linears(tape, y, block->gate_and_up, 2);
     y = sw_op_gated_linear(tape, y, net->activation, block->down);
     return sw_op_residual(tape, y, 0, x);
 }

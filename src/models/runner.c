@@ -76,11 +76,6 @@ sw_status sw_runner_set_model(sw_runner *runner, sw_model *model)
     return SW_OK;
 }
 
-static int64_t head_rows_on(sw_device_kind device)
-{
-    return device == SW_DEVICE_CUDA ? SW_CUDA_HEAD_ROWS : 0;
-}
-
 sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_count, sw_runner **out)
 {
     *out = NULL;
@@ -161,7 +156,7 @@ static sw_status run(sw_runner *runner, sw_program program, pass work)
     work.staged = &runner->staged;
     bind(&program, &work);
     program.dtype = sw_model_compute_dtype(runner->model);
-    program.head_rows = head_rows_on(sw_comm_device_kind(sw_model_comm(runner->model)));
+    program.for_gpu = sw_comm_device_kind(sw_model_comm(runner->model)) == SW_DEVICE_CUDA;
     return sw_tape_run(runner->tape, &program);
 }
 
@@ -265,7 +260,7 @@ sw_status sw_arch_activation_bytes(const sw_arch *arch, const sw_batch_shape *sh
     sw_program program = {.dtype = dtype,
                           .training = true,
                           .recompute = recompute,
-                          .head_rows = head_rows_on(shape->device)};
+                          .for_gpu = shape->device == SW_DEVICE_CUDA};
     bind(&program, &work);
     sw_tape *tape = NULL;
     SW_TRY(sw_tape_create(NULL, &tape));

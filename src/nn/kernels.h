@@ -27,6 +27,29 @@ typedef struct sw_matmul_args {
     bool accumulate;
 } sw_matmul_args;
 
+/* Where a sum over rows goes. */
+typedef struct sw_sum_target {
+    sw_matrix row; /* fp32 */
+    bool accumulate;
+} sw_sum_target;
+
+typedef enum sw_fusion {
+    SW_NO_FUSION,     /* only within a backend */
+    SW_THEN_GELU,     /* gelu_input = a b + bias; out = f(gelu_input), with f of SW_GELU_TANH */
+    SW_GELU_GRADIENT, /* out = a b * f'(gelu_input) */
+    SW_SUM_A,         /* in a' b to fp32, also sum (+)= the sum of the rows of a */
+    SW_SUM_B          /* or of b */
+} sw_fusion;
+
+/* A product with the pass beside it. With GELU all is of one type, `out` is overwritten, and the
+ * product may be rounded on the way. */
+typedef struct sw_fused_matmul_args {
+    sw_matmul_args product;
+    sw_fusion fusion;
+    sw_matrix gelu_input;
+    sw_sum_target sum;
+} sw_fused_matmul_args;
+
 /* out (+)= the sum of the rows of `in`. With `stats`, each element is first multiplied by that of
  * `norm_input`, normalised: this is the gradient of a norm's weight. */
 typedef struct sw_column_sum_args {
@@ -82,10 +105,11 @@ typedef struct sw_norm_args {
 typedef struct sw_norm_backward_args {
     sw_matrix d_out, sum, stats, weight;
     bool rms;
-    sw_matrix d_sum;
+    sw_matrix d_sum; /* optional */
     bool accumulate;
     sw_dropout dropout;
-    sw_matrix d_in; /* optional */
+    sw_matrix d_in;                 /* optional, and only with d_sum */
+    sw_sum_target d_weight, d_bias; /* optional */
 } sw_norm_backward_args;
 
 /* Row r of `table` (fp32) gets the cosines of positions[r] * frequencies, and then the sines. */
@@ -131,7 +155,7 @@ typedef struct sw_row_score {
 
 /* Scores each row, and sets d_logits = factor * (softmax(logits) - one_hot(label)). */
 typedef struct sw_cross_entropy_args {
-    sw_matrix logits; /* fp32; undefined afterwards */
+    sw_matrix logits; /* undefined afterwards */
     const int32_t *labels;
     sw_matrix scores;   /* fp32, two a row */
     sw_matrix d_logits; /* optional; each row may start where that of the logits does */
@@ -150,6 +174,7 @@ typedef struct sw_kernels {
     sw_status (*zero)(void *state, const sw_matrix *matrix);
     sw_status (*copy)(void *state, const sw_copy_args *args);
     sw_status (*matmul)(void *state, const sw_matmul_args *args);
+    sw_status (*fused_matmul)(void *state, const sw_fused_matmul_args *args);
     sw_status (*column_sum)(void *state, const sw_column_sum_args *args);
     sw_status (*gather)(void *state, const sw_lookup_args *args);
     sw_status (*scatter_add)(void *state, const sw_lookup_args *args);
@@ -168,7 +193,8 @@ typedef struct sw_kernels {
 typedef struct sw_backend {
     sw_kernels kernels;
     void *state;
-    bool is_scarce; /* its memory takes room even if it is never touched */
+    bool is_scarce;        /* its memory takes room even if it is never touched */
+    bool has_tensor_cores; /* which truncate as they add up a product of 16-bit operands */
 } sw_backend;
 
 /* Plain C loops on one thread, which define what each kernel computes. It holds no state. */

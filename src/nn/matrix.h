@@ -44,12 +44,13 @@ SW_INLINE sw_matrix sw_matrix_cols(sw_matrix matrix, int64_t first, int64_t coun
     return sw_matrix_block(matrix, 0, first, matrix.rows, count);
 }
 
-/* A matrix of type `dtype` whose rows start where those of an fp32 one do. */
-SW_INLINE sw_matrix sw_matrix_overlay(sw_matrix floats, sw_dtype dtype)
+/* A matrix of type `dtype` whose rows start where those of another do, whose type is no narrower.
+ */
+SW_INLINE sw_matrix sw_matrix_overlay(sw_matrix matrix, sw_dtype dtype)
 {
-    floats.stride *= sw_element_bytes(SW_F32) / sw_element_bytes(dtype);
-    floats.dtype = dtype;
-    return floats;
+    matrix.stride *= sw_element_bytes(matrix.dtype) / sw_element_bytes(dtype);
+    matrix.dtype = dtype;
+    return matrix;
 }
 
 #endif

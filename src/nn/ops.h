@@ -102,6 +102,10 @@ sw_tensor sw_op_activated_linear(sw_tape *tape, sw_tensor x, sw_activation funct
  * improve Transformer", 2020). */
 sw_tensor sw_op_gated_linear(sw_tape *tape, sw_tensor x, sw_activation function, sw_linear layer);
 
+/* contract(function(expand(x))). */
+sw_tensor sw_op_feed_forward(sw_tape *tape, sw_tensor x, sw_linear expand, sw_activation function,
+                             sw_linear contract);
+
 sw_tensor sw_op_dropout(sw_tape *tape, sw_tensor x, double probability);
 
 /* dropout(x) + residual. */
@@ -113,6 +117,10 @@ sw_tensor sw_op_norm(sw_tape *tape, sw_tensor x, sw_norm norm);
 sw_tensor sw_op_residual_norm(sw_tape *tape, sw_tensor x, double dropout, sw_tensor residual,
                               sw_norm norm);
 
+/* Makes `*residual` dropout(x) + *residual, and gives its norm. */
+sw_tensor sw_op_add_and_norm(sw_tape *tape, sw_tensor x, double dropout, sw_tensor *residual,
+                             sw_norm norm);
+
 /* The angles by which attention turns each row's heads, from head_width / 2 frequencies. */
 sw_matrix sw_op_rotary_table(sw_tape *tape, const int32_t *positions, int64_t row_count,
                              const float *host_frequencies, int64_t head_width);
@@ -121,8 +129,11 @@ sw_matrix sw_op_rotary_table(sw_tape *tape, const int32_t *positions, int64_t ro
  * rotary table changes it in place, so nothing else may use it. */
 sw_tensor sw_op_attention(sw_tape *tape, sw_tensor qkv, const sw_attention *attention);
 
-/* The two ways to end a forward function. Both compute linear(x) in fp32, a chunk of rows at a
- * time, and their host results are there when the program has run. */
+/* The two ways to end a forward function. Both compute linear(x) a chunk of rows at a time, in
+ * fp32 except for a loss on a GPU, and their host results are there when the program has run. */
+
+/* The most rows of a chunk on a GPU. Fewer would leave it waiting for the gradient's memory. */
+#define SW_GPU_HEAD_ROWS 4096
 
 /* Scores each row against its label. Backward starts from `factor` times the sum of the losses. */
 void sw_op_cross_entropy(sw_tape *tape, sw_tensor x, sw_linear layer, const int32_t *labels,

@@ -82,6 +82,9 @@ sw_matrix sw_tape_remake(sw_tape *tape, int recipe);
 /* The gradient of `tensor`, which must be overwritten whole unless `*accumulate`. */
 sw_tensor sw_tape_gradient(sw_tape *tape, sw_tensor tensor, bool *accumulate);
 
+/* Whether backward has given `tensor` a gradient so far. */
+bool sw_tape_got_gradient(const sw_tape *tape, sw_tensor tensor);
+
 /* Adds `part` to the gradient of `tensor`; the first part becomes it, without a copy. */
 void sw_tape_add_gradient(sw_tape *tape, sw_tensor tensor, sw_tensor part);
 

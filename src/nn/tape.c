@@ -100,9 +100,10 @@ sw_tensor sw_tensor_make(sw_tape *tape, sw_dtype dtype, int64_t rows, int64_t co
 
 sw_tensor sw_tensor_like(sw_tape *tape, sw_tensor like, int64_t cols)
 {
-    /* Rows a multiple of 1 KiB apart would crowd a column into a few sets of a cache. */
+    /* Rows a multiple of 1 KiB apart would crowd a column into a few sets of a CPU's cache. */
     int64_t element_bytes = sw_element_bytes(like.matrix.dtype);
-    int64_t padding = cols * element_bytes % 1024 == 0 ? SW_CACHE_LINE_BYTES / element_bytes : 0;
+    bool is_crowded = !tape->program->for_gpu && cols * element_bytes % 1024 == 0;
+    int64_t padding = is_crowded ? SW_CACHE_LINE_BYTES / element_bytes : 0;
     sw_tensor tensor = sw_tensor_make(tape, like.matrix.dtype, like.matrix.rows, cols + padding);
     tensor.matrix.cols = cols;
     tensor.origins = like.origins;
@@ -223,6 +224,11 @@ sw_matrix sw_tape_remake(sw_tape *tape, int recipe)
 static sw_tensor gradient_of(const sw_tape *tape, sw_tensor tensor)
 {
     return tensor.id ? tape->slots[tensor.id].gradient : (sw_tensor){0};
+}
+
+bool sw_tape_got_gradient(const sw_tape *tape, sw_tensor tensor)
+{
+    return gradient_of(tape, tensor).id != 0;
 }
 
 void sw_tape_add_gradient(sw_tape *tape, sw_tensor tensor, sw_tensor part)

@@ -43,7 +43,9 @@ typedef struct sw_program {
     bool training;  /* with dropout and backward */
     bool recompute; /* keeps only each block's input, and runs the block again in backward */
     uint64_t seed, step;
-    int64_t head_rows; /* the most whose logits exist at once, or 0 for what suits a CPU */
+    /* A GPU waits for its memory, so ops make fewer passes over it: they fuse more, keep what the
+     * CPU computes again, and have logits of the type above. */
+    bool for_gpu;
 } sw_program;
 
 /* Borrows `backend`, which may be NULL for a tape that only measures. Release `*out` with

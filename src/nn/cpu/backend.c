@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "nn/cpu/workers.h"
+#include "nn/parts.h"
 
 #define TASK_ELEMS 32768 /* enough work to be worth handing to a thread */
 #define MIN_TASK_ROWS 8
@@ -141,6 +142,14 @@ static sw_status activation(void *state, const sw_activation_args *args)
     return by_rows(state, loops_of(state)->activation, args, args->in);
 }
 
+static const sw_kernels parts = {
+    .matmul = matmul, .column_sum = column_sum, .activation = activation};
+
+static sw_status fused_matmul(void *state, const sw_fused_matmul_args *args)
+{
+    return sw_fused_matmul_in_parts(&parts, state, args);
+}
+
 static sw_status dropout(void *state, const sw_dropout_args *args)
 {
     return by_rows(state, loops_of(state)->dropout, args, args->in);
@@ -153,6 +162,8 @@ static sw_status norm(void *state, const sw_norm_args *args)
 
 static sw_status norm_backward(void *state, const sw_norm_backward_args *args)
 {
+    SW_TRY(sw_norm_vector_gradients(&parts, state, args));
+    if (!args->d_sum.data) return SW_OK;
     return by_rows(state, loops_of(state)->norm_backward, args, args->sum);
 }
 
@@ -163,6 +174,8 @@ static sw_status rotate(void *state, const sw_rotate_args *args)
 
 static sw_status cross_entropy(void *state, const sw_cross_entropy_args *args)
 {
+    if (args->logits.dtype != SW_F32) /* which only programs for a GPU have */
+        return sw_backend_reference().kernels.cross_entropy(NULL, args);
     return by_rows(state, loops_of(state)->cross_entropy, args, args->logits);
 }
 
@@ -211,6 +224,7 @@ sw_status sw_backend_create_cpu(const sw_cpu_options *options, int thread_count,
     kernels->copy = copy;
     kernels->zero = zero;
     kernels->matmul = matmul;
+    kernels->fused_matmul = fused_matmul;
     kernels->column_sum = column_sum;
     kernels->gather = gather;
     kernels->scatter_add = scatter_add;

@@ -53,6 +53,7 @@ static const sw_kernels kernels = {.allocate = allocate,
                                    .zero = sw_cuda_zero_matrix,
                                    .copy = sw_cuda_copy_matrix,
                                    .matmul = sw_cuda_matmul,
+                                   .fused_matmul = sw_cuda_fused_matmul,
                                    .column_sum = sw_cuda_column_sum,
                                    .gather = sw_cuda_gather,
                                    .scatter_add = sw_cuda_scatter_add,
@@ -69,7 +70,8 @@ static const sw_kernels kernels = {.allocate = allocate,
 sw_status sw_backend_create_cuda(const sw_device *device, sw_backend *out)
 {
     sw_cuda_state *state = sw_calloc(1, sizeof *state);
-    *out = (sw_backend){.kernels = kernels, .state = state, .is_scarce = true};
+    *out = (sw_backend){
+        .kernels = kernels, .state = state, .is_scarce = true, .has_tensor_cores = true};
     if (!state) return SW_ERR_MEMORY;
     state->device = device;
     state->scratch_bytes = SW_CUDA_SCRATCH_BYTES;

@@ -13,9 +13,6 @@
 #define SW_CUDA_SCRATCH_BYTES (INT64_C(16) << 20)
 #define SW_CUDA_WORKSPACE_BYTES (INT64_C(32) << 20) /* what cuBLAS asks for on Hopper */
 
-/* Fewer would leave the output layer waiting for its gradient's memory. */
-#define SW_CUDA_HEAD_ROWS 2048
-
 /* Borrows `device`. Release `*out` with sw_backend_destroy() whatever the outcome. Only in a build
  * with CUDA. */
 sw_status sw_backend_create_cuda(const sw_device *device, sw_backend *out);

@@ -36,11 +36,12 @@ struct running_softmax {
     }
 };
 
+template <sw_dtype TYPE>
 __global__ void __launch_bounds__(MAX_THREADS, 1) score_rows(sw_cross_entropy_args args)
 {
     __shared__ float partial[2][WARP];
     __shared__ int partial_best[WARP];
-    args.logits.dtype = SW_F32; /* as it is, but now the compiler knows */
+    args.logits.dtype = TYPE; /* as it is, but now the compiler knows */
     int64_t row = blockIdx.x;
     int cols = (int)args.logits.cols, label = args.labels[row];
     int step = (int)blockDim.x * CHUNK, own = thread_index() * CHUNK;
@@ -53,7 +54,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) score_rows(sw_cross_entropy_ar
     int best = across_block<first_of>(seen.largest == largest ? seen.best : INT32_MAX, INT32_MAX,
                                       partial_best);
     if (thread_index() == 0) {
-        float_at(args.scores, row, 0) = logf(sum) + (largest - float_at(args.logits, row, label));
+        float_at(args.scores, row, 0) = logf(sum) + (largest - load_one(args.logits, row, label));
         float_at(args.scores, row, 1) = best == label ? 1.0F : 0.0F;
     }
     if (!args.d_logits.data) return;
@@ -74,6 +75,10 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) score_rows(sw_cross_entropy_ar
 
 sw_status sw_cuda_cross_entropy(void *state, const sw_cross_entropy_args *args)
 {
+    sw_dtype type = args->logits.dtype;
+    auto kernel = type == SW_F32    ? score_rows<SW_F32>
+                  : type == SW_BF16 ? score_rows<SW_BF16>
+                                    : score_rows<SW_F16>;
     return launch(state, {"cross-entropy", args->logits.rows, threads_for_row(args->logits.cols)},
-                  score_rows, *args);
+                  kernel, *args);
 }

@@ -78,22 +78,39 @@ static uint32_t alignment_of(sw_matrix matrix)
     return (uint32_t)(bits & -bits);
 }
 
-static void describe(plan *self, const sw_matmul_args *args)
+/* cuBLASLt's GELU is the one with tanh, and its A is our b. */
+static void describe_epilogue(plan *self, const sw_fused_matmul_args *fused)
 {
+    static const uint32_t epilogues[][2] = {
+        /* without and with a bias */
+        [SW_NO_FUSION] = {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS},
+        [SW_THEN_GELU] = {CUBLASLT_EPILOGUE_GELU_AUX, CUBLASLT_EPILOGUE_GELU_AUX_BIAS},
+        [SW_GELU_GRADIENT] = {CUBLASLT_EPILOGUE_DGELU},
+        [SW_SUM_A] = {CUBLASLT_EPILOGUE_BGRADB},
+        [SW_SUM_B] = {CUBLASLT_EPILOGUE_BGRADA}};
+    const void *bias = fused->product.bias.data, *vector = bias ? bias : fused->sum.row.data;
+    DESCRIBE(self, EPILOGUE, uint32_t, epilogues[fused->fusion][bias != NULL]);
+    if (vector) DESCRIBE(self, BIAS_POINTER, const void *, vector);
+    if (!fused->gelu_input.data) return;
+    DESCRIBE(self, EPILOGUE_AUX_POINTER, void *, fused->gelu_input.data);
+    DESCRIBE(self, EPILOGUE_AUX_LD, int64_t, fused->gelu_input.stride);
+}
+
+static void describe(plan *self, const sw_fused_matmul_args *fused)
+{
+    const sw_matmul_args *args = &fused->product;
     /* Not TF32: fp32 means fp32, as on the CPU. */
     CALL(self, cublasLtMatmulDescCreate, &self->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
     DESCRIBE(self, TRANSA, int32_t, args->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     DESCRIBE(self, TRANSB, int32_t, args->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
-    if (args->bias.data) {
-        DESCRIBE(self, EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS);
-        DESCRIBE(self, BIAS_POINTER, const void *, args->bias.data);
-    }
+    describe_epilogue(self, fused);
     lay_out(self, &self->a, args->a);
     lay_out(self, &self->b, args->b);
     lay_out(self, &self->out, args->out);
 
     CALL(self, cublasLtMatmulPreferenceCreate, &self->preference);
-    PREFER(self, MAX_WORKSPACE_BYTES, uint64_t, SW_CUDA_WORKSPACE_BYTES);
+    bool may_split = sw_depth_of(args) % SW_CUBLAS_DEPTH_MULTIPLE == 0;
+    PREFER(self, MAX_WORKSPACE_BYTES, uint64_t, may_split ? SW_CUDA_WORKSPACE_BYTES : 0);
     /* The other schemes round a split sum's parts to the output's type. */
     PREFER(self, REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     PREFER(self, MIN_ALIGNMENT_A_BYTES, uint32_t, alignment_of(args->b));
@@ -111,12 +128,13 @@ static void forget(const plan *self)
     if (self->preference) self->library->cublasLtMatmulPreferenceDestroy(self->preference);
 }
 
-sw_status sw_cublas_multiply(const sw_cuda_state *state, const sw_matmul_args *args)
+sw_status sw_cublas_multiply(const sw_cuda_state *state, const sw_fused_matmul_args *fused)
 {
+    const sw_matmul_args *args = &fused->product;
     cublasLtHandle_t handle = state->cublas->handle;
     cudaStream_t stream = sw_cuda_stream_of(state);
     plan self = {.library = &state->cublas->library};
-    describe(&self, args);
+    describe(&self, fused);
 
     /* Never the winner of a timing, which would differ between runs. The library caches these. */
     cublasLtMatmulHeuristicResult_t best;
@@ -133,7 +151,7 @@ sw_status sw_cublas_multiply(const sw_cuda_state *state, const sw_matmul_args *a
     if (self.status == CUBLAS_STATUS_SUCCESS) return SW_OK;
     return SW_FAIL(status_of(self.status),
                    "cuBLASLt, on a %" PRId64 " x %" PRId64 " x %" PRId64 " product of %s to %s: %s",
-                   args->out.rows, args->out.cols, args->transpose_a ? args->a.rows : args->a.cols,
-                   sw_dtype_name(args->a.dtype), sw_dtype_name(args->out.dtype),
+                   args->out.rows, args->out.cols, sw_depth_of(args), sw_dtype_name(args->a.dtype),
+                   sw_dtype_name(args->out.dtype),
                    self.library->cublasLtGetStatusString(self.status));
 }

@@ -6,12 +6,22 @@
 
 typedef struct sw_cublas sw_cublas;
 
+/* cuBLASLt 12.8 to 13.1 can lose the last terms of a product that it splits along the depth, unless
+ * that is a multiple of this. So only such products get the workspace that splitting needs. */
+#define SW_CUBLAS_DEPTH_MULTIPLE 64
+
+static inline int64_t sw_depth_of(const sw_matmul_args *args)
+{
+    return args->transpose_a ? args->a.rows : args->a.cols;
+}
+
 /* For the current device. Release `*out` with sw_cublas_destroy(), which accepts NULL. */
 sw_status sw_cublas_create(sw_cublas **out);
 void sw_cublas_destroy(sw_cublas *cublas);
 
-/* No size is 0, and a bias has the type of `out`. Fails with SW_ERR_UNSUPPORTED, having done
- * nothing, if cuBLASLt has no algorithm for it. */
-sw_status sw_cublas_multiply(const sw_cuda_state *state, const sw_matmul_args *args);
+/* No size is 0, and a bias or a sum has the type of `out`. A sum is overwritten, and the rows of
+ * GELU's input are a multiple of 8 apart. Fails with SW_ERR_UNSUPPORTED, having done nothing, if
+ * cuBLASLt has no algorithm for it. */
+sw_status sw_cublas_multiply(const sw_cuda_state *state, const sw_fused_matmul_args *fused);
 
 #endif

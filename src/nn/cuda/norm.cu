@@ -1,5 +1,5 @@
-/* Norms, with a block for each row. A thread keeps its first chunk in registers, so a row of up to
- * 8192 elements is read once. */
+/* Norms, with a block for each row, or in backward for a slab of rows. A thread keeps its first
+ * chunk in registers, so a row of up to 8192 elements is read once, or in backward 4096. */
 #include "nn/cuda/dropout.cuh"
 
 /* Sets `col`. */
@@ -53,39 +53,74 @@ __global__ void __launch_bounds__(MAX_THREADS) normalise(sw_norm_args args, drop
     }
 }
 
+constexpr int BACKWARD_THREADS = 512; /* more would leave each too few registers */
+constexpr int MIN_SLAB_ROWS = 8, MAX_SLABS = 1024;
+constexpr int MAX_SUMMED_COLS = 12288; /* two floats of shared memory each */
+
 /* The normalised values and their gradient, which is 0 past the row's end. */
 struct units {
     chunk values, gradient;
 };
 
-__device__ units units_at(const sw_norm_backward_args &args, int64_t row, int col)
-{
-    return {normalised(load(args.sum, row, col), args.stats, row),
-            load(args.d_out, row, col) * load(args.weight, 0, col)};
-}
+/* A slab's sums for the gradients of the weight and the bias, in shared memory. Each is touched
+ * only by the thread that has its column, and neighbouring threads' lie in neighbouring banks. */
+struct slab_sums {
+    sw_matrix of_weight, of_bias; /* a row a slab; both or neither are left out */
 
-__global__ void __launch_bounds__(MAX_THREADS)
-    differentiate(sw_norm_backward_args args, dropout_site site)
+    __device__ float &at(int which, int col, int i) const
+    {
+        int chunk_count = (int)of_weight.stride / CHUNK;
+        return ((float *)dynamic_shared())[(which * CHUNK + i) * chunk_count + col / CHUNK];
+    }
+
+    __device__ void clear(int col) const
+    {
+        FOR_CHUNK (i) at(0, col, i) = at(1, col, i) = 0;
+    }
+
+    __device__ void add(int col, const chunk &d_out, const chunk &values) const
+    {
+        FOR_CHUNK (i) {
+            at(0, col, i) += d_out.at[i] * values.at[i];
+            at(1, col, i) += d_out.at[i];
+        }
+    }
+
+    __device__ void put(int which, const sw_matrix &to, int col) const
+    {
+        chunk sums;
+        FOR_CHUNK (i) sums.at[i] = at(which, col, i);
+        store(to, blockIdx.x, col, sums);
+    }
+};
+
+__device__ __forceinline__ void differentiate_row(const sw_norm_backward_args &args,
+                                                  const dropout_site &site, const slab_sums &sums,
+                                                  int64_t row, float (&partial)[2][WARP])
 {
-    __shared__ float partial[2][WARP];
-    int64_t row = blockIdx.x;
     int cols = (int)args.sum.cols;
     units held = {};
     float shift = 0, tilt = 0;
     FOR_OWN_CHUNKS (cols) {
-        units own = units_at(args, row, col);
+        chunk d_out = load(args.d_out, row, col);
+        units own = {normalised(load(args.sum, row, col), args.stats, row),
+                     d_out * load(args.weight, 0, col)};
+        if (sums.of_weight.data) sums.add(col, d_out, own.values);
         if (is_first(col)) held = own;
         FOR_CHUNK (i) {
             shift += own.gradient.at[i];
             tilt += own.gradient.at[i] * own.values.at[i];
         }
     }
+    if (!args.d_sum.data) return;
     shift = args.rms ? 0 : across_block<sum_of>(shift, 0.0F, partial[0]) / (float)cols;
     tilt = across_block<sum_of>(tilt, 0.0F, partial[1]) / (float)cols;
 
     float scale = float_at(args.stats, row, 1);
     FOR_OWN_CHUNKS (cols) {
-        if (!is_first(col)) held = units_at(args, row, col);
+        if (!is_first(col))
+            held = {normalised(load(args.sum, row, col), args.stats, row),
+                    load(args.d_out, row, col) * load(args.weight, 0, col)};
         chunk d_sum;
         FOR_CHUNK (i)
             d_sum.at[i] = (held.gradient.at[i] - shift - held.values.at[i] * tilt) * scale;
@@ -93,6 +128,49 @@ __global__ void __launch_bounds__(MAX_THREADS)
         store(args.d_sum, row, col, d_sum);
         if (args.d_in.data) store(args.d_in, row, col, dropped(d_sum, site, row, col));
     }
+}
+
+__global__ void __launch_bounds__(BACKWARD_THREADS, 1)
+    differentiate(sw_norm_backward_args args, dropout_site site, slab_sums sums, int64_t slab_rows)
+{
+    /* Rows take turns with two, since a warp may be a barrier ahead of one that still reads. */
+    __shared__ float partial[2][2][WARP];
+    int summed_cols = sums.of_weight.data ? (int)args.sum.cols : 0;
+    FOR_OWN_CHUNKS (summed_cols) sums.clear(col);
+    int64_t first = blockIdx.x * slab_rows, end = min(args.sum.rows, first + slab_rows);
+#pragma unroll 1
+    for (int64_t row = first; row < end; row++)
+        differentiate_row(args, site, sums, row, partial[row & 1]);
+    FOR_OWN_CHUNKS (summed_cols) {
+        sums.put(0, sums.of_weight, col);
+        sums.put(1, sums.of_bias, col);
+    }
+}
+
+sw_status launch_backward(void *state, const sw_norm_backward_args &args, slab_sums sums,
+                          int64_t slab_rows)
+{
+    grid shape = {"a norm's gradient", sw_ceil_div(args.sum.rows, slab_rows),
+                  (int)sw_min(threads_for_row(args.sum.cols), BACKWARD_THREADS),
+                  2 * (int)sums.of_weight.stride * (int)sizeof(float)};
+    return launch(state, shape, differentiate, args, site_of(args.dropout), sums, slab_rows);
+}
+
+sw_column_sum_args sum_into(sw_matrix rows, sw_sum_target target)
+{
+    sw_column_sum_args sum = {rows, target.row};
+    sum.accumulate = target.accumulate;
+    return sum;
+}
+
+sw_status sum_vectors_apart(void *state, const sw_norm_backward_args &args)
+{
+    sw_column_sum_args of_bias = sum_into(args.d_out, args.d_bias);
+    sw_column_sum_args of_weight = sum_into(args.d_out, args.d_weight);
+    of_weight.norm_input = args.sum;
+    of_weight.stats = args.stats;
+    if (of_bias.out.data) SW_TRY(sw_cuda_column_sum(state, &of_bias));
+    return of_weight.out.data ? sw_cuda_column_sum(state, &of_weight) : SW_OK;
 }
 } // namespace
 
@@ -104,6 +182,22 @@ sw_status sw_cuda_norm(void *state, const sw_norm_args *args)
 
 sw_status sw_cuda_norm_backward(void *state, const sw_norm_backward_args *args)
 {
-    return launch(state, {"a norm's gradient", args->sum.rows, threads_for_row(args->sum.cols)},
-                  differentiate, *args, site_of(args->dropout));
+    const sw_cuda_state *self = static_cast<sw_cuda_state *>(state);
+    int64_t rows = args->sum.rows, cols = args->sum.cols;
+    int64_t stride = sw_round_up(sw_max(cols, 1), CHUNK);
+    int64_t room = sw_min(self->scratch_bytes / (int64_t)sizeof(float) / (2 * stride), MAX_SLABS);
+    bool has_vectors = args->d_weight.row.data || args->d_bias.row.data;
+    if (!has_vectors || room == 0 || cols > MAX_SUMMED_COLS) {
+        SW_TRY(sum_vectors_apart(state, *args));
+        return args->d_sum.data ? launch_backward(state, *args, {}, 1) : SW_OK;
+    }
+    int64_t slab_rows = sw_max(sw_ceil_div(rows, room), MIN_SLAB_ROWS);
+    int64_t slab_count = sw_ceil_div(rows, slab_rows);
+    sw_matrix both = {self->scratch, SW_F32, 2 * slab_count, cols, stride};
+    slab_sums sums = {sw_matrix_rows(both, 0, slab_count),
+                      sw_matrix_rows(both, slab_count, slab_count)};
+    SW_TRY(launch_backward(state, *args, sums, slab_rows));
+    const sw_column_sum_args pair[] = {sum_into(sums.of_weight, args->d_weight),
+                                       sum_into(sums.of_bias, args->d_bias)};
+    return sw_cuda_column_sum_pair(state, pair);
 }

@@ -23,7 +23,10 @@ sw_status sw_cuda_zero_matrix(void *state, const sw_matrix *matrix);
 /* Takes zeros for an `in` that is left out. */
 sw_status sw_cuda_copy_matrix(void *state, const sw_copy_args *args);
 sw_status sw_cuda_matmul(void *state, const sw_matmul_args *args);
+sw_status sw_cuda_fused_matmul(void *state, const sw_fused_matmul_args *args);
 sw_status sw_cuda_column_sum(void *state, const sw_column_sum_args *args);
+/* Two sums of few rows and one width, in one launch. One whose `out` is left out is skipped. */
+sw_status sw_cuda_column_sum_pair(void *state, const sw_column_sum_args *args);
 sw_status sw_cuda_gather(void *state, const sw_lookup_args *args);
 sw_status sw_cuda_scatter_add(void *state, const sw_lookup_args *args);
 sw_status sw_cuda_activation(void *state, const sw_activation_args *args);

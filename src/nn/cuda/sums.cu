@@ -10,12 +10,10 @@ constexpr int ROWS_AT_ONCE = THREADS / CHUNKS_ACROSS;
 constexpr int MIN_SLAB_ROWS = 128, MAX_SLABS = 128;
 
 /* Row i of `out` gets the sum of slab i. */
-__global__ void __launch_bounds__(THREADS)
-    sum_slabs(sw_column_sum_args args, int64_t slab_rows, unsigned blocks_across)
+__device__ __forceinline__ void sum_slab(const sw_column_sum_args &args, int64_t slab,
+                                         int64_t slab_rows, int64_t first_col)
 {
     __shared__ float partial[ROWS_AT_ONCE][SLAB_COLS + 1];
-    int64_t slab = blockIdx.x / blocks_across;
-    int64_t first_col = (int64_t)(blockIdx.x % blocks_across) * SLAB_COLS;
     int down = thread_index() / CHUNKS_ACROSS, across = thread_index() % CHUNKS_ACROSS * CHUNK;
     int64_t col = first_col + across, end = min(args.in.rows, (slab + 1) * slab_rows);
     chunk sums = {};
@@ -34,6 +32,20 @@ __global__ void __launch_bounds__(THREADS)
     float sum = 0;
     for (int i = 0; i < ROWS_AT_ONCE; i++) sum += partial[i][thread_index()];
     store_one(args.out, slab, col, args.accumulate ? sum + load_one(args.out, slab, col) : sum);
+}
+
+__global__ void __launch_bounds__(THREADS)
+    sum_slabs(sw_column_sum_args args, int64_t slab_rows, unsigned blocks_across)
+{
+    sum_slab(args, blockIdx.x / blocks_across, slab_rows,
+             (int64_t)(blockIdx.x % blocks_across) * SLAB_COLS);
+}
+
+__global__ void __launch_bounds__(THREADS) sum_pair(sw_column_sum_args even, sw_column_sum_args odd)
+{
+    int64_t first_col = (int64_t)(blockIdx.x / 2) * SLAB_COLS;
+    if (blockIdx.x % 2 == 0 && even.out.data) sum_slab(even, 0, even.in.rows, first_col);
+    if (blockIdx.x % 2 == 1 && odd.out.data) sum_slab(odd, 0, odd.in.rows, first_col);
 }
 
 sw_status launch_slabs(void *state, const sw_column_sum_args &args)
@@ -89,6 +101,12 @@ sw_status sw_cuda_column_sum(void *state, const sw_column_sum_args *args)
     second.accumulate = args->accumulate;
     SW_TRY(launch_slabs(state, first));
     return launch_slabs(state, second);
+}
+
+sw_status sw_cuda_column_sum_pair(void *state, const sw_column_sum_args *args)
+{
+    int64_t across = sw_ceil_div(args[0].in.cols, SLAB_COLS);
+    return launch(state, {"two column sums", 2 * across, THREADS}, sum_pair, args[0], args[1]);
 }
 
 sw_status sw_cuda_scatter_add(void *state, const sw_lookup_args *args)

@@ -24,7 +24,7 @@ struct grid {
 template <typename... Parameters, typename... Arguments>
 sw_status launch(void *state, grid shape, void (*kernel)(Parameters...), Arguments... arguments)
 {
-    constexpr int UNASKED_SHARED_BYTES = 48 * 1024;
+    constexpr int UNASKED_SHARED_BYTES = 47 * 1024; /* of 48, with room for static arrays */
     if (shape.block_count == 0) return SW_OK;
     if (shape.block_count > INT32_MAX)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: the micro-batch is too large for one grid",

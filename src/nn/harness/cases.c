@@ -63,9 +63,9 @@ static void copy(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
     SW_RIG_LAUNCH(test, copy, &args);
 }
 
-static void matmul(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+static sw_matmul_args product_operands(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
-    int64_t rows = sizes->rows, cols = sizes->cols, depth = sizes->depth;
+    int64_t rows = sizes->rows, cols = sizes->cols, depth = test->product_depth = sizes->depth;
     sw_matmul_args args = {.transpose_a = options & TRANSPOSE_A,
                            .transpose_b = options & TRANSPOSE_B,
                            .accumulate = options & ACCUMULATE};
@@ -73,7 +73,39 @@ static void matmul(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
     args.b = args.transpose_b ? input(test, "b", cols, depth) : input(test, "b", depth, cols);
     if (options & BIAS && !args.accumulate) args.bias = input(test, "bias", 1, cols);
     args.out = result(test, "out", rows, cols, options);
+    return args;
+}
+
+static void matmul(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+{
+    sw_matmul_args args = product_operands(test, sizes, options);
     SW_RIG_LAUNCH(test, matmul, &args);
+}
+
+static void matmul_with_gelu(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+{
+    bool backward = options & BACKWARD;
+    sw_fused_matmul_args args = {
+        product_operands(test, sizes, backward ? options & ~BIAS : options),
+        .fusion = backward ? SW_GELU_GRADIENT : SW_THEN_GELU};
+    args.gelu_input = (backward ? input : output)(test, "gelu_input", sizes->rows, sizes->cols);
+    SW_RIG_LAUNCH(test, fused_matmul, &args);
+}
+
+static sw_sum_target sum_target(sw_rig *test, const char *name, int64_t cols, unsigned options)
+{
+    return (sw_sum_target){result(test, name, 1, cols, options | FP32_OUT), options & ACCUMULATE};
+}
+
+/* TRANSPOSE_B stands for a layer whose weight has its inputs first. */
+static void weight_gradients(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+{
+    bool of_b = options & TRANSPOSE_B;
+    sw_fused_matmul_args args = {
+        product_operands(test, sizes, (options & ACCUMULATE) | TRANSPOSE_A | FP32_OUT),
+        .fusion = of_b ? SW_SUM_B : SW_SUM_A};
+    args.sum = sum_target(test, "sum", of_b ? sizes->cols : sizes->rows, options);
+    SW_RIG_LAUNCH(test, fused_matmul, &args);
 }
 
 static sw_matrix some_stats(sw_rig *test, int64_t rows)
@@ -177,6 +209,8 @@ static void norm_backward(sw_rig *test, const sw_kernel_case *sizes, unsigned op
         args.d_in = output(test, "d_in", rows, cols);
         args.dropout = dropout_of(test, rows, options);
     }
+    if (options & VECTORS) args.d_weight = sum_target(test, "d_weight", cols, options);
+    if (options & VECTORS && !args.rms) args.d_bias = sum_target(test, "d_bias", cols, options);
     SW_RIG_LAUNCH(test, norm_backward, &args);
 }
 
@@ -260,8 +294,9 @@ static void cross_entropy(sw_rig *test, const sw_kernel_case *sizes, unsigned op
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
     sw_cross_entropy_args args = {.factor = 3};
-    args.logits = sw_rig_spread(test, "logits", SW_RIG_CONSUMED, SW_F32, rows, cols, 0,
-                                options & LARGE_VALUES ? 100 : 2);
+    args.logits =
+        sw_rig_spread(test, "logits", SW_RIG_CONSUMED, options & NARROW ? test->dtype : SW_F32,
+                      rows, cols, 0, options & LARGE_VALUES ? 100 : 2);
     args.labels = numbers(test, "labels", rows, cols);
     sw_copy_args result_of = {.out =
                                   options & BACKWARD ? output(test, "d_logits", rows, cols) : NONE};
@@ -300,6 +335,12 @@ const sw_kernel_case sw_kernel_cases[] = {
     {"matmul, wide", matmul, 41, 850, 150, .varied = TRANSPOSES, .always = BIAS},
     {"matmul, tall", matmul, 1100, 67, 70, .varied = TRANSPOSES, .always = ACCUMULATE},
     {"matmul, tall and deep", matmul, 1064, 20, 810, .varied = TRANSPOSE_A, .always = TRANSPOSE_B},
+    {"matmul with GELU", matmul_with_gelu, 13, 40, 64,
+     .varied = BACKWARD | BIAS | TRANSPOSE_B | PADDED | POISONED, .rounds_twice = true},
+    {"matmul with a bias's gradient", weight_gradients, 24, 40, 128,
+     .varied = TRANSPOSE_B | ACCUMULATE | PADDED | POISONED},
+    {"matmul with a bias's gradient, deep", weight_gradients, 16, 24, 1100,
+     .varied = TRANSPOSE_B | ACCUMULATE},
 
     {"column sum", column_sum, 23, 37, .varied = PADDED | POISONED | ACCUMULATE | GATED},
     {"column sum, large", column_sum, 300, 600, .varied = GATED},
@@ -323,10 +364,11 @@ const sw_kernel_case sw_kernel_cases[] = {
     {"norm, far from 0", norm, 13, 149, .always = LARGE_VALUES},
     {"norm, narrow", norm, 3, 1, .varied = RMS},
     {"norm, large", norm, 100, 768, .always = RESIDUAL | DROPOUT | BIAS, .rounds_twice = true},
-    {"norm backward", norm_backward, 13, 149, .varied = NORMS | ACCUMULATE | IN_PLACE,
+    {"norm backward", norm_backward, 13, 149, .varied = NORMS | ACCUMULATE | IN_PLACE | VECTORS,
      .always = PADDED},
-    {"norm backward, NaN", norm_backward, 13, 149, .varied = RMS, .always = POISONED},
-    {"norm backward, large", norm_backward, 100, 768, .always = RESIDUAL | DROPOUT},
+    {"norm backward, NaN", norm_backward, 13, 149, .varied = RMS, .always = POISONED | VECTORS},
+    {"norm backward, large", norm_backward, 100, 768, .varied = RMS,
+     .always = RESIDUAL | DROPOUT | VECTORS},
 
     {"rotary table", rotary_table, 50, 14, .varied = PADDED},
     {"rotate", rotate, 9, 42, 14, .varied = PADDED | BACKWARD | POISONED},
@@ -349,7 +391,7 @@ const sw_kernel_case sw_kernel_cases[] = {
      .rounds_twice = true},
 
     {"cross-entropy", cross_entropy, 21, 53,
-     .varied = PADDED | BACKWARD | IN_PLACE | LARGE_VALUES | POISONED},
+     .varied = PADDED | BACKWARD | IN_PLACE | LARGE_VALUES | POISONED | NARROW},
     {"cross-entropy, two classes", cross_entropy, 21, 2, .always = BACKWARD},
     {"cross-entropy, a vocabulary", cross_entropy, 17, 10007, .always = BACKWARD | IN_PLACE},
 };

@@ -19,11 +19,20 @@ static sw_status run(const sw_kernel_case *which, const sw_backend *backend, sw_
     return sw_rig_finish(test);
 }
 
+/* An instruction of the tensor cores adds 16 terms to a sum and truncates it, which can lose a last
+ * place. Unlike roundings these losses don't cancel, so they grow with the depth. */
+static double truncation_loss(const sw_backend *backend, const sw_rig *test)
+{
+    if (!backend->has_tensor_cores || test->dtype == SW_F32) return 0;
+    return (double)sw_ceil_div(test->product_depth, 16) * sw_rig_spacing(SW_F32);
+}
+
 static sw_status check_subject(const sw_kernel_case *which, const sw_subject *tested,
                                unsigned options, const sw_rig *expected)
 {
     sw_dtype dtype = expected->dtype;
-    double tolerance = FP32_TOLERANCE + (which->rounds_twice ? sw_rig_spacing(dtype) : 0);
+    double tolerance = FP32_TOLERANCE + (which->rounds_twice ? sw_rig_spacing(dtype) : 0) +
+                       truncation_loss(&tested->twins[0], expected);
     sw_rig first;
     sw_status status = run(which, &tested->twins[0], dtype, options, &first);
     if (status == SW_OK) status = sw_rig_check_close(&first, expected, tolerance);
@@ -42,9 +51,9 @@ static sw_status name_variant(sw_status status, const sw_kernel_case *which, sw_
                               unsigned options)
 {
     static const char *const names[] = {
-        "padded",   "poisoned", "accumulate", "bias",   "transpose a", "transpose b",
-        "fp32 out", "dropout",  "residual",   "rms",    "backward",    "gated",
-        "in place", "causal",   "grouped",    "no ids", "large values"};
+        "padded",  "poisoned", "accumulate",   "bias",     "transpose a", "transpose b", "fp32 out",
+        "dropout", "residual", "rms",          "backward", "gated",       "in place",    "causal",
+        "grouped", "no ids",   "large values", "vectors",  "narrow"};
     char list[256] = "";
     for (size_t i = 0; i < SW_COUNT_OF(names); i++)
         if (options >> i & 1)

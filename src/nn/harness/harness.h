@@ -22,7 +22,9 @@ enum {
     CAUSAL = 1 << 13,
     GROUPED = 1 << 14,
     NO_IDS = 1 << 15,
-    LARGE_VALUES = 1 << 16
+    LARGE_VALUES = 1 << 16,
+    VECTORS = 1 << 17, /* with the gradients of a norm's weight and bias */
+    NARROW = 1 << 18   /* logits are of the type that the case computes in */
 };
 
 typedef struct sw_kernel_case sw_kernel_case;

@@ -26,9 +26,10 @@ typedef struct sw_rig_buffer {
 
 typedef struct sw_rig {
     const sw_backend *backend;
-    sw_dtype dtype;  /* that the case computes in */
-    int64_t padding; /* elements between rows */
-    bool poisoned;   /* the first random matrix gets a NaN */
+    sw_dtype dtype;        /* that the case computes in */
+    int64_t padding;       /* elements between rows */
+    bool poisoned;         /* the first random matrix gets a NaN */
+    int64_t product_depth; /* of a case that is a product */
     sw_status status;
     int count;
     sw_rig_buffer buffers[SW_RIG_MAX_BUFFERS];

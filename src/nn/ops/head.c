@@ -8,17 +8,20 @@
 /* The fewest chunks, of about equal size. */
 static int64_t chunk_rows(const sw_tape *tape, sw_tensor x)
 {
-    int64_t most = sw_max(sw_tape_program(tape)->head_rows, CHUNK_ROWS);
+    int64_t most = sw_tape_program(tape)->for_gpu ? SW_GPU_HEAD_ROWS : CHUNK_ROWS;
     int64_t rows = x.matrix.rows, chunk_count = sw_max(sw_ceil_div(rows, most), 1);
     return sw_min(sw_round_up(sw_ceil_div(rows, chunk_count), 32), rows);
 }
 
-/* Rows are an odd number of cache lines apart, whatever the size of the vocabulary. */
+/* Whatever the size of the vocabulary, rows start on a cache line, and on a CPU they are an odd
+ * number of lines apart. */
 static sw_matrix make_logits(sw_tape *tape, sw_tensor x, sw_linear layer)
 {
     int64_t rows = chunk_rows(tape, x), cols = sw_linear_outputs(layer);
-    return sw_matrix_cols(sw_tensor_make(tape, SW_F32, rows, sw_round_up(cols, 16) | 16).matrix, 0,
-                          cols);
+    sw_tensor logits = sw_tape_program(tape)->for_gpu
+                           ? sw_tensor_make(tape, x.matrix.dtype, rows, sw_round_up(cols, 64))
+                           : sw_tensor_make(tape, SW_F32, rows, sw_round_up(cols, 16) | 16);
+    return sw_matrix_cols(logits.matrix, 0, cols);
 }
 
 typedef struct loss_state {

@@ -1,40 +1,60 @@
 /* Linear layers and activations. */
 #include "nn/ops/product.h"
 
+static sw_matmul_args forward_product(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix y)
+{
+    return (sw_matmul_args){.a = x,
+                            .b = sw_tape_weights(tape, layer.weight),
+                            .transpose_b = !layer.inputs_first,
+                            .bias = sw_tape_weights(tape, layer.bias),
+                            .out = y};
+}
+
+static sw_matmul_args backward_product(sw_tape *tape, sw_linear layer, sw_matrix d_y, sw_matrix d_x)
+{
+    return (sw_matmul_args){.a = d_y,
+                            .b = sw_tape_weights(tape, layer.weight),
+                            .transpose_b = layer.inputs_first,
+                            .out = d_x};
+}
+
 void sw_linear_forward(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix y)
 {
-    sw_matmul_args args = {.a = x,
-                           .b = sw_tape_weights(tape, layer.weight),
-                           .transpose_b = !layer.inputs_first,
-                           .bias = sw_tape_weights(tape, layer.bias),
-                           .out = y};
+    sw_matmul_args args = forward_product(tape, layer, x, y);
     SW_LAUNCH(tape, matmul, &args);
 }
 
 void sw_linear_input_gradient(sw_tape *tape, sw_linear layer, sw_matrix d_y, sw_matrix d_x,
                               bool accumulate)
 {
-    sw_matmul_args args = {.a = d_y,
-                           .b = sw_tape_weights(tape, layer.weight),
-                           .transpose_b = layer.inputs_first,
-                           .out = d_x,
-                           .accumulate = accumulate};
+    sw_matmul_args args = backward_product(tape, layer, d_y, d_x);
+    args.accumulate = accumulate;
     SW_LAUNCH(tape, matmul, &args);
 }
 
-void sw_vector_gradient(sw_tape *tape, sw_weight vector, sw_column_sum_args sum)
+sw_sum_target sw_vector_gradient(sw_tape *tape, sw_weight vector)
 {
-    sum.out = sw_tape_weight_gradient(tape, vector, &sum.accumulate);
-    if (sum.out.data) SW_LAUNCH(tape, column_sum, &sum);
+    sw_sum_target target;
+    target.row = sw_tape_weight_gradient(tape, vector, &target.accumulate);
+    return target;
 }
 
 void sw_linear_weight_gradients(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix d_y)
 {
-    sw_vector_gradient(tape, layer.bias, (sw_column_sum_args){.in = d_y});
-    sw_matmul_args args = {
+    sw_sum_target d_bias = sw_vector_gradient(tape, layer.bias);
+    sw_matmul_args product = {
         .a = layer.inputs_first ? x : d_y, .transpose_a = true, .b = layer.inputs_first ? d_y : x};
-    args.out = sw_tape_weight_gradient(tape, layer.weight, &args.accumulate);
-    if (args.out.data) SW_LAUNCH(tape, matmul, &args);
+    product.out = sw_tape_weight_gradient(tape, layer.weight, &product.accumulate);
+    if (product.out.data && d_bias.row.data) {
+        sw_fused_matmul_args both = {product, layer.inputs_first ? SW_SUM_B : SW_SUM_A,
+                                     .sum = d_bias};
+        SW_LAUNCH(tape, fused_matmul, &both);
+    } else if (product.out.data) {
+        SW_LAUNCH(tape, matmul, &product);
+    } else if (d_bias.row.data) {
+        sw_column_sum_args sum = {d_y, d_bias.row, .accumulate = d_bias.accumulate};
+        SW_LAUNCH(tape, column_sum, &sum);
+    }
 }
 
 static bool trains(const sw_tape *tape, sw_linear layer)
@@ -65,17 +85,13 @@ static void linears_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
     }
 }
 
-sw_tensor sw_op_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int count)
+/* Gives `y`, the layers' results, with its node on the tape. */
+static sw_tensor record_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int count,
+                                sw_tensor y)
 {
     linears_state state = {.x = x, .count = count};
-    int64_t width = 0, col = 0;
-    for (int i = 0; i < count; i++) width += sw_linear_outputs(layers[i]);
-    sw_tensor y = sw_tensor_like(tape, x, width);
     bool needs_x = false;
     for (int i = 0; i < count; i++) {
-        sw_matrix part = sw_matrix_cols(y.matrix, col, sw_linear_outputs(layers[i]));
-        col += part.cols;
-        sw_linear_forward(tape, layers[i], x.matrix, part);
         state.layers[i] = layers[i];
         y.constant &= !trains(tape, layers[i]);
         needs_x |= sw_tape_trains(tape, layers[i].weight);
@@ -85,6 +101,19 @@ sw_tensor sw_op_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int
         linears_backward, &state, sizeof state, y, {needs_x && !state.recipe ? x.id : 0}};
     sw_tape_record(tape, &node);
     return y;
+}
+
+sw_tensor sw_op_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int count)
+{
+    int64_t width = 0, col = 0;
+    for (int i = 0; i < count; i++) width += sw_linear_outputs(layers[i]);
+    sw_tensor y = sw_tensor_like(tape, x, width);
+    for (int i = 0; i < count; i++) {
+        sw_matrix part = sw_matrix_cols(y.matrix, col, sw_linear_outputs(layers[i]));
+        col += part.cols;
+        sw_linear_forward(tape, layers[i], x.matrix, part);
+    }
+    return record_linears(tape, x, layers, count, y);
 }
 
 sw_tensor sw_op_linear(sw_tape *tape, sw_tensor x, sw_linear layer)
@@ -170,4 +199,48 @@ sw_tensor sw_op_activated_linear(sw_tape *tape, sw_tensor x, sw_activation funct
 sw_tensor sw_op_gated_linear(sw_tape *tape, sw_tensor x, sw_activation function, sw_linear layer)
 {
     return activated_linear(tape, (activation_state){x, function, true, layer});
+}
+
+typedef struct contraction_state {
+    sw_tensor hidden;
+    sw_matrix activated;
+    sw_linear layer;
+} contraction_state;
+
+static void contraction_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
+{
+    const contraction_state *state = saved;
+    sw_tensor hidden = state->hidden;
+    sw_linear_weight_gradients(tape, state->layer, state->activated, d_y.matrix);
+    if (hidden.constant) return;
+    sw_tensor d_hidden = sw_tensor_like(tape, hidden, hidden.matrix.cols);
+    sw_fused_matmul_args args = {backward_product(tape, state->layer, d_y.matrix, d_hidden.matrix),
+                                 SW_GELU_GRADIENT, .gelu_input = hidden.matrix};
+    SW_LAUNCH(tape, fused_matmul, &args);
+    sw_tape_add_gradient(tape, hidden, d_hidden);
+}
+
+/* Where products apply the function, its result is kept, and so never takes a pass of its own. */
+sw_tensor sw_op_feed_forward(sw_tape *tape, sw_tensor x, sw_linear expand, sw_activation function,
+                             sw_linear contract)
+{
+    if (!sw_tape_program(tape)->for_gpu || function != SW_GELU_TANH)
+        return sw_op_activated_linear(tape, sw_op_linear(tape, x, expand), function, contract);
+    sw_tensor hidden = sw_tensor_like(tape, x, sw_linear_outputs(expand));
+    sw_tensor activated = sw_tensor_like(tape, x, hidden.matrix.cols);
+    sw_fused_matmul_args args = {forward_product(tape, expand, x.matrix, activated.matrix),
+                                 SW_THEN_GELU, .gelu_input = hidden.matrix};
+    SW_LAUNCH(tape, fused_matmul, &args);
+    hidden = record_linears(tape, x, &expand, 1, hidden);
+
+    sw_tensor y = sw_tensor_like(tape, hidden, sw_linear_outputs(contract));
+    y.constant &= !trains(tape, contract);
+    sw_linear_forward(tape, contract, activated.matrix, y.matrix);
+    contraction_state state = {hidden, activated.matrix, contract};
+    sw_node node = {contraction_backward, &state, sizeof state, y, {0}};
+    if (!hidden.constant) node.saved[0] = hidden.id;
+    if (sw_tape_trains(tape, contract.weight)) node.saved[1] = activated.id;
+    sw_tape_record(tape, &node);
+    sw_tensor_drop(tape, activated);
+    return y;
 }

@@ -10,7 +10,7 @@ void sw_linear_input_gradient(sw_tape *tape, sw_linear layer, sw_matrix d_y, sw_
                               bool accumulate);
 void sw_linear_weight_gradients(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix d_y);
 
-/* Adds a column sum, whose `out` and `accumulate` it fills in, to a vector's gradient. */
-void sw_vector_gradient(sw_tape *tape, sw_weight vector, sw_column_sum_args sum);
+/* It has no data if there is nothing to compute. */
+sw_sum_target sw_vector_gradient(sw_tape *tape, sw_weight vector);
 
 #endif

@@ -1,4 +1,5 @@
 /* Reference kernels that copy, add and multiply. */
+#include "nn/parts.h"
 #include "nn/reference/reference.h"
 
 static sw_status copy(void *state, const sw_copy_args *args)
@@ -29,6 +30,12 @@ static sw_status matmul(void *state, const sw_matmul_args *args)
             sw_put(args->out, row, col, sum, args->accumulate);
         }
     return SW_OK;
+}
+
+static sw_status fused_matmul(void *state, const sw_fused_matmul_args *args)
+{
+    sw_backend reference = sw_backend_reference();
+    return sw_fused_matmul_in_parts(&reference.kernels, state, args);
 }
 
 static sw_status column_sum(void *state, const sw_column_sum_args *args)
@@ -71,6 +78,7 @@ void sw_reference_add_linear(sw_kernels *kernels)
 {
     kernels->copy = copy;
     kernels->matmul = matmul;
+    kernels->fused_matmul = fused_matmul;
     kernels->column_sum = column_sum;
     kernels->gather = gather;
     kernels->scatter_add = scatter_add;

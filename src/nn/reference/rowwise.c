@@ -1,6 +1,7 @@
 /* Reference kernels that work on each row by itself. */
 #include <math.h>
 
+#include "nn/parts.h"
 #include "nn/reference/reference.h"
 
 static double activate(sw_activation function, double x, double *slope)
@@ -73,7 +74,8 @@ static sw_status norm(void *state, const sw_norm_args *args)
 
 static sw_status norm_backward(void *state, const sw_norm_backward_args *args)
 {
-    (void)state;
+    sw_backend reference = sw_backend_reference();
+    SW_TRY(sw_norm_vector_gradients(&reference.kernels, state, args));
     int64_t width = args->sum.cols;
     for (int64_t row = 0; row < args->sum.rows; row++) {
         sw_dropout_line line = sw_dropout_line_at(&args->dropout, row, 0, 1);

@@ -122,7 +122,8 @@ static sw_status run(trial *state, bool recompute, double *loss)
                           {state, begin_unit, end_unit, weights_of, is_frozen, gradient_of},
                           .dtype = SW_F32,
                           .training = true,
-                          .recompute = recompute};
+                          .recompute = recompute,
+                          .for_gpu = state->backend->has_tensor_cores};
     SW_TRY(sw_tape_run(state->tape, &program));
     if (state->open_count) return SW_FAIL(SW_ERR_STATE, "a unit was left open");
     *loss = 0;

@@ -72,6 +72,12 @@ static sw_tensor activated_linear(graph_scope *scope, sw_tensor x)
     return sw_op_activated_linear(scope->tape, x, SW_GELU, layer(scope, x.matrix.cols, 3));
 }
 
+static sw_tensor feed_forward(graph_scope *scope, sw_tensor x)
+{
+    sw_linear expand = layer(scope, x.matrix.cols, 4);
+    return sw_op_feed_forward(scope->tape, x, expand, SW_GELU_TANH, layer(scope, 4, 2));
+}
+
 static sw_tensor gated_linear(graph_scope *scope, sw_tensor x)
 {
     return sw_op_gated_linear(scope->tape, x, SW_SILU, layer(scope, x.matrix.cols / 2, 4));
@@ -97,6 +103,18 @@ static sw_tensor residual_norm(graph_scope *scope, sw_tensor x)
 {
     sw_tensor y = sw_op_linear(scope->tape, x, layer(scope, x.matrix.cols, x.matrix.cols));
     return sw_op_residual_norm(scope->tape, y, DROPPED, x, layer_norm(scope, x.matrix.cols));
+}
+
+/* Of the first sum only the norm is used, of the second both, and of the third only the sum. */
+static sw_tensor add_and_norm(graph_scope *scope, sw_tensor x)
+{
+    sw_norm shared = layer_norm(scope, x.matrix.cols);
+    sw_tensor unused = x,
+              y = sw_op_linear(scope->tape, x, layer(scope, x.matrix.cols, x.matrix.cols));
+    y = sw_op_add_and_norm(scope->tape, y, DROPPED, &unused, shared);
+    y = sw_op_add_and_norm(scope->tape, y, DROPPED, &x, shared);
+    sw_op_add_and_norm(scope->tape, y, DROPPED, &x, shared);
+    return x;
 }
 
 /* The layers compute their inputs again in backward, unless those are constant. */
@@ -134,11 +152,13 @@ const graph graphs[] = {
     {"a layer used twice", 3, shared_layer},
     {"activations", 5, activations},
     {"activated linear", 5, activated_linear},
+    {"feed forward", 3, feed_forward},
     {"gated linear", 6, gated_linear},
     {"dropout", 9, dropout},
     {"norm", 5, norm},
     {"RMS norm and residual", 5, rms_norm_on_a_branch},
     {"residual norm", 5, residual_norm},
+    {"add and norm", 4, add_and_norm},
     {"norms before layers", 5, norms_before_layers},
     {"attention", 18, attention},
     {"causal, grouped and rotary attention", 3, causal_attention},

@@ -1,6 +1,12 @@
 /* A double of cuBLASLt. It computes on the stream, and holds its caller to the documented rules:
  * attributes' sizes, shapes, leading dimensions, types, the alignment and workspace that the
- * preference promised, and a reduction that rounds once. A broken rule ends the process. */
+ * preference promised, what each epilogue needs, and a reduction that rounds once. A broken rule
+ * ends the process.
+ *
+ * It has two habits of the real one. Sums of 16-bit operands are truncated as they grow, as on
+ * tensor cores. And given a workspace it loses the last K mod 64 terms, as releases 12.8 to 13.1
+ * can. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +17,8 @@
 #define REQUIRE(rule) ((rule) ? (void)0 : refuse(__func__, #rule))
 #define WORKSPACE_ALIGNMENT_BYTES 256
 #define SCRIBBLED_BYTES 4096
+#define SPLIT_TERMS 64
+#define TENSOR_CORE_TERMS 16
 
 static void refuse(const char *call, const char *rule)
 {
@@ -37,7 +45,8 @@ typedef struct layout {
 typedef struct operation {
     int32_t transpose_a, transpose_b;
     uint32_t epilogue;
-    const void *bias;
+    void *bias, *aux;
+    int64_t aux_ld;
 } operation;
 
 typedef struct preference {
@@ -105,7 +114,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *matmulDesc,
 {
     REQUIRE(computeType == CUBLAS_COMPUTE_32F && scaleType == CUDA_R_32F);
     operation *made = make(sizeof *made);
-    *made = (operation){CUBLAS_OP_N, CUBLAS_OP_N, CUBLASLT_EPILOGUE_DEFAULT, NULL};
+    *made = (operation){CUBLAS_OP_N, CUBLAS_OP_N, .epilogue = CUBLASLT_EPILOGUE_DEFAULT};
     *matmulDesc = (cublasLtMatmulDesc_t)made;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -132,6 +141,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
     if (attr == CUBLASLT_MATMUL_DESC_TRANSA) return SET(self->transpose_a);
     if (attr == CUBLASLT_MATMUL_DESC_TRANSB) return SET(self->transpose_b);
     if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE) return SET(self->epilogue);
+    if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return SET(self->aux);
+    if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return SET(self->aux_ld);
     REQUIRE(attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
     return SET(self->bias);
 }
@@ -169,8 +180,36 @@ typedef struct product {
     const void *a, *b, *c;
     void *d, *workspace;
     size_t workspace_bytes;
+    int64_t summed_k;
     float alpha, beta;
 } product;
+
+static bool adds_bias(const operation *how)
+{
+    return how->epilogue == CUBLASLT_EPILOGUE_BIAS ||
+           how->epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS;
+}
+
+static bool applies_gelu(const operation *how)
+{
+    return how->epilogue == CUBLASLT_EPILOGUE_GELU_AUX ||
+           how->epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS;
+}
+
+static void check_epilogue(const product *self)
+{
+    const operation *how = &self->how;
+    bool sums_a = how->epilogue == CUBLASLT_EPILOGUE_BGRADA;
+    bool sums_b = how->epilogue == CUBLASLT_EPILOGUE_BGRADB;
+    bool has_vector = adds_bias(how) || sums_a || sums_b;
+    bool has_aux = applies_gelu(how) || how->epilogue == CUBLASLT_EPILOGUE_DGELU;
+    REQUIRE(has_vector || has_aux || how->epilogue == CUBLASLT_EPILOGUE_DEFAULT);
+    REQUIRE(has_vector == (how->bias != NULL) && has_aux == (how->aux != NULL));
+    REQUIRE((uintptr_t)how->bias % 16 == 0 && (uintptr_t)how->aux % 16 == 0);
+    REQUIRE(!has_aux || (how->aux_ld % 8 == 0 && how->aux_ld >= self->m));
+    REQUIRE(!sums_a || how->transpose_a == CUBLAS_OP_N);
+    REQUIRE(!sums_b || how->transpose_b == CUBLAS_OP_T);
+}
 
 static product product_of(const void *how, const void *a_layout, const void *b_layout,
                           const void *c_layout, const void *d_layout)
@@ -188,8 +227,7 @@ static product product_of(const void *how, const void *a_layout, const void *b_l
     REQUIRE(d->rows == self.m && d->cols == self.n && c->rows == self.m && c->cols == self.n);
     REQUIRE(a->type == b->type && c->type == d->type &&
             (d->type == a->type || d->type == CUDA_R_32F));
-    REQUIRE(self.how.epilogue ==
-            (self.how.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT));
+    check_epilogue(&self);
     return self;
 }
 
@@ -205,7 +243,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     algorithm chosen = {*(const preference *)preference_, {self.m, self.n, self.k}};
     REQUIRE((chosen.needs.reduction_mask & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0);
     /* No epilogue is promised. Here one is missing wherever the output is poorly aligned. */
-    *returnAlgoCount = !self.how.bias || chosen.needs.alignment[3] >= 16;
+    *returnAlgoCount =
+        self.how.epilogue == CUBLASLT_EPILOGUE_DEFAULT || chosen.needs.alignment[3] >= 16;
     heuristicResultsArray[0] = (cublasLtMatmulHeuristicResult_t){
         .workspaceSize = chosen.needs.workspace_bytes,
         .state = *returnAlgoCount ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED};
@@ -229,6 +268,42 @@ static void put(void *data, cudaDataType type, int64_t index, float value)
             type == CUDA_R_16BF ? sw_f32_to_bf16(value) : sw_f32_to_f16(value);
 }
 
+/* To fp32's 24 bits, towards 0. */
+static double truncated(double value)
+{
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits &= ~((UINT64_C(1) << 29) - 1);
+    memcpy(&value, &bits, sizeof bits);
+    return value;
+}
+
+static double after_epilogue(const product *self, int64_t i, int64_t j, double value)
+{
+    const operation *how = &self->how;
+    cudaDataType type = self->layouts[3].type;
+    if (adds_bias(how)) value += get(how->bias, type, i);
+    if (!how->aux) return value;
+    int64_t at = i + j * how->aux_ld;
+    double x = applies_gelu(how) ? value : get(how->aux, type, at);
+    double root = sqrt(2 / M_PI), t = tanh(root * (x + 0.044715 * x * x * x));
+    if (!applies_gelu(how))
+        return value * (1 + t + x * (1 - t * t) * root * (1 + 3 * 0.044715 * x * x)) / 2;
+    put(how->aux, type, at, (float)x);
+    return x * (1 + t) / 2;
+}
+
+/* Overwrites the vector, which has the type of D, with an operand's sums along k. */
+static void sum_operand(const product *self, const void *data, const layout *shape)
+{
+    for (int64_t i = 0; i < shape->rows; i++) {
+        double sum = 0;
+        for (int64_t k = 0; k < self->summed_k; k++)
+            sum += get(data, shape->type, i + k * shape->ld);
+        put(self->how.bias, self->layouts[3].type, i, (float)sum);
+    }
+}
+
 static void compute(void *context)
 {
     product *self = context;
@@ -243,18 +318,21 @@ static void compute(void *context)
                 get(self->a, a->type, self->how.transpose_a ? k + i * a->ld : i + k * a->ld);
     for (int64_t j = 0; j < self->n; j++) {
         memset(sums, 0, sizeof *sums * (size_t)m);
-        for (int64_t k = 0; k < self->k; k++) {
+        for (int64_t k = 0; k < self->summed_k; k++) {
             double right =
                 get(self->b, b->type, self->how.transpose_b ? j + k * b->ld : k + j * b->ld);
             for (int64_t i = 0; i < m; i++) sums[i] += left[k * m + i] * right;
+            if (a->type != CUDA_R_32F && (k + 1) % TENSOR_CORE_TERMS == 0)
+                for (int64_t i = 0; i < m; i++) sums[i] = truncated(sums[i]);
         }
         for (int64_t i = 0; i < m; i++) {
             double value = self->alpha * sums[i];
             if (self->beta != 0) value += self->beta * get(self->c, c->type, i + j * c->ld);
-            if (self->how.bias) value += get(self->how.bias, d->type, i);
-            put(self->d, d->type, i + j * d->ld, (float)value);
+            put(self->d, d->type, i + j * d->ld, (float)after_epilogue(self, i, j, value));
         }
     }
+    if (self->how.epilogue == CUBLASLT_EPILOGUE_BGRADA) sum_operand(self, self->a, a);
+    if (self->how.epilogue == CUBLASLT_EPILOGUE_BGRADB) sum_operand(self, self->b, b);
     free(left);
     free(sums);
     free(self);
@@ -285,6 +363,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     }
     self->a = A, self->b = B, self->c = C, self->d = D;
     self->alpha = *(const float *)alpha, self->beta = *(const float *)beta;
+    bool is_split = chosen.needs.workspace_bytes > 0 && self->k > SPLIT_TERMS;
+    self->summed_k = is_split ? self->k - self->k % SPLIT_TERMS : self->k;
     self->workspace = workspace;
     self->workspace_bytes =
         workspaceSizeInBytes < SCRIBBLED_BYTES ? workspaceSizeInBytes : SCRIBBLED_BYTES;

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/half.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "nn/cuda/state.h"
@@ -40,10 +41,13 @@ static resized_case resized[] = {
      {SIZES("norm, wider than a block", 2, 8300, 0), .varied = RMS | RESIDUAL,
       .always = DROPOUT | BIAS, .rounds_twice = true}},
     {"norm backward",
-     {SIZES("norm backward, wider than a block", 2, 8300, 0), .varied = IN_PLACE,
-      .always = RESIDUAL | DROPOUT}},
+     {SIZES("norm backward, wider than a block", 3, 8300, 0), .varied = IN_PLACE,
+      .always = RESIDUAL | DROPOUT | VECTORS}},
+    {"norm backward",
+     {SIZES("norm backward, wider than shared memory", 2, 12300, 0), .always = VECTORS}},
     {"cross-entropy",
-     {SIZES("cross-entropy, GPT-2's", 2, 50257, 0), .always = BACKWARD | IN_PLACE}},
+     {SIZES("cross-entropy, GPT-2's", 2, 50257, 0), .varied = NARROW,
+      .always = BACKWARD | IN_PLACE}},
     {ATTENTION,
      {SIZES("tensor cores, several blocks", 270, 8, 0), .varied = CAUSAL,
       .always = GROUPED | DROPOUT, .rounds_twice = true}},
@@ -92,7 +96,9 @@ static void test_large_operands_make_do_with_the_scratch(void **unused)
     resized_case cases[] = {
         {MATMUL, {SIZES("matmul in bands", 9, 16, 1027), .varied = ACCUMULATE | BIAS}},
         {"column sum", {SIZES("column sum in two slabs", 700, 30, 0), .varied = GATED}},
-        {"column sum", {SIZES("column sum in one slab", 700, 70, 0)}}};
+        {"column sum", {SIZES("column sum in one slab", 700, 70, 0)}},
+        {"norm backward", {SIZES("norm backward in two slabs", 41, 13, 0), .always = VECTORS}},
+        {"norm backward", {SIZES("norm backward without slabs", 9, 70, 0), .always = VECTORS}}};
     set_scratch(256);
     for (size_t i = 0; i < SW_COUNT_OF(cases); i++) check_resized(&(void *){&cases[i]});
     set_scratch(SW_CUDA_SCRATCH_BYTES);
@@ -127,6 +133,59 @@ static void test_transfers_outgrow_their_pinned_memory(void **unused)
     sw_free(received);
 }
 
+#ifdef SW_EMULATED
+#define ONES_SIDE 8
+#else
+#define ONES_SIDE 768 /* at which cuBLASLt has been seen to split the depth, and lose its end */
+#endif
+
+static void expect_all(const sw_backend *backend, sw_matrix matrix, float expected)
+{
+    static float values[ONES_SIDE * ONES_SIDE];
+    int64_t count = matrix.rows * matrix.cols;
+    assert_ok(backend->kernels.download(backend->state, values, matrix.data, 4 * count));
+    assert_ok(backend->kernels.finish(backend->state));
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] != expected) fail_msg("a sum of %g ones is %g", expected, values[i]);
+    assert_ok(backend->kernels.zero(backend->state, &matrix));
+}
+
+static void test_a_deep_product_of_ones_loses_no_term(void **unused)
+{
+    (void)unused;
+    enum {
+        LEAST_DEPTH = 11521,
+        MOST_DEPTH = 11528
+    };
+    static uint16_t ones[MOST_DEPTH * ONES_SIDE];
+    for (size_t i = 0; i < SW_COUNT_OF(ones); i++) ones[i] = sw_f32_to_bf16(1);
+    const sw_backend *backend = &all.each[0].twins[0];
+    const int64_t results_bytes = 4 * (ONES_SIDE + 1) * ONES_SIDE;
+    void *operand = device_copy(ones, sizeof ones);
+    sw_matrix results =
+        sw_matrix_dense(device_copy(NULL, results_bytes), SW_F32, ONES_SIDE + 1, ONES_SIDE);
+    sw_matrix out = sw_matrix_rows(results, 0, ONES_SIDE);
+    for (int64_t depth = LEAST_DEPTH; depth <= MOST_DEPTH; depth++) {
+        sw_matrix tall = sw_matrix_dense(operand, SW_BF16, depth, ONES_SIDE);
+        sw_matrix wide = sw_matrix_dense(operand, SW_BF16, ONES_SIDE, depth);
+        for (int form = 0; form < 4; form++) {
+            sw_matmul_args args = {form & 1 ? tall : wide, form & 2 ? wide : tall, form & 1,
+                                   form & 2, .out = out};
+            assert_ok(backend->kernels.matmul(backend->state, &args));
+            expect_all(backend, out, (float)depth);
+        }
+        for (sw_fusion fusion = SW_SUM_A; fusion <= SW_SUM_B; fusion++) {
+            sw_fused_matmul_args args = {{tall, tall, true, .out = out},
+                                         fusion,
+                                         .sum.row = sw_matrix_rows(results, ONES_SIDE, 1)};
+            assert_ok(backend->kernels.fused_matmul(backend->state, &args));
+            expect_all(backend, results, (float)depth);
+        }
+    }
+    backend->kernels.release(backend->state, operand, sizeof ones);
+    backend->kernels.release(backend->state, results.data, results_bytes);
+}
+
 /* The ties are within a chunk, a warp and a block, and between two chunks of one thread. */
 static void test_the_first_of_equal_logits_wins(void **unused)
 {
@@ -157,6 +216,7 @@ static void test_the_first_of_equal_logits_wins(void **unused)
 static int run_all(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_deep_product_of_ones_loses_no_term),
         cmocka_unit_test(test_large_operands_make_do_with_the_scratch),
         cmocka_unit_test(test_transfers_outgrow_their_pinned_memory),
         cmocka_unit_test(test_the_first_of_equal_logits_wins)};

@@ -4,12 +4,12 @@
 
 #include "doubles/runtime.h"
 #include "models/runner.h"
-#include "nn/cuda/backend.h"
+#include "nn/ops.h"
 #include "support/check.h"
 
 #define CLASS_COUNT 19
 #define FEATURE_COUNT 6
-#define MAX_ROWS (SW_CUDA_HEAD_ROWS + 100)
+#define MAX_ROWS (SW_GPU_HEAD_ROWS + 100)
 
 static int32_t ids[MAX_ROWS];
 static float features[MAX_ROWS * FEATURE_COUNT];
