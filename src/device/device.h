@@ -45,6 +45,20 @@ typedef struct sw_update_buffers {
     sw_weights average;    /* its master is NULL if there is none */
 } sw_update_buffers;
 
+typedef enum sw_bulk_kernel {
+    SW_BULK_SQUARES, /* of the gradient */
+    SW_BULK_LAMB_MOMENTS,
+    SW_BULK_UPDATE
+} sw_bulk_kernel;
+
+/* The arguments of one call of such a kernel. */
+typedef struct sw_bulk_piece {
+    sw_update_rule rule;
+    sw_update_buffers buffers;
+    int64_t count;
+    sw_exact_sum *sums;
+} sw_bulk_piece;
+
 typedef enum sw_stream {
     SW_COMPUTE,  /* the caller's. It never waits for another rank, but the caller's own work may. */
     SW_TRANSFER, /* copies weights and gradients, and only ever those that are ready */
@@ -137,6 +151,9 @@ struct sw_device {
     /* Updates state, weights, average and their compute copies in one pass over memory. */
     void (*update)(const sw_device *self, const sw_update_rule *rule,
                    const sw_update_buffers *buffers, int64_t count);
+    /* NULL on the host. Many calls of one of those three, in no order. See device/bulk.h. */
+    void (*run_pieces)(const sw_device *self, sw_bulk_kernel kernel, const sw_bulk_piece *pieces,
+                       int count);
 
     /* Muon's first pass: moves the momentum on, and puts the direction in the gradient's place. */
     void (*muon_momentum)(const sw_device *self, const sw_update_rule *rule, float *gradient,

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/random.h"
+#include "device/bulk.h"
 
 #define ROOM 16640 /* elements of a buffer; those past `count` must stay as they are */
 
@@ -79,6 +80,36 @@ static void update_average(call c)
     update(c);
 }
 
+/* In pieces of one block, the first few of two, with empty ones between. */
+static void in_pieces(call c, sw_bulk_kernel kernel)
+{
+    sw_bulk bulk = {.device = c.device, .kernel = kernel};
+    for (int64_t at = 0, size = 0; at < c.count; at += size) {
+        size = sw_min(c.count - at, at < 6 * SW_BLOCK_ELEMS ? 2 * SW_BLOCK_ELEMS : SW_BLOCK_ELEMS);
+        sw_update_buffers buffers = {sw_weights_at(c.buffers.weights, at), c.buffers.gradient + at,
+                                     c.buffers.first + at, c.buffers.second + at,
+                                     sw_weights_at(c.buffers.average, at)};
+        for (int i = 0; i < 3; i++)
+            sw_bulk_add(&bulk, &(sw_bulk_piece){c.rule, buffers, i == 1 ? size : 0, c.sums});
+    }
+    sw_bulk_flush(&bulk);
+}
+
+static void sum_squares_in_pieces(call c)
+{
+    in_pieces(c, SW_BULK_SQUARES);
+}
+
+static void lamb_moments_in_pieces(call c)
+{
+    in_pieces(c, SW_BULK_LAMB_MOMENTS);
+}
+
+static void update_in_pieces(call c)
+{
+    in_pieces(c, SW_BULK_UPDATE);
+}
+
 /* Muon's steps after the momentum, on a tall or a wide matrix of at most `count` elements. */
 static void muon_iteration(call c)
 {
@@ -114,6 +145,9 @@ static const kernel kernels[] = {
     {"AdamW", update, SW_ADAMW},
     {"LAMB", update, SW_LAMB},
     {"the average alone", update_average, SW_SGD},
+    {"sum_squares of many tensors", sum_squares_in_pieces, SW_SGD},
+    {"lamb_moments of many tensors", lamb_moments_in_pieces, SW_LAMB},
+    {"AdamW on many tensors", update_in_pieces, SW_ADAMW},
 };
 
 static void fill(operands *host)

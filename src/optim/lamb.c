@@ -74,13 +74,12 @@ static bool takes_part(const sw_optimizer *optimizer, int param)
 static void move_moments(void *context, int64_t task, int worker)
 {
     (void)worker;
-    const sw_optimizer *optimizer = context;
+    sw_optimizer *optimizer = context;
     const sw_span *span = &optimizer->model->store.spans[task];
-    const sw_lamb *self = optimizer->lamb;
     if (!takes_part(optimizer, span->param)) return;
-    sw_update_buffers buffers = sw_span_buffers(optimizer, span);
-    self->device->lamb_moments(self->device, &optimizer->tensors[span->param].rule, &buffers,
-                               sw_range_size(span->range), self->on_device[task].sums);
+    sw_bulk_piece piece = {optimizer->tensors[span->param].rule, sw_span_buffers(optimizer, span),
+                           sw_range_size(span->range), optimizer->lamb->on_device[task].sums};
+    sw_bulk_add(&optimizer->bulk, &piece);
 }
 
 static void merge(sw_exact_sum mine[2], const sw_exact_sum theirs[2])
@@ -114,7 +113,7 @@ sw_status sw_lamb_prepare(sw_optimizer *optimizer, sw_call call)
     sw_lamb *self = optimizer->lamb;
     memset(self->tensors, 0, (size_t)model->site.layout->param_count * sizeof *self->tensors);
     self->device->zero(self->device, self->on_device, self->spans_bytes);
-    sw_store_run_spans(&model->store, move_moments, optimizer);
+    sw_optimizer_run_bulk(optimizer, SW_BULK_LAMB_MOMENTS, move_moments);
     sw_status status =
         self->device->download(self->device, self->spans, self->on_device, self->spans_bytes);
     if (status != SW_OK) return sw_comm_abort(model->site.comm, status);

@@ -4,6 +4,7 @@
 
 #include <shardwright/optim.h>
 
+#include "device/bulk.h"
 #include "engine/model.h"
 
 typedef struct sw_tensor_state {
@@ -29,6 +30,7 @@ struct sw_optimizer {
     float *slots[2]; /* a shard of each unit, or NULL until a group needs it */
     sw_model *average;
     double average_decay;
+    sw_bulk bulk;  /* that is under way */
     sw_lamb *lamb; /* NULL until a group needs it */
     sw_muon *muon;
 };
@@ -43,6 +45,9 @@ sw_update_rule sw_group_rule(const sw_group_config *config, double lr, int64_t s
 
 /* step.c */
 sw_update_buffers sw_span_buffers(const sw_optimizer *optimizer, const sw_span *span);
+/* `add_span` gets the optimizer and each span's number, and may add a piece to `optimizer->bulk`.
+ */
+void sw_optimizer_run_bulk(sw_optimizer *optimizer, sw_bulk_kernel kernel, sw_task_fn add_span);
 
 /* agreement.c. Where the ranks' digests differ, all call the second, which always fails. */
 uint64_t sw_optimizer_digest(const sw_optimizer *optimizer);

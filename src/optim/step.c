@@ -24,10 +24,18 @@ sw_update_buffers sw_span_buffers(const sw_optimizer *optimizer, const sw_span *
     return buffers;
 }
 
+void sw_optimizer_run_bulk(sw_optimizer *optimizer, sw_bulk_kernel kernel, sw_task_fn add_span)
+{
+    optimizer->bulk.device = optimizer->model->site.device;
+    optimizer->bulk.kernel = kernel;
+    sw_store_run_spans(&optimizer->model->store, add_span, optimizer);
+    sw_bulk_flush(&optimizer->bulk);
+}
+
 static void update_span(void *context, int64_t task, int worker)
 {
     (void)worker;
-    const sw_optimizer *self = context;
+    sw_optimizer *self = context;
     const sw_span *span = &self->model->store.spans[task];
     if (self->average && sw_average_masterless(self->average, self->model, span)) return;
     const sw_tensor_state *tensor = &self->tensors[span->param];
@@ -35,8 +43,8 @@ static void update_span(void *context, int64_t task, int worker)
     if (tensor->is_updated && self->groups[tensor->group].algorithm == SW_MUON)
         buffers.first = NULL;
     if (tensor->is_updated || self->average)
-        self->model->site.device->update(self->model->site.device, &tensor->rule, &buffers,
-                                         sw_range_size(span->range));
+        sw_bulk_add(&self->bulk,
+                    &(sw_bulk_piece){tensor->rule, buffers, sw_range_size(span->range), NULL});
 }
 
 static double scheduled_lr(const sw_optimizer *self, int group)
@@ -70,7 +78,7 @@ static sw_status write_weights(sw_optimizer *self, const char *call)
         if (tensor->is_updated) sw_write_mark(&model->writes, param, true);
         if (self->average) sw_write_mark(&self->average->writes, param, true);
     }
-    if (status == SW_OK) sw_store_run_spans(&model->store, update_span, self);
+    if (status == SW_OK) sw_optimizer_run_bulk(self, SW_BULK_UPDATE, update_span);
     if (status == SW_OK && self->average) sw_write_end(&self->average->writes);
     sw_write_end(&model->writes);
     return status;

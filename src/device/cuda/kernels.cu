@@ -14,8 +14,13 @@ namespace
 {
 constexpr int THREADS = 256;
 constexpr int TILE_ELEMS = 4 * THREADS;
-constexpr int BLOCKS_AT_ONCE = THREADS / SW_SUM_LANES;
-constexpr int SUM_TILE_ELEMS = 4 * BLOCKS_AT_ONCE * SW_BLOCK_ELEMS;
+constexpr int QUAD = 4; /* floats in the widest access */
+constexpr int QUADS_ACROSS = SW_SUM_LANES / QUAD;
+constexpr int SUM_TILE_ELEMS = THREADS / QUADS_ACROSS * SW_BLOCK_ELEMS;
+constexpr int ARGUMENT_BYTES = 4096; /* the most that any CUDA 12 passes to a kernel */
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define UNROLLED(index, count) _Pragma("unroll") for (int index = 0; (index) < (count); (index)++)
 
 /* Calls `op` on each index. */
 template <typename Op> __global__ void __launch_bounds__(THREADS) each(Op op, int64_t count)
@@ -24,6 +29,94 @@ template <typename Op> __global__ void __launch_bounds__(THREADS) each(Op op, in
 #pragma unroll
     for (int offset = 0; offset < TILE_ELEMS; offset += THREADS)
         if (first + offset < count) op(first + offset);
+}
+
+struct quad {
+    float at[QUAD];
+};
+
+/* Neighbouring elements of each of a piece's buffers. Those past the end are read as zeros, and not
+ * written. */
+struct place {
+    int64_t first, end;
+
+    __device__ bool moves_whole(const void *address, size_t size_bytes) const
+    {
+        return first + QUAD <= end && (uintptr_t)address % size_bytes == 0;
+    }
+
+    __device__ quad load(const float *from) const
+    {
+        quad values = {};
+        if (!from) return values;
+        if (moves_whole(from + first, sizeof(float4))) {
+            float4 whole = *reinterpret_cast<const float4 *>(from + first);
+            return {{whole.x, whole.y, whole.z, whole.w}};
+        }
+        UNROLLED (i, QUAD)
+            if (first + i < end) values.at[i] = from[first + i];
+        return values;
+    }
+
+    __device__ void store(float *to, const quad &values) const
+    {
+        const float *at = values.at;
+        if (moves_whole(to + first, sizeof(float4))) {
+            *reinterpret_cast<float4 *>(to + first) = {at[0], at[1], at[2], at[3]};
+            return;
+        }
+        UNROLLED (i, QUAD)
+            if (first + i < end) to[first + i] = at[i];
+    }
+
+    __device__ void store(const sw_weights &to, const quad &values) const
+    {
+        store(to.master, values);
+        if (!to.copy) return;
+        uint16_t *copy = static_cast<uint16_t *>(to.copy) + first;
+        unsigned bits[QUAD];
+        UNROLLED (i, QUAD)
+            bits[i] = to.copy_dtype == SW_BF16 ? sw_f32_to_bf16(values.at[i])
+                                               : sw_f32_to_f16(values.at[i]);
+        if (moves_whole(copy, sizeof(uint2))) {
+            *reinterpret_cast<uint2 *>(copy) = {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
+            return;
+        }
+        UNROLLED (i, QUAD)
+            if (first + i < end) copy[i] = (uint16_t)bits[i];
+    }
+};
+
+/* The pieces of one launch. They travel as its argument, so nothing is uploaded. */
+template <typename Op> struct batch {
+    struct entry {
+        Op op;
+        int64_t count;
+        unsigned first_block;
+    };
+    static constexpr int ROOM = (ARGUMENT_BYTES - 8) / sizeof(entry);
+
+    int entry_count;
+    entry entries[ROOM];
+
+    __device__ const entry &of_this_block() const
+    {
+        int index = 0;
+        for (int step = 64; step > 0; step /= 2)
+            if (index + step < entry_count && entries[index + step].first_block <= blockIdx.x)
+                index += step;
+        return entries[index];
+    }
+    static_assert(ROOM <= 128, "the search reaches every entry");
+};
+
+/* Calls each piece's `op` on each of its places. */
+template <typename Op>
+__global__ void __launch_bounds__(THREADS) each_quad(const __grid_constant__ batch<Op> pieces)
+{
+    const auto &piece = pieces.of_this_block();
+    int64_t first = (int64_t)(blockIdx.x - piece.first_block) * TILE_ELEMS + threadIdx.x * QUAD;
+    if (first < piece.count) piece.op(place{first, piece.count});
 }
 
 /* An sw_exact_sum as words. Integer atomics give the same result in any order. */
@@ -45,36 +138,42 @@ __device__ void add_term(word *sum, double term)
     atomicAdd(&sum[parts.first + 2], (word)parts.high);
 }
 
-/* `op` gives Op::SUMS values for each index. A thread is one of a block's SW_SUM_LANES lanes. */
+/* `op` gives Op::SUMS values for each element. A thread has QUAD of a block's SW_SUM_LANES lanes.
+ */
 template <typename Op>
-__global__ void __launch_bounds__(THREADS) sum_each(Op op, int64_t count, word *sums)
+__global__ void __launch_bounds__(THREADS) sum_each(const __grid_constant__ batch<Op> pieces)
 {
     __shared__ word partial[Op::SUMS * WORDS];
-    int thread = (int)threadIdx.x, lane = thread % SW_SUM_LANES;
+    const auto &piece = pieces.of_this_block();
+    int thread = (int)threadIdx.x, across = thread % QUADS_ACROSS;
     if (thread < Op::SUMS * WORDS) partial[thread] = 0;
     __syncthreads();
 
-    int64_t tile = (int64_t)blockIdx.x * SUM_TILE_ELEMS;
-    for (int64_t start = tile; start < count && start < tile + SUM_TILE_ELEMS;
-         start += BLOCKS_AT_ONCE * SW_BLOCK_ELEMS) {
-        int64_t first = start + thread / SW_SUM_LANES * SW_BLOCK_ELEMS + lane;
-        double squares[Op::SUMS] = {};
+    int64_t count = piece.count,
+            first = (int64_t)(blockIdx.x - piece.first_block) * SUM_TILE_ELEMS +
+                    thread / QUADS_ACROSS * SW_BLOCK_ELEMS + across * QUAD;
+    double squares[Op::SUMS][QUAD] = {};
 #pragma unroll 4
-        for (int row = 0; row < SW_BLOCK_ELEMS; row += SW_SUM_LANES) {
-            float values[Op::SUMS] = {};
-            if (first + row < count) op(first + row, values);
-            for (int k = 0; k < Op::SUMS; k++) squares[k] += (double)values[k] * values[k];
-        }
+    for (int row = 0; row < SW_BLOCK_ELEMS; row += SW_SUM_LANES) {
+        quad values[Op::SUMS] = {};
+        if (first + row < count) piece.op(place{first + row, count}, values);
 #pragma unroll
-        for (int k = 0; k < Op::SUMS; k++) {
-            for (int width = SW_SUM_LANES / 2; width > 0; width /= 2)
-                squares[k] += __shfl_down_sync(0xffffffffU, squares[k], width);
-            if (lane == 0 && first < count) add_term(partial + k * WORDS, squares[k]);
-        }
+        for (int k = 0; k < Op::SUMS; k++)
+            UNROLLED (i, QUAD) squares[k][i] += (double)values[k].at[i] * values[k].at[i];
+    }
+#pragma unroll
+    for (int k = 0; k < Op::SUMS; k++) {
+        double *lanes = squares[k];
+#pragma unroll
+        for (int width = QUADS_ACROSS / 2; width > 0; width /= 2)
+            UNROLLED (i, QUAD) lanes[i] += __shfl_down_sync(0xffffffffU, lanes[i], width);
+        if (across == 0 && first < count)
+            add_term(partial + k * WORDS, (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
     }
     __syncthreads();
 
     if (thread >= Op::SUMS * WORDS || partial[thread] == 0) return;
+    word *sums = reinterpret_cast<word *>(piece.op.sums);
     if (thread % WORDS == NON_FINITE)
         atomicOr(&sums[thread], partial[thread]);
     else
@@ -88,12 +187,6 @@ __device__ void store_as(void *to, sw_dtype dtype, int64_t i, float value)
     else
         static_cast<uint16_t *>(to)[i] =
             dtype == SW_BF16 ? sw_f32_to_bf16(value) : sw_f32_to_f16(value);
-}
-
-__device__ void store_weight(const sw_weights &to, int64_t i, float value)
-{
-    to.master[i] = value;
-    if (to.copy) store_as(to.copy, to.copy_dtype, i, value);
 }
 
 struct add_op {
@@ -121,9 +214,16 @@ struct cast_op {
 struct read_op {
     static constexpr int SUMS = 1;
     const float *from;
-    __device__ void operator()(int64_t i, float *values) const
+    sw_exact_sum *sums;
+
+    static read_op of(const sw_bulk_piece &piece)
     {
-        values[0] = from[i];
+        return {piece.buffers.gradient, piece.sums};
+    }
+
+    __device__ void operator()(place here, quad *values) const
+    {
+        values[0] = here.load(from);
     }
 };
 
@@ -131,15 +231,27 @@ struct lamb_op {
     static constexpr int SUMS = 2;
     sw_update_rule rule;
     sw_update_buffers on;
-    __device__ void operator()(int64_t i, float *values) const
+    sw_exact_sum *sums;
+
+    static lamb_op of(const sw_bulk_piece &piece)
     {
-        float weight = on.weights.master[i], g = effective_gradient(&rule, on.gradient[i], weight);
-        float first = next_first(&rule, on.first[i], g),
-              second = next_second(&rule, on.second[i], g);
-        on.first[i] = first;
-        on.second[i] = second;
-        values[0] = weight;
-        values[1] = lamb_direction(&rule, first, second, weight);
+        return {piece.rule, piece.buffers, piece.sums};
+    }
+
+    __device__ void operator()(place here, quad *values) const
+    {
+        quad weights = here.load(on.weights.master), gradient = here.load(on.gradient);
+        quad first = here.load(on.first), second = here.load(on.second);
+        UNROLLED (i, QUAD) {
+            float g = effective_gradient(&rule, gradient.at[i], weights.at[i]);
+            first.at[i] = next_first(&rule, first.at[i], g);
+            second.at[i] = next_second(&rule, second.at[i], g);
+            if (here.first + i < here.end)
+                values[1].at[i] = lamb_direction(&rule, first.at[i], second.at[i], weights.at[i]);
+        }
+        here.store(on.first, first);
+        here.store(on.second, second);
+        values[0] = weights;
     }
 };
 
@@ -147,31 +259,45 @@ struct update_op {
     sw_update_rule rule;
     sw_update_buffers on;
 
-    __device__ float stepped(int64_t i, float weight) const
+    static update_op of(const sw_bulk_piece &piece)
+    {
+        return {piece.rule, piece.buffers};
+    }
+
+    __device__ float stepped(float weight, float gradient, float &first, float &second) const
     {
         if (rule.algorithm == SW_LAMB && on.first)
-            return weight -
-                   rule.step_size * lamb_direction(&rule, on.first[i], on.second[i], weight);
-        float g = effective_gradient(&rule, on.gradient[i], weight);
+            return weight - rule.step_size * lamb_direction(&rule, first, second, weight);
+        float g = effective_gradient(&rule, gradient, weight);
         if (!on.first) return weight - rule.step_size * g;
-        float first = next_first(&rule, on.first[i], g);
-        if (rule.algorithm == SW_SGD) {
-            on.first[i] = first;
+        first = next_first(&rule, first, g);
+        if (rule.algorithm == SW_SGD)
             return weight - rule.step_size * (rule.nesterov ? g + rule.first_keep * first : first);
-        }
-        float second = next_second(&rule, on.second[i], g);
-        on.first[i] = first;
-        on.second[i] = second;
+        second = next_second(&rule, second, g);
         return weight * rule.weight_keep - rule.step_size * adam_direction(&rule, first, second);
     }
 
-    __device__ void operator()(int64_t i) const
+    __device__ void step(place here, quad &weights) const
     {
-        float weight = on.weights.master[i];
-        if (on.gradient) store_weight(on.weights, i, weight = stepped(i, weight));
-        if (on.average.master)
-            store_weight(on.average, i,
-                         rule.average_keep * on.average.master[i] + rule.average_gain * weight);
+        bool has_moved = rule.algorithm == SW_LAMB && on.first; /* its moments, in its first pass */
+        bool has_second = rule.algorithm != SW_SGD && on.first;
+        quad gradient = here.load(has_moved ? nullptr : on.gradient);
+        quad first = here.load(on.first), second = here.load(has_second ? on.second : nullptr);
+        UNROLLED (i, QUAD)
+            weights.at[i] = stepped(weights.at[i], gradient.at[i], first.at[i], second.at[i]);
+        here.store(on.weights, weights);
+        if (on.first && !has_moved) here.store(on.first, first);
+        if (has_second && !has_moved) here.store(on.second, second);
+    }
+
+    __device__ void operator()(place here) const
+    {
+        quad weights = here.load(on.weights.master), average = here.load(on.average.master);
+        if (on.gradient) step(here, weights);
+        if (!on.average.master) return;
+        UNROLLED (i, QUAD)
+            average.at[i] = rule.average_keep * average.at[i] + rule.average_gain * weights.at[i];
+        here.store(on.average, average);
     }
 };
 
@@ -247,13 +373,38 @@ void run(const sw_device *device, Op op, int64_t count, sw_stream stream = SW_CO
 }
 
 template <typename Op>
-void run_sum(const sw_device *device, Op op, int64_t count, sw_exact_sum *sums)
+void run_batches(const sw_device *device, void (*kernel)(batch<Op>), int tile_elems,
+                 const sw_bulk_piece *pieces, int count)
 {
-    if (count == 0) return;
-    cudaLaunchConfig_t config = grid_for(device, SW_COMPUTE, count, SUM_TILE_ELEMS);
-    sw_cuda_check(
-        device, "a launch",
-        cudaLaunchKernelEx(&config, sum_each<Op>, op, count, reinterpret_cast<word *>(sums)));
+    static_assert(sizeof(batch<Op>) <= ARGUMENT_BYTES, "a batch is one argument");
+    for (const sw_bulk_piece *next = pieces; next < pieces + count;) {
+        batch<Op> some = {};
+        int64_t block_count = 0;
+        for (; next < pieces + count && some.entry_count < some.ROOM; next++) {
+            if (next->count == 0) continue;
+            some.entries[some.entry_count++] = {Op::of(*next), next->count, (unsigned)block_count};
+            block_count += (next->count + tile_elems - 1) / tile_elems;
+        }
+        if (block_count == 0) return;
+        cudaLaunchConfig_t config = grid_for(device, SW_COMPUTE, block_count, 1);
+        sw_cuda_check(device, "a launch", cudaLaunchKernelEx(&config, kernel, some));
+    }
+}
+
+void run_pieces(const sw_device *device, sw_bulk_kernel kernel, const sw_bulk_piece *pieces,
+                int count)
+{
+    if (kernel == SW_BULK_SQUARES)
+        run_batches<read_op>(device, sum_each<read_op>, SUM_TILE_ELEMS, pieces, count);
+    else if (kernel == SW_BULK_LAMB_MOMENTS)
+        run_batches<lamb_op>(device, sum_each<lamb_op>, SUM_TILE_ELEMS, pieces, count);
+    else
+        run_batches<update_op>(device, each_quad<update_op>, TILE_ELEMS, pieces, count);
+}
+
+void run_piece(const sw_device *device, sw_bulk_kernel kernel, sw_bulk_piece piece)
+{
+    run_pieces(device, kernel, &piece, 1);
 }
 
 using self = const sw_device *;
@@ -270,14 +421,15 @@ void sw_cuda_kernels_open(sw_device *device)
         run(d, cast_op{to, dtype, from}, count);
     };
     device->sum_squares = [](self d, const float *values, int64_t count, sw_exact_sum *sum) {
-        run_sum(d, read_op{values}, count, sum);
+        run_piece(d, SW_BULK_SQUARES, {{}, {{}, values}, count, sum});
     };
     device->lamb_moments = [](self d, rule how, buffers on, int64_t count, sw_exact_sum *squares) {
-        run_sum(d, lamb_op{*how, *on}, count, squares);
+        run_piece(d, SW_BULK_LAMB_MOMENTS, {*how, *on, count, squares});
     };
     device->update = [](self d, rule how, buffers on, int64_t count) {
-        run(d, update_op{*how, *on}, count);
+        run_piece(d, SW_BULK_UPDATE, {*how, *on, count});
     };
+    device->run_pieces = run_pieces;
     device->muon_momentum = [](self d, rule how, float *gradient, float *momentum, int64_t count) {
         run(d, momentum_op{*how, gradient, momentum}, count);
     };
