@@ -31,7 +31,7 @@ pytest = SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -n $(JOBS
 .PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
 .PHONY: bench-torch bench-traffic bench-hosts test-mpi-builds test-arm bench-profile examples
 .PHONY: test-numerics test-lower-isa test-each-isa test-oldest-torch
-.PHONY: gpu-kit test-gpu bench-gpu
+.PHONY: gpu-kit test-gpu bench-gpu bench-launches
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -197,6 +197,11 @@ bench-data: packages-bench python-env all ## tokenizing speed beside tokenizers,
 bench-gpu: gpu-kit ## BERT-base and GPT-2 on a GPU beside PyTorch, eager and compiled
 	$(with_gpu_libraries) "$(GPU_PYTHON)" -m bench.gpu --shardwright $(BUILD)-gpu/kit/shardwright \
 		--out $(BUILD)/bench $(BENCH_FLAGS)
+
+bench-launches: packages-test ## the launches and bytes of a step of GPT-2, counted with nvcc and no GPU
+	@$(call configure,$(BUILD),-DSW_BUILD_TESTS=ON)
+	@$(call compile,$(BUILD)) --target cuda_count_step
+	@$(BUILD)/tests/cuda/nn/cuda_count_step
 
 bench-publish: python-env ## write the figures of those into docs/
 	"$(PYTHON)" -m bench.publish --out $(BUILD)/bench

@@ -12,6 +12,7 @@ foreach(test ops passes cublas_library)
   set_tests_properties(cuda_test_${test} PROPERTIES LABELS cuda TIMEOUT 600)
 endforeach()
 sw_emulate_cuda(cuda_test_ops)
+target_compile_definitions(cuda_test_ops PRIVATE SW_EMULATED)
 sw_emulate_cuda(cuda_test_passes)
 target_link_libraries(cuda_test_passes PRIVATE sw_models)
 
@@ -27,3 +28,16 @@ target_link_libraries(shardwright_emulated PRIVATE sw_train sw_check)
 set_target_properties(shardwright_emulated PROPERTIES OUTPUT_NAME shardwright-emulated
                                                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 sw_emulate_cuda(shardwright_emulated)
+
+# The launches and bytes of a step: `make bench-launches`, and a test that they don't grow.
+add_executable(cuda_count_step count_step.c)
+target_link_libraries(cuda_count_step PRIVATE sw_models sw_optim)
+sw_emulate_cuda(cuda_count_step)
+set(counted attention attention_backward zero_matrix copy_matrix column_sum column_sum_pair gather scatter_add
+            activation dropout norm norm_backward cross_entropy)
+list(TRANSFORM counted PREPEND sw_cuda_)
+foreach(function ${counted} sw_cublas_multiply cudaLaunchHostFunc cudaMemcpyAsync cudaMemsetAsync)
+  target_link_options(cuda_count_step PRIVATE LINKER:--wrap=${function})
+endforeach()
+add_test(NAME cuda_count_step COMMAND cuda_count_step --check)
+set_tests_properties(cuda_count_step PROPERTIES LABELS cuda TIMEOUT 600)
