@@ -1,25 +1,29 @@
 /* The gradient's norm. Each rank takes its own slice, and no order of adding matters. */
 #include <math.h>
 
+#include "device/bulk.h"
 #include "engine/model.h"
 
 typedef struct job {
     sw_model *model;
     const bool *included;
+    sw_bulk bulk;
 } job;
 
 static void sum_span(void *context, int64_t task, int worker)
 {
-    const job *self = context;
+    job *self = context;
     sw_model *model = self->model;
     const sw_span *span = &model->store.spans[task];
     if (!sw_model_has_gradient(model, span->param)) return;
     if (self->included && !self->included[span->param]) return;
     sw_range range = sw_range_meet(
         span->range, sw_slice_range(&model->site.place, span->unit, model->site.rank));
-    model->site.device->sum_squares(model->site.device,
-                                    sw_sum_at(&model->reduction.sum, span->unit, range.start),
-                                    sw_range_size(range), &model->store.worker_sums[worker].sum);
+    sw_bulk_piece piece = {.buffers.gradient =
+                               sw_sum_at(&model->reduction.sum, span->unit, range.start),
+                           .count = sw_range_size(range),
+                           .sums = &model->store.worker_sums[worker].sum};
+    sw_bulk_add(&self->bulk, &piece);
 }
 
 typedef struct report {
@@ -41,7 +45,9 @@ sw_status sw_model_gradient_norm(sw_model *model, const char *call, const bool *
     int worker_count = sw_store_worker_count(&model->store);
     device->zero(device, model->store.worker_sums,
                  (size_t)worker_count * sizeof *model->store.worker_sums);
-    sw_store_run_spans(&model->store, sum_span, &(job){model, included});
+    job summing = {model, included, {.device = device, .kernel = SW_BULK_SQUARES}};
+    sw_store_run_spans(&model->store, sum_span, &summing);
+    sw_bulk_flush(&summing.bulk);
 
     report all = {.settings = *settings};
     sw_exact_sum part;

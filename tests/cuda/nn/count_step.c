@@ -45,7 +45,7 @@ static const struct {
 } parts[PART_COUNT] = {{"products", 168, 24.5},
                        {"attention", 36, 3.7},
                        {"other ops", 120, 10.6},
-                       {"gradient norm and AdamW", 155, 4.3},
+                       {"gradient norm and AdamW", 9, 4.3},
                        {"copies and fills", 16, 0.01}};
 
 static tally tallies[PART_COUNT];
