@@ -260,6 +260,14 @@ def test_a_wrong_kernel_stops_all_ranks_before_a_step(command, start_of, data, t
 
 
 @emulated_only
+def test_sound_kernels_pass_their_trial(command, start_of, data):
+    settings = {"model": start_of("gpt2"), "data": data, "device": "cuda"}
+    env = {"SW_EMULATION_UNGUARDED": "1"}
+    tried = command.json("eval", **settings, env=env | WITH_TRIAL)
+    assert tried == command.json("eval", **settings, env=env)
+
+
+@emulated_only
 def test_check_reports_the_machine_and_every_wrong_kernel(command):
     env = {"SW_EMULATION_IDLE_RANK": "0", "SW_EMULATION_UNGUARDED": "1"}
     report = command("check", device="cuda", env=env, status=1).stdout
