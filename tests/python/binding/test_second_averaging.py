@@ -81,8 +81,16 @@ def check_accumulation(model, reference, counts=(2, 2), early=contextlib.nullcon
         assert_close(model(batch(0)), reference(batch(0)), atol=1e-5)
 
 
+needs_their_fully_shard = pytest.mark.skipif(
+    torch.__version__ < "2.9", reason="its fully_shard trains wrongly on Gloo"
+)
+
+
 @every_kind
-@pytest.mark.parametrize("name", PYTORCH)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=[needs_their_fully_shard] * (n == "fully_shard")) for n in PYTORCH],
+)
 @on_ranks(2)
 def test_one_of_pytorch_s_wrappers_in_every_place(kind, name):
     for place in ("around", "on a parent", "inside", "on a child", "on a child, later"):
@@ -95,6 +103,7 @@ def test_one_of_pytorch_s_wrappers_in_every_place(kind, name):
             check_accumulation(combined(*arguments), reference)
 
 
+@needs_their_fully_shard
 @on_ranks(2)
 def test_a_part_that_is_left_to_pytorch_s_fully_shard():
     reference = Net()

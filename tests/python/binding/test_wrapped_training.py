@@ -96,6 +96,7 @@ def test_other_optimizers(name, foreach):
 
 
 @sharded
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this PyTorch has no Muon")
 @on_ranks(2)
 def test_an_optimizer_that_needs_whole_tensors(kind):
     model, reference = pair(kind)

@@ -115,6 +115,8 @@ class ModuleWrapper(ModelMethods, StateOfInner):
         self.training = module.training
         _private.children_of(self)["module"] = module
         explain_names()
+        # torch.export in 2.8 refuses an attribute that forward creates.
+        vars(self)["_has_trained"] = False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         self._before_forward()
