@@ -499,6 +499,7 @@ _CHECKPOINT_STEPS = {
     "broadcast some": ["_state_dict_utils:_broadcast_tensors"],
     "set optimizers": ["checkpoint.state_dict:_load_optim_state_dict"],
     "load": ["checkpoint.state_dict_loader:_load_state_dict"],
+    "collect": ["checkpoint.state_dict_saver:_stateful_to_state_dict"],
     "save": ["checkpoint.state_dict_saver:_save_state_dict"],
     "stage": [
         "checkpoint.staging:_create_cpu_state_dict",
@@ -506,6 +507,16 @@ _CHECKPOINT_STEPS = {
         "checkpoint._state_dict_stager:StateDictStager.stage",
     ],
 }
+
+
+def is_saving_alone() -> bool:
+    """Whether the save() or async_save() that is running has no other rank in it."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__") == "torch.distributed.checkpoint.state_dict_saver":
+            given = frame.f_locals
+            is_alone = given.get("no_dist") or not dist.is_initialized()
+            return bool(is_alone or dist.get_world_size(given.get("process_group")) == 1)
+    return False
 
 
 def gathered_if_fsdp1_s(tensor: Any) -> Any:

@@ -124,6 +124,38 @@ def test_training_goes_on_during_async_save(stager, tmp_path):
     assert_trains_on_alike(model, resume(model, tmp_path), reference, theirs)
 
 
+def assert_holds(folder, reference):
+    state = {key: torch.zeros_like(each) for key, each in reference.state_dict().items()}
+    dcp.load(state, checkpoint_id=folder, no_dist=True)
+    assert_close(state, dict(reference.state_dict()))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="it stages on the caller's thread")
+@on_ranks(2)
+def test_an_early_state_dict_is_current_when_a_thread_stages_it(tmp_path):
+    model, reference = pair("fully_shard")
+    early = model.state_dict()
+    train_both(model, reference)
+    stager = dcp.staging.DefaultStager(dcp.staging.StagingOptions(False, False, True, False))
+    dcp.async_save(early, checkpoint_id=tmp_path, async_stager=stager).upload_completion.result()
+    stager.close()
+    assert_holds(tmp_path, reference)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@on_ranks(2)
+def test_a_rank_that_saves_alone_writes_whole_weights(is_async, tmp_path):
+    model, reference = pair("fully_shard")
+    state, alone = helpers.get_model_state_dict(model), dist.new_group([0])
+    if dist.get_rank() == 0:
+        if is_async:
+            dcp.async_save(state, checkpoint_id=tmp_path, process_group=alone).result()
+        else:
+            dcp.save(state, checkpoint_id=tmp_path, no_dist=True)
+        assert_holds(tmp_path, reference)
+    dist.barrier()
+
+
 @pytest.mark.parametrize("writer", ["ours", "pytorch"])
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="its fully_shard trains wrongly on Gloo")
 @on_ranks(2)

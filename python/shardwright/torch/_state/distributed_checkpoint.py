@@ -20,6 +20,7 @@ from shardwright.torch._engine.shards import Shards
 from shardwright.torch._refusal import refuse
 from shardwright.torch._state.optimizer_shards import shard_state
 from shardwright.torch._tensor.chunks import Staged, loading_chunks
+from shardwright.torch._tensor.linked import LinkedTensor
 from shardwright.torch._tensor.sharded import ShardedTensor, shard_of, whole_of
 
 
@@ -118,6 +119,21 @@ def _save(original: Any, *args: Any, **kwargs: Any) -> Any:
     return original(*call.args, **call.kwargs)
 
 
+def _collect(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """The last step that is sure to run on the script's thread."""
+    state = original(*args, **kwargs)
+    state = _replaced(state, LinkedTensor.full_tensor, LinkedTensor)  # brings them up to date
+    if not _private.is_saving_alone():
+        return state
+
+    def whole_if_weights(tensor: ShardedTensor) -> torch.Tensor:
+        """PyTorch doesn't notice that one rank's chunks leave holes."""
+        is_readable = tensor._shards.can_be_read_alone() and not tensor._shards.is_blank
+        return whole_of(tensor) if is_readable else tensor
+
+    return _replaced(state, whole_if_weights)
+
+
 class _ToBeStaged:
     """Stagers make deep copies of what they don't know."""
 
@@ -142,6 +158,7 @@ def install() -> bool:
             "broadcast some": _broadcast_some,
             "set optimizers": _set_optimizers,
             "load": _load,
+            "collect": _collect,
             "save": _save,
             "stage": _stage,
         }
