@@ -125,6 +125,48 @@ def test_lora_on_a_base_that_stays_bf16(tmp_path):
     assert frozen == {torch.bfloat16}
 
 
+@on_ranks(2)
+def test_lora_and_a_trained_copy_of_a_tied_head_under_the_class(tmp_path):
+    source = saved(MODELS["llama"](), tmp_path)
+    config = peft.LoraConfig(modules_to_save=["lm_head"])
+    with torch.device("meta"):
+        model = peft.get_peft_model(MODELS["llama"](), config).eval()
+
+    def allocate(module):
+        module.to_empty(device="cpu", recurse=False)
+
+    layers = model.base_model.model.model.layers
+    layers[0] = wrap("class", layers[0], param_init_fn=allocate)
+    model = wrap("class", model, param_init_fn=allocate)
+    assert not load(model, tmp_path)[1]
+    assert_close(model(TOKENS).logits, source(TOKENS).logits)
+    assert all(p.std() > 0.05 for name, p in model.named_parameters() if "lora_A" in name)
+
+
+@pytest.mark.parametrize("options", [{"use_dora": True}, {"init_lora_weights": "pissa"}])
+@on_ranks(2)
+def test_adapters_that_come_from_the_old_weights_are_refused(options, tmp_path):
+    saved(MODELS["llama"](), tmp_path, dict)
+    model = peft.get_peft_model(MODELS["llama"](), peft.LoraConfig(**options))
+    with pytest.raises(ValueError, match="load them before get_peft_model"):
+        load_pretrained(wrap("fully_shard", model), tmp_path)
+
+
+@on_ranks(2)
+def test_a_new_module_keeps_what_it_was_given_and_resets_the_rest(tmp_path):
+    def make():
+        model = MODELS["llama"]()
+        model.probe, model.gate = nn.Linear(3, 700), nn.PReLU()
+        return model
+
+    saved(MODELS["llama"](), tmp_path, dict)
+    model = blank(make)
+    nn.init.constant_(model.probe.bias, 7)
+    load(model, tmp_path)
+    assert model.probe.bias.tolist() == [7] * 700 and model.gate.weight.tolist() == [0.25]
+    assert 0.01 < model.probe.weight.std() < 0.03
+
+
 @every_kind
 @on_ranks(2)
 def test_any_module_loads_a_file_and_trains(kind, tmp_path):
@@ -153,6 +195,7 @@ FAULTS = {
     ),
     r"is \[50, 24\] in the model, but \[3, 24\]": lambda state: state | {HEAD: state[HEAD][:3]},
     "is quantised to I8": lambda state: state | {HEAD: state[HEAD].to(torch.int8)},
+    "qweight is quantised": lambda state: state | {"lm_head.qweight": state[HEAD].int()},
     "is for another model": lambda state: {"other": state[HEAD]},
 }
 

@@ -26,6 +26,7 @@ from shardwright.torch._units.wrapping import wrappings_of
 
 _BLOCK_ELEMS = 1 << 20
 _UNQUANTISED = ("F64", "F32", "BF16", "F16")
+_STARTS_WITHOUT_BASE = (True, False, "gaussian", "orthogonal", "eva")  # of init_lora_weights
 
 
 class LoadedNames(NamedTuple):
@@ -60,7 +61,9 @@ def _listed(names: list[str]) -> str:
 
 
 def _is_blank(tensor: torch.Tensor) -> bool:
-    return tensor._shards.is_blank if isinstance(tensor, ShardedTensor) else tensor.is_meta
+    if isinstance(tensor, ShardedTensor):
+        return tensor._shards.is_blank or tensor._shards.is_placeholder
+    return tensor.is_meta
 
 
 def _blocks(source: Source, tensor: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
@@ -104,7 +107,32 @@ def _chosen(entries: list[_Entry], sources: dict[str, Source]) -> dict[int, tupl
                 f"the model ties {entry.name} to {first.name}, but their stored values differ; "
                 "make it with tie_word_embeddings=False"
             )
+    # PEFT's copy of a tied head has the head's name, which the files leave out.
+    by_name = {
+        each.name: chosen[id(each.tensor)][1] for each in entries if id(each.tensor) in chosen
+    }
+    for entry in entries:
+        if entry.name in by_name:
+            chosen.setdefault(id(entry.tensor), (entry, by_name[entry.name]))
     return chosen
+
+
+def _check_not_packed(unexpected: list[str]) -> None:
+    """GPTQ, AWQ and their like store a quantised weight under another name."""
+    for name in unexpected:
+        if name.endswith((".qweight", ".weight_packed", "proj_blocks")):
+            raise ValueError(f"{name} is quantised; use unquantised weights")
+
+
+def _check_adapters(model: nn.Module, rest: list[_Entry]) -> None:
+    has_new_ones = any(".lora_" in each.name for each in rest)
+    for config in getattr(model, "peft_config", {}).values() if has_new_ones else ():
+        start = getattr(config, "init_lora_weights", True)
+        if getattr(config, "use_dora", False) or start not in _STARTS_WITHOUT_BASE:
+            raise ValueError(
+                "this adapter is computed from the weights that load_pretrained() would replace; "
+                "load them before get_peft_model()"
+            )
 
 
 def _allocate(entry: _Entry, device: torch.device) -> None:
@@ -130,10 +158,10 @@ def _run_initialisers(module: nn.Module, needy: set[int], owner: Any, adapters: 
     for child in module.children():
         _run_initialisers(child, needy, owner, adapters)
     if id(module) in needy:
+        if _private.reset_method(module) is not None:
+            _private.reset_method(module)()
         if owner is not None:
             _private.transformers_initialiser(owner)(module)
-        elif _private.reset_method(module) is not None:
-            _private.reset_method(module)()
 
 
 def _initialise(model: nn.Module, entries: list[_Entry], device: torch.device) -> list[_Entry]:
@@ -147,7 +175,7 @@ def _initialise(model: nn.Module, entries: list[_Entry], device: torch.device) -
 
     def is_unset(tensor: torch.Tensor, earlier: torch.Tensor, version: int) -> bool:
         if isinstance(tensor, ShardedTensor):
-            return tensor._shards.is_blank
+            return _is_blank(tensor)
         return tensor is earlier and _private.version_of(tensor) == version
 
     return [each for each, old in zip(entries, before, strict=True) if is_unset(each.tensor, *old)]
@@ -173,7 +201,14 @@ def _fill_the_rest(model: nn.Module, rest: list[_Entry], device: torch.device) -
     """Computed buffers are made again, since to_empty() may have left anything in them. Returns
     the names of those that couldn't be."""
     from_meta = {each for each in rest if _is_blank(each.tensor)}
-    unset = _initialise(model, [e for e in rest if e.is_computed or e in from_meta], device)
+    needy = [each for each in rest if each.is_computed or each in from_meta]
+    # An initialiser writes to all of its module, also to what the script has given values.
+    reached = {id(inner) for each in needy for inner in each.module.modules()}
+    given = [e for e in rest if id(e.module) in reached and not (e.is_computed or e in from_meta)]
+    backups = [each.tensor.detach().clone() for each in given]
+    unset = _initialise(model, needy, device)
+    for entry, backup in zip(given, backups, strict=True):
+        entry.tensor.copy_(backup)
     lacking = [each.name for each in unset if each in from_meta]
     if lacking:
         raise ValueError(
@@ -200,6 +235,7 @@ def load_pretrained(model: nn.Module, name_or_folder: str | os.PathLike[str]) ->
     saved = [each for each in entries if not each.is_computed]
     with agreeing():
         sources, unexpected = match(root, (e.name for e in saved), stored_tensors(name_or_folder))
+        _check_not_packed(unexpected)
         if not sources:
             raise ValueError(
                 f"{name_or_folder} is for another model: it has {_listed(unexpected)}, and the "
@@ -208,6 +244,7 @@ def load_pretrained(model: nn.Module, name_or_folder: str | os.PathLike[str]) ->
         chosen = _chosen(saved, sources)
     was_blank = any(_is_blank(each.tensor) for each in saved)
     rest = list({id(e.tensor): e for e in entries if id(e.tensor) not in chosen}.values())
+    _check_adapters(root, rest)
     with torch.no_grad():
         kept = _fill_the_rest(root, rest, device)  # first, since an initialiser may write to more
         with agreeing(), one_edit():

@@ -46,6 +46,7 @@ class Shards:
     engine: Engine | None = None  # only weights have one
     recipe: Recipe | None = None
     is_blank = False  # it has never been given values
+    is_placeholder = False  # it has values only since FullyShardedDataParallel leaves none blank
     exported_as = (0, "")  # the id of the last state dict that got a copy, and the key
     # In a summon, writes go to this rank's own whole copy, which is made when first needed.
     is_summoned = False
@@ -149,7 +150,7 @@ class Weights(Shards):
     def begin_write(self) -> None:
         self.engine.begin_write(self.index)
         self.version += 1
-        self.is_blank = False
+        self.is_blank = self.is_placeholder = False
 
     def end_write(self) -> None:
         self.engine.end_write()

@@ -35,6 +35,7 @@ def _initialise(module: nn.Module, name: str, init_function: Any, device: torch.
                 _private.own_parameters(module)[key] = original.copy_(replacement)
     for param in module.parameters(recurse=False):
         if isinstance(param, ShardedTensor):
+            param._shards.is_placeholder = param._shards.is_blank or init_function is None
             param._shards.is_blank = False
 
 

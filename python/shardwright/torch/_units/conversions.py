@@ -14,14 +14,14 @@ def _change_type(wrapping: Wrapping, param: ShardedTensor, value: torch.Tensor) 
     """The engine keeps its compute type, and reads of another are converted."""
     index = wrapping.index_of[id(param)]
     local = shard_of(value, param._shards.cut)
-    is_blank = param._shards.is_blank
+    is_blank, is_placeholder = param._shards.is_blank, param._shards.is_placeholder
     if wrapping.engine.specs[index].is_masterless:
         wrapping.keep_masters()
     weights = param._shards.hand_over(None)  # type: ignore[attr-defined]
     weights.dtype = value.dtype
     param.stand_for(weights)
     weights.write_local(local)
-    weights.is_blank = is_blank
+    weights.is_blank, weights.is_placeholder = is_blank, is_placeholder
     wrapping.reducer.hook(index, param)  # autograd starts afresh with it
 
 

@@ -69,4 +69,5 @@ def place_parameters(engine: Engine, params: Sequence[torch.Tensor], loans: Sequ
             weights.is_blank = True
             if not are_blank[index]:
                 weights.write_local(shard_of(_agreed_values(param, world), cut))
+            weights.is_placeholder = type(param) is ShardedTensor and param._shards.is_placeholder
             _install(param, weights, loans[index] if loans else None)

@@ -256,7 +256,7 @@ class Wrapping:
         for param in self.params:
             if isinstance(param, ShardedTensor):
                 param._shards.version += 1  # type: ignore[attr-defined]
-                param._shards.is_blank = False
+                param._shards.is_blank = param._shards.is_placeholder = False
         for param, loan in zip(self.params, self._loans, strict=self.is_plain):
             if not loan.is_lent_as(param):
                 param.data.copy_(loan.memory.view(param.shape))
