@@ -107,14 +107,14 @@ def test_names_are_those_under_pytorch_s_ddp(on_two):
 
 @pytest.fixture(scope="module")
 def on_three(on_two, tmp_path_factory):
-    """With no --strategy."""
-    cases = [*(f"{case}@{on_two}" for case in RESUMED), *SET_TO_FSDP, "refusals"]
+    """With no --strategy, until the resumes."""
+    cases = [*SET_TO_FSDP, "refusals", "enable_fsdp", *(f"{case}@{on_two}" for case in RESUMED)]
     return launch(3, None, tmp_path_factory.mktemp("three"), cases)
 
 
 @pytest.mark.parametrize("case", RESUMED)
-def test_resume_on_more_ranks_as_replicas(alone, on_three, case):
-    assert_same_training(on_three, alone, case, 3, is_sharded=False, skipped_steps=2)
+def test_resume_sharded_on_more_ranks(alone, on_three, case):
+    assert_same_training(on_three, alone, case, 3, skipped_steps=2)
 
 
 @pytest.mark.parametrize("case", SET_TO_FSDP)
@@ -173,12 +173,11 @@ def test_other_strategies(alone, tmp_path, strategy):
 
 @soak
 @pytest.mark.parametrize("rank_count", [1, 3])
-def test_other_resumes(alone, on_two, tmp_path, rank_count):
+def test_resume_in_one_process_or_as_replicas(alone, on_two, tmp_path, rank_count):
     cases = [f"{case}@{on_two}" for case in RESUMED]
     if rank_count == 1:
         run_python(SCRIPTS / "run_cases.py", tmp_path, *cases)
     else:
-        launch(rank_count, "fsdp", tmp_path, cases)
+        launch(rank_count, None, tmp_path, cases)
     for case in RESUMED:
-        options = {"is_sharded": rank_count > 1, "skipped_steps": 2}
-        assert_same_training(tmp_path, alone, case, rank_count, **options)
+        assert_same_training(tmp_path, alone, case, rank_count, is_sharded=False, skipped_steps=2)

@@ -10,6 +10,7 @@ import with_lightning
 
 gc.freeze()  # the libraries collect often, which their own objects make slow
 CASES = hugging_face.CASES | with_lightning.CASES | {"refusals": refusals.record_all}
+CASES["enable_fsdp"] = lambda: sys.modules["shardwright.torch"].enable("fsdp")  # saves a job
 
 for word in sys.argv[2:]:
     name, _, earlier = word.partition("@")
