@@ -36,7 +36,8 @@ def main() -> None:
     if options.is_module:
         runpy.run_module(script, run_name="__main__", alter_sys=True)
     else:
-        sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+        if not getattr(sys.flags, "safe_path", False):  # -m has put the current folder there
+            sys.path[0] = os.path.dirname(os.path.realpath(script))
         runpy.run_path(script, run_name="__main__")
 
 

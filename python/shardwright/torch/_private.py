@@ -225,6 +225,12 @@ def compiled_only_inline(function: _Function) -> _Function:
     return function
 
 
+@_checked
+def guard_compiled_code_on_hooks() -> None:
+    """By default, code from a module with no hooks also runs for a like module that has some."""
+    torch._dynamo.config.skip_nnmodule_hook_guards = False
+
+
 def is_called_by_internals() -> bool:
     """Whether the caller's caller is in a private part of PyTorch, such as its compiler."""
     return sys._getframe(2).f_code.co_filename.startswith(_INTERNALS)

@@ -23,7 +23,6 @@ from shardwright.torch._units.wrapping import is_loose, wrappings_of
 from shardwright.torch._wrappers import ddp
 
 _PLAN = "_shardwright_plan"
-_WAS_FSDP = "_shardwright_was_fsdp"
 
 
 def attach_plan(strategy: Any, plan: Plan) -> None:
@@ -67,7 +66,7 @@ def _serve_both(library: Library) -> None:
     @library.around(f"strategies.DDPStrategy.{method}", "empty_init")
     def init_context(original: Any, strategy: Any, empty_init: bool | None = None) -> Any:
         """Under FSDP an empty model is given values later. Here it would stay as it is."""
-        return original(strategy, empty_init and _WAS_FSDP not in vars(strategy))
+        return original(strategy, empty_init and not _has_plan(strategy))
 
     @library.around(f"{_connector(library)}._set_devices_flag_if_auto_passed")
     def count_devices(original: Any, connector: Any) -> None:
@@ -165,7 +164,6 @@ def _in_place_of_fsdp(library: Library, connector: Any, fsdp: Any) -> Any:
         broadcast_buffers=False,
     )
     attach_plan(strategy, _plan_of_fsdp(library, fsdp))
-    vars(strategy)[_WAS_FSDP] = True
     return strategy
 
 

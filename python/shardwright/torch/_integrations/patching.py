@@ -58,8 +58,8 @@ class Library:
 
 
 def arguments_of(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
-    """Those that were given, all by name."""
-    return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    """Those that were given, all by name. A decorator may take names that the signature lacks."""
+    return dict(**inspect.signature(function).bind_partial(*args).arguments, **kwargs)
 
 
 @contextlib.contextmanager

@@ -86,6 +86,13 @@ def _policy_for(model: nn.Module, policy: Any) -> Any:
     return policy
 
 
+def _ignored_by_ddp(model: nn.Module) -> list[Any]:
+    """The script has said that each rank keeps its own of these."""
+    names = _private.ddp_ignored_names(model)
+    tensors = [*model.named_parameters(), *model.named_buffers()]
+    return [tensor for name, tensor in tensors if name in names]
+
+
 @dataclasses.dataclass
 class Plan:
     strategy: ShardingStrategy = ShardingStrategy.NO_SHARD
@@ -113,9 +120,15 @@ class Plan:
             return None
         arguments = {"device_id": device, **self.arguments, "sharding_strategy": self.strategy}
         arguments["auto_wrap_policy"] = _policy_for(model, arguments.get("auto_wrap_policy"))
+        ignored = _ignored_by_ddp(model)
+        if ignored:
+            for name in ("ignored_modules", "ignored_states"):
+                ignored += arguments.pop(name, None) or ()
+            arguments["ignored_states"] = ignored
         if isinstance(arguments.get("device_mesh"), tuple) and dist.is_initialized():
             arguments["device_mesh"] = init_device_mesh(device.type, arguments["device_mesh"])
         wrapper = FullyShardedDataParallel(model, **arguments)
+        _private.guard_compiled_code_on_hooks()  # a compiled model's blocks now share their code
         vars(model)["_shardwright_is_planned"] = True
         self._recompute(model)
         return wrapper

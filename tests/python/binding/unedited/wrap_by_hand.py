@@ -28,7 +28,7 @@ hugging_face.sft(wrap=fully_shard)
 hugging_face.loop(wrap=fully_shard)
 with_lightning.fit(strategy=ShardwrightStrategy())
 with_lightning.lightning_manual(wrap=fully_shard, strategy="ddp", devices=2)
-with_lightning.fabric_loop(strategy=ShardwrightFabricStrategy("zero2"))
+with_lightning.fabric_loop(strategy=ShardwrightFabricStrategy("zero2"), is_empty=True)
 with_lightning.fabric_loop("fabric_fsdp", fully_shard, devices=2)
 
 common.OUT = with_lightning.OUT = common.OUT / "model-parallel"
