@@ -2,6 +2,10 @@
  * chunk in registers, so a row of up to 8192 elements is read once, or in backward 4096. */
 #include "nn/cuda/dropout.cuh"
 
+extern "C" {
+#include "nn/parts.h"
+}
+
 /* Sets `col`. */
 #define FOR_OWN_CHUNKS(cols)                                                                       \
     _Pragma("unroll 1") for (int col = thread_index() * CHUNK; col < (cols);                       \
@@ -162,16 +166,6 @@ sw_column_sum_args sum_into(sw_matrix rows, sw_sum_target target)
     sum.accumulate = target.accumulate;
     return sum;
 }
-
-sw_status sum_vectors_apart(void *state, const sw_norm_backward_args &args)
-{
-    sw_column_sum_args of_bias = sum_into(args.d_out, args.d_bias);
-    sw_column_sum_args of_weight = sum_into(args.d_out, args.d_weight);
-    of_weight.norm_input = args.sum;
-    of_weight.stats = args.stats;
-    if (of_bias.out.data) SW_TRY(sw_cuda_column_sum(state, &of_bias));
-    return of_weight.out.data ? sw_cuda_column_sum(state, &of_weight) : SW_OK;
-}
 } // namespace
 
 sw_status sw_cuda_norm(void *state, const sw_norm_args *args)
@@ -188,7 +182,9 @@ sw_status sw_cuda_norm_backward(void *state, const sw_norm_backward_args *args)
     int64_t room = sw_min(self->scratch_bytes / (int64_t)sizeof(float) / (2 * stride), MAX_SLABS);
     bool has_vectors = args->d_weight.row.data || args->d_bias.row.data;
     if (!has_vectors || room == 0 || cols > MAX_SUMMED_COLS) {
-        SW_TRY(sum_vectors_apart(state, *args));
+        sw_kernels parts = {};
+        parts.column_sum = sw_cuda_column_sum;
+        SW_TRY(sw_norm_vector_gradients(&parts, state, args));
         return args->d_sum.data ? launch_backward(state, *args, {}, 1) : SW_OK;
     }
     int64_t slab_rows = sw_max(sw_ceil_div(rows, room), MIN_SLAB_ROWS);
