@@ -23,6 +23,7 @@ typedef struct plan {
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a, b, out;
     cublasLtMatmulPreference_t preference;
+    cublasLtMatmulHeuristicResult_t best;
 } plan;
 
 #define CALL(self, function, ...)                                                                  \
@@ -109,14 +110,33 @@ static void describe(plan *self, const sw_fused_matmul_args *fused)
     lay_out(self, &self->out, args->out);
 
     CALL(self, cublasLtMatmulPreferenceCreate, &self->preference);
-    bool may_split = sw_depth_of(args) % SW_CUBLAS_DEPTH_MULTIPLE == 0;
-    PREFER(self, MAX_WORKSPACE_BYTES, uint64_t, may_split ? SW_CUDA_WORKSPACE_BYTES : 0);
     /* The other schemes round a split sum's parts to the output's type. */
     PREFER(self, REDUCTION_SCHEME_MASK, uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
     PREFER(self, MIN_ALIGNMENT_A_BYTES, uint32_t, alignment_of(args->b));
     PREFER(self, MIN_ALIGNMENT_B_BYTES, uint32_t, alignment_of(args->a));
     PREFER(self, MIN_ALIGNMENT_C_BYTES, uint32_t, alignment_of(args->out));
     PREFER(self, MIN_ALIGNMENT_D_BYTES, uint32_t, alignment_of(args->out));
+}
+
+/* Never the winner of a timing, which would differ between runs. The library caches these. */
+static void choose(plan *self, cublasLtHandle_t handle, uint64_t workspace_bytes)
+{
+    int count = 0;
+    PREFER(self, MAX_WORKSPACE_BYTES, uint64_t, workspace_bytes);
+    CALL(self, cublasLtMatmulAlgoGetHeuristic, handle, self->operation, self->b, self->a, self->out,
+         self->out, self->preference, 1, &self->best, &count);
+    if (self->status == CUBLAS_STATUS_SUCCESS)
+        self->status = count ? self->best.state : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+static void choose_losing_no_term(plan *self, cublasLtHandle_t handle, int64_t depth)
+{
+    choose(self, handle, depth % SW_CUBLAS_DEPTH_MULTIPLE ? 0 : SW_CUDA_WORKSPACE_BYTES);
+    int32_t part_count = 1;
+    size_t written_bytes = 0;
+    CALL(self, cublasLtMatmulAlgoConfigGetAttribute, &self->best.algo,
+         CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &part_count, sizeof part_count, &written_bytes);
+    if (part_count > SW_CUBLAS_DEPTH_MULTIPLE && depth % part_count) choose(self, handle, 0);
 }
 
 static void forget(const plan *self)
@@ -135,17 +155,10 @@ sw_status sw_cublas_multiply(const sw_cuda_state *state, const sw_fused_matmul_a
     cudaStream_t stream = sw_cuda_stream_of(state);
     plan self = {.library = &state->cublas->library};
     describe(&self, fused);
-
-    /* Never the winner of a timing, which would differ between runs. The library caches these. */
-    cublasLtMatmulHeuristicResult_t best;
-    int count = 0;
-    CALL(&self, cublasLtMatmulAlgoGetHeuristic, handle, self.operation, self.b, self.a, self.out,
-         self.out, self.preference, 1, &best, &count);
-    if (self.status == CUBLAS_STATUS_SUCCESS)
-        self.status = count ? best.state : CUBLAS_STATUS_NOT_SUPPORTED;
+    choose_losing_no_term(&self, handle, sw_depth_of(args));
     const float alpha = 1, beta = args->accumulate ? 1 : 0;
     CALL(&self, cublasLtMatmul, handle, self.operation, &alpha, args->b.data, self.b, args->a.data,
-         self.a, &beta, args->out.data, self.out, args->out.data, self.out, &best.algo,
+         self.a, &beta, args->out.data, self.out, args->out.data, self.out, &self.best.algo,
          state->workspace, SW_CUDA_WORKSPACE_BYTES, stream);
     forget(&self);
     if (self.status == CUBLAS_STATUS_SUCCESS) return SW_OK;

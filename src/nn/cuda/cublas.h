@@ -6,8 +6,9 @@
 
 typedef struct sw_cublas sw_cublas;
 
-/* cuBLASLt 12.8 to 13.1 can lose the last terms of a product that it splits along the depth, unless
- * that is a multiple of this. So only such products get the workspace that splitting needs. */
+/* Since 12.6, cuBLASLt can lose what is left over when it splits a depth into equal parts that are
+ * multiples of this. Nothing is left if the depth is one too, and has at most this many parts.
+ * Other products don't get the workspace that splitting needs. */
 #define SW_CUBLAS_DEPTH_MULTIPLE 64
 
 static inline int64_t sw_depth_of(const sw_matmul_args *args)

@@ -20,6 +20,7 @@
     EACH(cublasLtMatmulPreferenceDestroy)                                                          \
     EACH(cublasLtMatmulPreferenceSetAttribute)                                                     \
     EACH(cublasLtMatmulAlgoGetHeuristic)                                                           \
+    EACH(cublasLtMatmulAlgoConfigGetAttribute)                                                     \
     EACH(cublasLtMatmul)
 
 #define SW_CUBLAS_MEMBER(name) __typeof__(name) *(name);

@@ -16,10 +16,17 @@ static bool suits_epilogue(sw_matrix vector, sw_matrix out)
     return !vector.data || (vector.dtype == out.dtype && (uintptr_t)vector.data % PIECE_BYTES == 0);
 }
 
+/* Where a side is 1, releases of cuBLASLt up to 12.8 get a bias or its gradient wrong. */
+static bool may_have_epilogue(const sw_matmul_args *args)
+{
+    return args->out.rows > 1 && args->out.cols > 1 && sw_depth_of(args) > 1;
+}
+
 static sw_status multiply(void *state, sw_matmul_args args)
 {
     bool is_empty = sw_depth_of(&args) == 0;
-    if (!is_empty && suits_epilogue(args.bias, args.out)) {
+    bool takes_bias = may_have_epilogue(&args) && suits_epilogue(args.bias, args.out);
+    if (!is_empty && (!args.bias.data || takes_bias)) {
         sw_status status = sw_cublas_multiply(state, &(sw_fused_matmul_args){.product = args});
         if (status != SW_ERR_UNSUPPORTED || !args.bias.data) return status;
     }
@@ -129,7 +136,7 @@ static bool may_fuse(const sw_fused_matmul_args *args)
 {
     const sw_matmul_args *product = &args->product;
     sw_matrix input = args->gelu_input, out = product->out;
-    if (product->a.dtype == SW_F32 || !out.rows || !out.cols || !sw_depth_of(product)) return false;
+    if (product->a.dtype == SW_F32 || !may_have_epilogue(product)) return false;
     if (cols_cut(product) || rows_cut(product)) return false;
     if (!input.data) return !args->sum.accumulate && suits_epilogue(args->sum.row, out);
     return !depth_cut(product) && suits_epilogue(product->bias, out) &&

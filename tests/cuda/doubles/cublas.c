@@ -4,8 +4,8 @@
  * ends the process.
  *
  * It has two habits of the real one. Sums of 16-bit operands are truncated as they grow, as on
- * tensor cores. And given a workspace it loses the last K mod 64 terms, as releases 12.8 to 13.1
- * can. */
+ * tensor cores. And given a workspace it loses the last K mod 64 terms, and what a split into
+ * equal multiples of 64 leaves over, as releases since 12.6 can. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +18,7 @@
 #define WORKSPACE_ALIGNMENT_BYTES 256
 #define SCRIBBLED_BYTES 4096
 #define SPLIT_TERMS 64
+#define MOST_PARTS 128
 #define TENSOR_CORE_TERMS 16
 
 static void refuse(const char *call, const char *rule)
@@ -204,6 +205,8 @@ static void check_epilogue(const product *self)
     bool has_vector = adds_bias(how) || sums_a || sums_b;
     bool has_aux = applies_gelu(how) || how->epilogue == CUBLASLT_EPILOGUE_DGELU;
     REQUIRE(has_vector || has_aux || how->epilogue == CUBLASLT_EPILOGUE_DEFAULT);
+    /* Releases up to 12.8 get these wrong. */
+    REQUIRE(!(has_vector || has_aux) || (self->m > 1 && self->n > 1 && self->k > 1));
     REQUIRE(has_vector == (how->bias != NULL) && has_aux == (how->aux != NULL));
     REQUIRE((uintptr_t)how->bias % 16 == 0 && (uintptr_t)how->aux % 16 == 0);
     REQUIRE(!has_aux || (how->aux_ld % 8 == 0 && how->aux_ld >= self->m));
@@ -249,6 +252,25 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
         .workspaceSize = chosen.needs.workspace_bytes,
         .state = *returnAlgoCount ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED};
     if (*returnAlgoCount) memcpy(&heuristicResultsArray[0].algo, &chosen, sizeof chosen);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+static int32_t part_count_of(const algorithm *chosen)
+{
+    int64_t count = chosen->needs.workspace_bytes ? (chosen->shape[2] - 1) / SPLIT_TERMS + 1 : 1;
+    return (int32_t)(count < MOST_PARTS ? count : MOST_PARTS);
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr,
+                                                    void *buf, size_t sizeInBytes,
+                                                    size_t *sizeWritten)
+{
+    REQUIRE(attr == CUBLASLT_ALGO_CONFIG_SPLITK_NUM && sizeInBytes == sizeof(int32_t));
+    algorithm chosen;
+    memcpy(&chosen, algo, sizeof chosen);
+    *(int32_t *)buf = part_count_of(&chosen);
+    if (sizeWritten) *sizeWritten = sizeInBytes;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -363,8 +385,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     }
     self->a = A, self->b = B, self->c = C, self->d = D;
     self->alpha = *(const float *)alpha, self->beta = *(const float *)beta;
-    bool is_split = chosen.needs.workspace_bytes > 0 && self->k > SPLIT_TERMS;
-    self->summed_k = is_split ? self->k - self->k % SPLIT_TERMS : self->k;
+    int32_t part_count = part_count_of(&chosen);
+    self->summed_k = part_count > 1 ? self->k - self->k % SPLIT_TERMS : self->k;
+    if (self->k / part_count % SPLIT_TERMS == 0) self->summed_k = self->k - self->k % part_count;
     self->workspace = workspace;
     self->workspace_bytes =
         workspaceSizeInBytes < SCRIBBLED_BYTES ? workspaceSizeInBytes : SCRIBBLED_BYTES;

@@ -34,6 +34,12 @@ static resized_case resized[] = {
       .always = TRANSPOSE_A}},
     {MATMUL,
      {SIZES("matmul, ragged depth", 9, 16, 1027), .varied = ACCUMULATE | BIAS | TRANSPOSE_B}},
+    {MATMUL, {SIZES("matmul, one token", 1, 16, 16), .varied = TRANSPOSE_B, .always = BIAS}},
+    {"matmul with GELU",
+     {SIZES("matmul with GELU, one token", 1, 16, 16), .varied = BACKWARD, .always = BIAS,
+      .rounds_twice = true}},
+    {"matmul with a bias's gradient",
+     {SIZES("matmul with a bias's gradient, one token", 16, 16, 1), .varied = TRANSPOSE_B}},
     {"column sum", {SIZES("column sum, many slabs", 17000, 9, 0), .varied = ACCUMULATE}},
     {"scatter", {SIZES("scatter, shared buckets", 300, 8, 5003), .always = FP32_OUT}},
     {"scatter", {SIZES("scatter, one busy id", 500, 264, 3), .varied = NO_IDS, .always = FP32_OUT}},
@@ -154,9 +160,10 @@ static void test_a_deep_product_of_ones_loses_no_term(void **unused)
 {
     (void)unused;
     enum {
-        LEAST_DEPTH = 11521,
         MOST_DEPTH = 11528
     };
+    /* The first leaves 64 terms over when it is split into 128 parts. */
+    const int64_t depths[] = {8256, 11521, 11522, 11523, 11524, 11525, 11526, 11527, MOST_DEPTH};
     static uint16_t ones[MOST_DEPTH * ONES_SIDE];
     for (size_t i = 0; i < SW_COUNT_OF(ones); i++) ones[i] = sw_f32_to_bf16(1);
     const sw_backend *backend = &all.each[0].twins[0];
@@ -165,7 +172,8 @@ static void test_a_deep_product_of_ones_loses_no_term(void **unused)
     sw_matrix results =
         sw_matrix_dense(device_copy(NULL, results_bytes), SW_F32, ONES_SIDE + 1, ONES_SIDE);
     sw_matrix out = sw_matrix_rows(results, 0, ONES_SIDE);
-    for (int64_t depth = LEAST_DEPTH; depth <= MOST_DEPTH; depth++) {
+    for (size_t i = 0; i < SW_COUNT_OF(depths); i++) {
+        int64_t depth = depths[i];
         sw_matrix tall = sw_matrix_dense(operand, SW_BF16, depth, ONES_SIDE);
         sw_matrix wide = sw_matrix_dense(operand, SW_BF16, ONES_SIDE, depth);
         for (int form = 0; form < 4; form++) {
