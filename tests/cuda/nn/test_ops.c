@@ -147,7 +147,7 @@ static void test_transfers_outgrow_their_pinned_memory(void **unused)
 
 static void expect_all(const sw_backend *backend, sw_matrix matrix, float expected)
 {
-    static float values[ONES_SIDE * ONES_SIDE];
+    static float values[(ONES_SIDE + 1) * ONES_SIDE];
     int64_t count = matrix.rows * matrix.cols;
     assert_ok(backend->kernels.download(backend->state, values, matrix.data, 4 * count));
     assert_ok(backend->kernels.finish(backend->state));
