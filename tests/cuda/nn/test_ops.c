@@ -149,9 +149,10 @@ static void expect_all(const sw_backend *backend, sw_matrix matrix, float expect
 {
     static float values[(ONES_SIDE + 1) * ONES_SIDE];
     int64_t count = matrix.rows * matrix.cols;
+    assert_in_range(count, 1, SW_COUNT_OF(values));
     assert_ok(backend->kernels.download(backend->state, values, matrix.data, 4 * count));
     assert_ok(backend->kernels.finish(backend->state));
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < sw_min(count, SW_COUNT_OF(values)); i++)
         if (values[i] != expected) fail_msg("a sum of %g ones is %g", expected, values[i]);
     assert_ok(backend->kernels.zero(backend->state, &matrix));
 }

@@ -128,7 +128,6 @@ class Plan:
         if isinstance(arguments.get("device_mesh"), tuple) and dist.is_initialized():
             arguments["device_mesh"] = init_device_mesh(device.type, arguments["device_mesh"])
         wrapper = FullyShardedDataParallel(model, **arguments)
-        _private.guard_compiled_code_on_hooks()  # a compiled model's blocks now share their code
         vars(model)["_shardwright_is_planned"] = True
         self._recompute(model)
         return wrapper

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from shardwright.torch._engine.model import DTYPES, Engine, SumGroup, TensorSpec
-from shardwright.torch._private import is_in_pytorch_s_fsdp
+from shardwright.torch._private import guard_compiled_code_on_hooks, is_in_pytorch_s_fsdp
 from shardwright.torch._ranks.devices import move_in_place
 from shardwright.torch._ranks.mesh import Mesh
 from shardwright.torch._ranks.world import World
@@ -139,6 +139,7 @@ def wrap(
     the parameters that no wrapped child has. Collective."""
     if not isinstance(root, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, not {type(root).__name__}")
+    guard_compiled_code_on_hooks()  # a compiled model's units share their code
     ignored_ids = {id(param) for param in ignored}
     ignored_ids |= {id(param) for param in root.parameters() if is_in_pytorch_s_fsdp(param)}
     ignored_buffers = {name for name, each in root.named_buffers() if id(each) in ignored_ids}
