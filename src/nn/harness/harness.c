@@ -27,11 +27,20 @@ static double truncation_loss(const sw_backend *backend, const sw_rig *test)
     return (double)sw_ceil_div(test->product_depth, 16) * sw_rig_spacing(SW_F32);
 }
 
+/* Some of cuBLASLt's algorithms write the product out, and add the bias in a second kernel. */
+static bool may_add_bias_late(const sw_backend *backend, const sw_rig *test, unsigned options)
+{
+    return backend->has_tensor_cores && test->product_depth > 0 &&
+           (options & (BIAS | ACCUMULATE | FP32_OUT)) == BIAS;
+}
+
 static sw_status check_subject(const sw_kernel_case *which, const sw_subject *tested,
                                unsigned options, const sw_rig *expected)
 {
     sw_dtype dtype = expected->dtype;
-    double tolerance = FP32_TOLERANCE + (which->rounds_twice ? sw_rig_spacing(dtype) : 0) +
+    bool rounds_twice =
+        which->rounds_twice || may_add_bias_late(&tested->twins[0], expected, options);
+    double tolerance = FP32_TOLERANCE + (rounds_twice ? sw_rig_spacing(dtype) : 0) +
                        truncation_loss(&tested->twins[0], expected);
     sw_rig first;
     sw_status status = run(which, &tested->twins[0], dtype, options, &first);

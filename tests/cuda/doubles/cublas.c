@@ -5,7 +5,10 @@
  *
  * It has two habits of the real one. Sums of 16-bit operands are truncated as they grow, as on
  * tensor cores. And given a workspace it loses the last K mod 64 terms, and what a split into
- * equal multiples of 64 leaves over, as releases since 12.6 can. */
+ * equal multiples of 64 leaves over, as releases since 12.6 can.
+ *
+ * With SW_EMULATION_ROUGH_PRODUCTS it is as inexact as a sound one may be: fp32 sums are rounded
+ * after each term, and a product is rounded to its type before it gets the bias. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -300,6 +303,14 @@ static double truncated(double value)
     return value;
 }
 
+static double rounded(double value, cudaDataType type)
+{
+    if (type == CUDA_R_32F) return (float)value;
+    uint16_t bits;
+    put(&bits, type, 0, (float)value);
+    return get(&bits, type, 0);
+}
+
 static double after_epilogue(const product *self, int64_t i, int64_t j, double value)
 {
     const operation *how = &self->how;
@@ -331,6 +342,7 @@ static void compute(void *context)
     product *self = context;
     const layout *a = &self->layouts[0], *b = a + 1, *c = a + 2, *d = a + 3;
     int64_t m = self->m;
+    bool is_rough = getenv("SW_EMULATION_ROUGH_PRODUCTS");
     float *left = make(sizeof *left * (size_t)(m * self->k));
     double *sums = make(sizeof *sums * (size_t)m);
     memset(self->workspace, 0xff, self->workspace_bytes);
@@ -344,12 +356,15 @@ static void compute(void *context)
             double right =
                 get(self->b, b->type, self->how.transpose_b ? j + k * b->ld : k + j * b->ld);
             for (int64_t i = 0; i < m; i++) sums[i] += left[k * m + i] * right;
+            if (a->type == CUDA_R_32F && is_rough)
+                for (int64_t i = 0; i < m; i++) sums[i] = (float)sums[i];
             if (a->type != CUDA_R_32F && (k + 1) % TENSOR_CORE_TERMS == 0)
                 for (int64_t i = 0; i < m; i++) sums[i] = truncated(sums[i]);
         }
         for (int64_t i = 0; i < m; i++) {
             double value = self->alpha * sums[i];
             if (self->beta != 0) value += self->beta * get(self->c, c->type, i + j * c->ld);
+            if (is_rough && adds_bias(&self->how)) value = rounded(value, d->type);
             put(self->d, d->type, i + j * d->ld, (float)after_epilogue(self, i, j, value));
         }
     }

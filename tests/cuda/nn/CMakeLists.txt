@@ -21,6 +21,11 @@ set_tests_properties(cuda_test_ops PROPERTIES ENVIRONMENT SW_EMULATION_UNGUARDED
 add_test(NAME cuda_test_backend COMMAND cuda_test_ops test_*)
 set_tests_properties(cuda_test_backend PROPERTIES LABELS cuda TIMEOUT 600)
 
+# The harness, which a run's first trial uses, must not refuse a sound GPU.
+add_test(NAME cuda_test_rough_products COMMAND cuda_test_ops matmul*)
+set_tests_properties(cuda_test_rough_products PROPERTIES LABELS cuda TIMEOUT 600
+                     ENVIRONMENT "SW_EMULATION_UNGUARDED=1;SW_EMULATION_ROUGH_PRODUCTS=1")
+
 # The command itself on the doubles, for tests/python/test_cuda_training.py.
 get_target_property(sources shardwright_command SOURCES)
 add_executable(shardwright_emulated ${sources})
