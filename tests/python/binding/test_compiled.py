@@ -1,6 +1,7 @@
 """torch.compile makes one graph for all of a sharded Llama's blocks, and changes no result."""
 
 import copy
+import os
 
 import pytest
 import torch
@@ -16,6 +17,10 @@ from shardwright.torch._engine import model as engine_module
 from support.ranks import on_ranks
 
 BF16 = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+SOAK = bool(os.environ.get("SW_TEST_SOAK"))
+soak = pytest.mark.skipif(not SOAK, reason="make soak runs it")
+# Trying each kind of vector instruction and precompiling headers take far longer than the kernels.
+QUICK_INDUCTOR = {} if SOAK else {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
 
 
 def counting(backend="aot_eager"):
@@ -61,13 +66,13 @@ def check_training(model, reference, is_reference=True, **tolerances):
 @pytest.mark.parametrize(
     ("steps", "transport"),
     [
-        ("compile shard", "mapped"),
-        ("shard compile", "hosts"),
-        ("shard in-place", "messages"),
-        ("in-place", "mapped"),
+        pytest.param("compile shard", "mapped", marks=soak),
+        pytest.param("shard compile", "hosts", marks=soak),
+        pytest.param("shard in-place", "messages", marks=soak),
+        pytest.param("in-place", "mapped", marks=soak),
         ("recompute compile shard", "hosts"),
-        ("shard recompute compile", "mapped"),
-        ("in-place shard recompute", "hosts"),
+        pytest.param("shard recompute compile", "mapped", marks=soak),
+        pytest.param("in-place shard recompute", "hosts", marks=soak),
     ],
 )
 @on_ranks(2)
@@ -77,7 +82,7 @@ def test_one_graph_serves_all_blocks_and_steps(steps, transport):
     assert backend.frame_count == 1
 
 
-@pytest.mark.parametrize("steps", ["shard compile", "in-place shard"])
+@pytest.mark.parametrize("steps", ["shard compile", pytest.param("in-place shard", marks=soak)])
 @on_ranks(2)
 def test_mixed_precision_with_the_recomputation_of_transformers(steps):
     first, backend = llama(), counting()
@@ -87,7 +92,7 @@ def test_mixed_precision_with_the_recomputation_of_transformers(steps):
     assert backend.frame_count == 1
 
 
-@pytest.mark.parametrize("transport", ["mapped", "hosts"])
+@pytest.mark.parametrize("transport", ["mapped", pytest.param("hosts", marks=soak)])
 @on_ranks(2)
 def test_a_whole_model(transport):
     reference, backend = llama(), counting("eager")
@@ -108,7 +113,7 @@ def test_inductor():
         model.blocks[index] = torch.compile(
             checkpoint_wrapper(block), backend=backend, fullgraph=True
         )
-    with torch._inductor.config.patch(compile_threads=1):
+    with torch._inductor.config.patch({"compile_threads": 1, **QUICK_INDUCTOR}):
         train(model, sgd(model.parameters()), range(3))
     train(reference, sgd(reference.parameters()), range(3))
     for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
