@@ -256,6 +256,27 @@ def after_compiling_module(hook: Callable[[nn.Module], None]) -> None:
     kind.__init__ = create_and_hook
 
 
+def before_compiling_graph(replacement_for: Callable[[Any], Any]) -> None:
+    """A traced graph goes to the compiler's backend only if it has no replacement."""
+    kind = _find("torch._dynamo.output_graph:OutputGraph")
+    compile_graph = _attribute("call_user_compiler")(kind)
+
+    @functools.wraps(compile_graph)
+    def replace_or_compile(output: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        return replacement_for(graph) or compile_graph(output, graph, *args, **kwargs)
+
+    kind.call_user_compiler = replace_or_compile
+
+
+def traced_input(node: torch.fx.Node) -> Any:
+    """The real value, if the node is an input of its graph."""
+    return getattr(node.meta.get("grapharg"), "example", None)
+
+
+def traced_value(node: torch.fx.Node) -> Any:
+    return node.meta.get("example_value")
+
+
 @_checked
 def graphs_of(script_module: Any) -> list[Any]:
     return [script_module._get_method(name).graph for name in script_module._method_names()]

@@ -69,6 +69,38 @@ def write_while_holding(block, x):
     return x * held
 
 
+@torch.no_grad()
+def write_to_views(block, _):
+    block.linear.weight.view(-1).mul_(0.9)
+    block.linear.weight.T[2].fill_(0.25)
+    torch.chunk(block.linear.bias, 2)[1].add_(0.1)
+
+
+@torch.no_grad()
+def write_to_each_row(block, _):
+    for row in block.linear.weight:
+        row.mul_(0.9)
+
+
+def write_to_the_data_of_a_view(block, _):
+    """This counts no version."""
+    block.linear.weight.t().data.mul_(0.9)
+
+
+@torch.no_grad()
+def write_by_functions(block, _):
+    weight, bias, scale = block.linear.weight, block.linear.bias, block.norm.weight
+    torch.mul(weight, 0.9, out=weight)
+    torch._foreach_add_([bias, scale], 0.1)
+    nn.functional.hardtanh(bias, -0.2, 0.2, inplace=True)
+
+
+def differentiate(block, x):
+    weight = block.linear.weight
+    inner = (block.linear(x) + weight[0] + x @ weight.T).square().mean()
+    return x @ torch.autograd.grad(inner, weight, create_graph=True)[0]
+
+
 def freeze(block, _):
     block.linear.weight.requires_grad = False
 
@@ -98,6 +130,11 @@ def train_in_turns(model, reference):
         assign_data,
         write_in_place,
         write_while_holding,
+        write_to_views,
+        write_to_the_data_of_a_view,
+        write_to_each_row,
+        write_by_functions,
+        differentiate,
         freeze,
         read_in_all_ways,
         transform,
@@ -109,7 +146,11 @@ def test_what_a_forward_does_with_its_parameters(act):
     train_in_turns(*pair("fully_shard", net_that(act)))
 
 
-@pytest.mark.parametrize("act", [read_in_all_ways, scale_data], ids=lambda act: act.__name__)
+@pytest.mark.parametrize(
+    "act",
+    [read_in_all_ways, scale_data, write_to_views, write_to_the_data_of_a_view],
+    ids=lambda act: act.__name__,
+)
 @on_ranks(2)
 def test_what_a_compiled_forward_does_with_them(act):
     torch.compiler.reset()
@@ -119,15 +160,47 @@ def test_what_a_compiled_forward_does_with_them(act):
     train_in_turns(model, reference)
 
 
+@pytest.mark.parametrize("act", [read_in_all_ways, write_to_views], ids=lambda act: act.__name__)
+@on_ranks(2)
+def test_a_compiled_function_in_a_forward(act):
+    torch.compiler.reset()
+    compiled = torch.compile(act, backend="aot_eager")
+    model = pair("fully_shard", net_that(compiled))[0]
+    train_in_turns(model, pair("fully_shard", net_that(act))[1])
+
+
 @on_ranks(2)
 def test_a_write_that_bypasses_the_shards_is_an_error():
-    @torch.no_grad()
-    def write_to_a_view(block, _):
-        block.linear.weight.view(-1).zero_()
+    def write_as_an_extension(block, _):
+        with torch.no_grad(), torch._C.DisableTorchFunctionSubclass():
+            block.linear.weight.view(-1).zero_()
 
-    model = pair("fully_shard", net_that(write_to_a_view))[0]
+    model = pair("fully_shard", net_that(write_as_an_extension))[0]
     with pytest.raises(RuntimeError, match=r"blocks\.0\.linear\.weight was changed during a"):
         model(batch(0))
+
+
+@on_ranks(2)
+def test_an_input_keeps_its_subclass():
+    class Marked(torch.Tensor):
+        pass
+
+    model, reference = pair("fully_shard")
+    output = model(batch(0).as_subclass(Marked))
+    assert type(output) is Marked
+    assert_close(output.as_subclass(torch.Tensor), reference(batch(0)))
+
+
+@on_ranks(2)
+@torch.no_grad()
+def test_an_encoder_in_evaluation_skips_padding():
+    def make():
+        layer = nn.TransformerEncoderLayer(WIDTH, 2, 8, batch_first=True)
+        return nn.TransformerEncoder(layer, 1).eval()
+
+    is_padding = torch.tensor([[False, False], [False, True]], device=batch(0).device)
+    nets = pair("fully_shard", make)
+    assert_close(*(net(batch(0).view(2, 2, -1), src_key_padding_mask=is_padding) for net in nets))
 
 
 @on_ranks(2)
@@ -147,13 +220,11 @@ def test_attributes_hooks_and_gradients_are_the_parameter_s():
 
 @every_transport
 @on_ranks(2)
-def test_a_view_that_outlives_the_forward_follows_the_weights(transport):
+def test_a_parameter_that_outlives_the_forward_follows_the_weights(transport):
     kept = []
-    model = pair(
-        "fully_shard", net_that(lambda block, _: kept.append(block.norm.bias.view(2, -1)))
-    )[0]
+    model = pair("fully_shard", net_that(lambda block, _: kept.append(block.norm.bias)))[0]
     train(model, sgd(model.parameters()), range(2))
-    assert_close(kept[0].detach() + 0, model.blocks[0].norm.bias.full_tensor().view(2, -1))
+    assert_close(kept[0] + 0, model.blocks[0].norm.bias.full_tensor())
 
 
 @on_ranks(2)

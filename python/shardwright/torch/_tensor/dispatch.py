@@ -40,7 +40,7 @@ def _without_loans(value: Any) -> Any:
     """A write may take its values from weights, which are alike on all ranks."""
     if type(value) in (list, tuple):
         return type(value)(map(_without_loans, value))
-    return value.data if type(value) is LentParameter else value
+    return value.data if isinstance(value, LentParameter) else value
 
 
 def _wants_whole_result(sharded: list[ShardedTensor]) -> bool:

@@ -62,17 +62,17 @@ class LentParameter(nn.Parameter):
 
     Their memory may be the engine's, which all ranks of a host share. So each of Python's ways to
     write to a parameter, or to ask about more than its values, leads to the sharded tensor,
-    except for the compiler's own calls.
+    except for the compiler's own calls. lent_writes.py sees to views and to PyTorch's functions.
     """
 
     _lender: ShardedTensor
 
-    @staticmethod
-    def of(param: ShardedTensor, dtype: torch.dtype) -> "LentParameter":
+    @classmethod
+    def of(cls, param: ShardedTensor, dtype: torch.dtype) -> "LentParameter":
         """Needs gradients to be enabled, since a forward may enable them for a part of itself."""
         lent: Any = _hurried(_Lend.apply(param, dtype))  # type: ignore[no-untyped-call]
         lent._lender = param
-        lent.__class__ = LentParameter
+        lent.__class__ = cls
         return lent  # type: ignore[no-any-return]
 
     def sharded(self) -> torch.Tensor:
@@ -114,7 +114,8 @@ def _redirect_property(name: str, target: _Target, plain: Callable[[Any], Any]) 
     @_private.compiled_only_inline
     def get(self: LentParameter) -> Any:
         if not torch.compiler.is_dynamo_compiling() and _private.is_called_by_internals():
-            return plain(self)
+            with _private.without_subclass_functions():
+                return plain(self)
         return _look_up(self, target, name)
 
     setattr(LentParameter, name, property(get))
@@ -127,8 +128,11 @@ def _redirect_method(name: str, target: _Target, *, only_reads: bool = False) ->
     @_private.compiled_only_inline
     def method(self: LentParameter, /, *args: Any, **kwargs: Any) -> Any:
         is_traced = torch.compiler.is_dynamo_compiling()
-        if only_reads if is_traced else _private.is_called_by_internals():
+        if is_traced and only_reads:
             return plain(self, *args, **kwargs)
+        if not is_traced and _private.is_called_by_internals():
+            with _private.without_subclass_functions():
+                return plain(self, *args, **kwargs)
         return _look_up(self, target, name)(*args, **kwargs)
 
     setattr(LentParameter, name, method)
@@ -148,7 +152,7 @@ def _redirect_all() -> None:
 
 
 def lender_of(param: torch.Tensor) -> torch.Tensor:
-    return param._lender if type(param) is LentParameter else param
+    return param._lender if isinstance(param, LentParameter) else param
 
 
 _redirect_all()
@@ -174,6 +178,6 @@ substitutes: list[Substitute] = []
 def end_loans() -> None:
     """The rest of a forward that changes its parameters is served by the sharded tensors."""
     for position, each in enumerate(substitutes):
-        if type(each.tensor) is LentParameter and each.parameters.get(each.name) is each.tensor:
+        if isinstance(each.tensor, LentParameter) and each.parameters.get(each.name) is each.tensor:
             sharded = each.parameters[each.name] = each.tensor.sharded()
             substitutes[position] = each._replace(tensor=sharded)

@@ -13,7 +13,7 @@ from shardwright.torch._engine.context import context
 from shardwright.torch._engine.shards import Shards, Weights
 
 # They write to their first argument without counting a version.
-_RECEIVING = (dist.all_reduce, dist.broadcast, dist.reduce, dist.scatter, dist.recv, dist.irecv)
+RECEIVING = (dist.all_reduce, dist.broadcast, dist.reduce, dist.scatter, dist.recv, dist.irecv)
 
 
 def tensors_in(values: Any) -> Iterator[torch.Tensor]:
@@ -124,7 +124,7 @@ class LocalLink(Link):
     def after_use(self, func: Any, args: Any, result: Any, was_written: bool) -> None:
         if func is torch.Tensor.numpy or func is torch.Tensor.__array__:
             result.flags.writeable = result.flags.owndata  # a write would not be seen
-        is_received = func in _RECEIVING and getattr(args[0], "_link", None) is self
+        is_received = func in RECEIVING and getattr(args[0], "_link", None) is self
         if is_received and isinstance(result, dist.Work):
             result.wait()
         if was_written or is_received:

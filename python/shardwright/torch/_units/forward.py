@@ -19,6 +19,7 @@ from torch import nn
 from shardwright.torch import _private
 from shardwright.torch._private import is_in_backward, is_in_pytorch_s_fsdp
 from shardwright.torch._ranks.devices import moved
+from shardwright.torch._tensor.lent_writes import run_if_writing
 from shardwright.torch._tensor.sharded import ShardedTensor
 from shardwright.torch._units.names import Wrapper
 from shardwright.torch._units.visits import Visit, end_interrupted_visits, visits
@@ -26,6 +27,8 @@ from shardwright.torch._units.wrapping import watch_before_forward
 
 _KEY = "_shardwright_scope"
 _CONTAINERS = (tuple, list, dict)  # PyTorch 2.8 can't compile a union of types
+# In evaluation these have a fast path that treats padding otherwise. Watched tensors would shut it.
+_FUSED = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
 
 @dataclasses.dataclass
@@ -84,6 +87,8 @@ def _lend_parameters(visit: Visit, layers: list[nn.Module], is_compiled: bool) -
     for scope in scopes:
         scope.is_enclosed = True
     if _private.is_transforming() or _private.has_replicate(modules):
+        return
+    if not is_compiled and any(isinstance(each, _FUSED) and not each.training for each in modules):
         return
     with torch.inference_mode(False), torch.enable_grad():
         for module in modules:
@@ -261,3 +266,4 @@ def _hook_if_wrapped(compiled: nn.Module) -> None:
 def _watch_compiling() -> None:
     """A unit that is compiled later may have no parent to give it hooks."""
     _private.after_compiling_module(_hook_if_wrapped)
+    _private.before_compiling_graph(run_if_writing)

@@ -13,6 +13,7 @@ from shardwright.torch import _private
 from shardwright.torch._engine.context import context
 from shardwright.torch._engine.shards import Weights
 from shardwright.torch._tensor.lent import LentParameter, Substitute, cast_parameter, substitutes
+from shardwright.torch._tensor.lent_writes import WatchedParameter
 from shardwright.torch._tensor.sharded import ShardedTensor
 from shardwright.torch._units.refetching import refetching_in_backward
 
@@ -61,8 +62,9 @@ class Visit:
         is_resident = weights.engine.is_resident(dtype)
         if not is_resident and not is_compiled:
             return
-        if type(self._made.get((id(param), dtype))) is not LentParameter:
-            self._made[id(param), dtype] = LentParameter.of(param, dtype)
+        if not isinstance(self._made.get((id(param), dtype)), LentParameter):
+            kind = LentParameter if is_compiled else WatchedParameter
+            self._made[id(param), dtype] = kind.of(param, dtype)
             self._versions.append((weights, weights.version, param, _private.version_of(param)))
         self._substitute(parameters, name, self._made[id(param), dtype])
         if not is_resident and not self._has_copies:
@@ -86,9 +88,9 @@ class Visit:
             is_ours = param._shards is weights and weights.version == their_version  # type: ignore[attr-defined]
             if is_ours and _private.version_of(param) != version:
                 raise RuntimeError(
-                    f"{weights.label} was changed during a forward through a view, an out= "
-                    "argument or compiled code, which bypasses its shards, so the weights can't be "
-                    "trusted now. Write to its .data, outside compiled code"
+                    f"{weights.label} was changed during a forward by an extension, or through a "
+                    "view that compiled code made, which bypasses its shards, so the weights can't "
+                    "be trusted now. Write to its .data"
                 )
 
     def is_interrupted(self) -> bool:
