@@ -80,7 +80,9 @@ sw_status sw_reduce_scatter_open(sw_reduce_scatter *self, sw_call call)
     const sw_site *site = self->sum->site;
     sw_vote_open(&self->barrier, site->endpoint);
     SW_TRY(sw_clique_open(site->comm, call, self->group, &self->clique));
+    sw_comm_lock(site->comm);
     self->is_on_clique = self->clique != NULL;
+    sw_comm_unlock(site->comm);
     size_t bytes = (size_t)self->shape.inbox_elems * sizeof(float);
     return sw_window_reserve(site->comm, call, bytes, bytes, true, &self->inbox);
 }
