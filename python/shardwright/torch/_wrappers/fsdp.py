@@ -78,7 +78,7 @@ class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper, metaclass=LikeFSDP
         sharding_strategy: ShardingStrategy | None = None,
         cpu_offload: Any = None,
         auto_wrap_policy: Any = None,
-        backward_prefetch: Any = BackwardPrefetch.BACKWARD_PRE,
+        backward_prefetch: Any = None,
         mixed_precision: Any = None,
         ignored_modules: Iterable[nn.Module] | None = None,
         param_init_fn: Callable[[nn.Module], Any] | None = None,
@@ -140,7 +140,7 @@ class FullyShardedDataParallel(FSDPStateDicts, ModuleWrapper, metaclass=LikeFSDP
             _groups=Groups(process_group=_shard_group(process_group, device_mesh)),
             _settings={
                 "cpu_offload": cpu_offload or CPUOffload(),
-                "backward_prefetch": backward_prefetch,
+                "backward_prefetch": backward_prefetch or BackwardPrefetch.BACKWARD_PRE,
                 "forward_prefetch": forward_prefetch,
                 "limit_all_gathers": limit_all_gathers,
             },
