@@ -17,7 +17,7 @@ include(cmake/Layers.cmake)
 include(cmake/Cuda.cmake)
 
 # Lowest first: a layer links only with those before it.
-foreach(layer base safetensors device comm engine optim checkpoint hub data nn models check train cli)
+foreach(layer base safetensors device comm engine optim checkpoint hub data nn models tasks check train cli)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Library.cmake)

@@ -28,9 +28,9 @@ pytest = SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -n $(JOBS
 	--no-loadscope-reorder
 
 .PHONY: all install test test-c test-python sanitize tsan fuzz lint format demo clean help
-.PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish soak
-.PHONY: bench-torch bench-traffic bench-hosts test-mpi-builds test-arm bench-profile examples
-.PHONY: test-numerics test-lower-isa test-each-isa test-oldest-torch
+.PHONY: bench bench-data bench-details bench-plan bench-checkpoint bench-publish bench-recovery soak
+.PHONY: bench-lora bench-torch bench-traffic bench-hosts test-mpi-builds test-arm bench-profile examples
+.PHONY: bench-quality test-numerics test-lower-isa test-each-isa test-oldest-torch
 .PHONY: gpu-kit test-gpu bench-gpu bench-launches
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -45,7 +45,7 @@ install: all ## the command, library, headers and package files, under DESTDIR a
 examples: all ## the programs of examples/, in build/examples/
 	@$(call compile,$(BUILD)) --target example_programs
 
-demo: packages-demo all ## set up, then train a small BERT on two ranks
+demo: packages-demo helper-env all ## set up, then train a small BERT on two ranks
 	@scripts/demo.sh $(BUILD)
 
 test: test-c test-python ## set up, then run all tests
@@ -65,7 +65,7 @@ test-oldest-torch: packages-test all ## a short list of the binding's tests, on 
 	@scripts/python-env.sh --oldest
 	$(pytest) $(OLDEST_TORCH_TESTS) $(PYTEST_FLAGS)
 
-NUMERIC_C = nn_test_kernels nn_test_gradients models_test_runner device_test_kernels \
+NUMERIC_C = nn_test_kernels nn_test_gradients models_test_runner models_test_same_bits device_test_kernels \
 	optim_test_algorithms optim_test_step
 NUMERIC_PYTHON = $(addprefix tests/python/,test_training.py test_causal_models.py test_same_bits.py \
 	test_cuda_training.py test_released.py::test_its_run_resumes_on_other_ranks binding/test_fused.py)
@@ -95,9 +95,12 @@ test-each-isa: packages-test all ## all tests at each level that this machine ha
 		SHARDWRIGHT_MAX_ISA=$$level $(MAKE) -k test || failed="$$failed $$level"; \
 	done; [ -z "$$failed" ] || { echo "Tests failed at:$$failed" >&2; exit 1; }
 
-soak: packages-test python-env all ## kill and resume 100 runs, follow docs/fine-tuning.md, and run whole sweeps
-	SW_TEST_SOAK=1 SW_TEST_KILLS=100 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
+soak: packages-test python-env all ## kill and resume 100 runs, lose 1,000 ranks, follow docs/fine-tuning.md, and run whole sweeps
+	SW_TEST_SOAK=1 SW_TEST_KILLS=100 SW_TEST_LOSSES=1000 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
 		tests/python/test_checkpoint_kills.py tests/python/test_fine_tuning.py \
+		tests/python/test_lost_ranks.py tests/python/test_lost_hosts.py \
+		tests/python/test_tokenizer_families.py tests/python/test_families.py \
+		tests/python/test_bench.py tests/python/test_checkpoint_bench.py \
 		tests/python/binding/test_libraries.py tests/python/binding/test_compiled.py
 	SW_TEST_SEEDS=1 $(MAKE) sanitize tsan test-lower-isa LOWER_ISA_MARKS="not hub"
 
@@ -110,11 +113,13 @@ sanitize: packages-test ## the C tests under AddressSanitizer and UBSan
 	$(call ctest,$(BUILD)-asan)
 
 THREADED_LAYERS = base comm engine optim checkpoint data
+# Long sweeps over layouts and types, whose use of threads other tests have too. The soak runs them.
+TSAN_SKIPS = $(if $(SW_TEST_SEEDS),,-E 'checkpoint_test_(meshes|masterless)|optim_test_bf16_state')
 
 tsan: packages-test ## the C tests of the threaded layers under ThreadSanitizer
 	@$(call configure,$(BUILD)-tsan,$(SANITIZED) -DSW_SANITIZE=thread)
 	@$(call compile,$(BUILD)-tsan) --target $(THREADED_LAYERS:%=%_tests)
-	$(call ctest,$(BUILD)-tsan) -L "^($$(echo $(THREADED_LAYERS) | tr ' ' '|'))$$"
+	$(call ctest,$(BUILD)-tsan) -L "^($$(echo $(THREADED_LAYERS) | tr ' ' '|'))$$" $(TSAN_SKIPS)
 
 fuzz: packages-test ## each libFuzzer target for FUZZ_SECONDS
 	@$(call configure,$(BUILD)-fuzz,$(SANITIZED) $(ASAN) \
@@ -130,16 +135,17 @@ test-mpi-builds: packages-test ## the transport's tests with MPICH, and a build 
 	@$(call test_variant,mpich,-DMPI_EXECUTABLE_SUFFIX=.mpich,comm_test_conformance,mpi*)
 	@$(call test_variant,no-mpi,-DSW_WITH_MPI=OFF,engine_test_failures,a_launcher_*)
 
-ARM_SOURCES = $(filter-out %/onednn.c,$(shell find src/nn -name '*.c' -not -path '*/cuda/*')) \
-	$(addprefix src/base/,cpu.c error.c memory.c pool.c random.c thread.c types.c) \
+ARM_LAYERS = base device comm engine optim nn models
+ARM_SOURCES = $(filter-out %/onednn.c,$(shell find $(ARM_LAYERS:%=src/%) -name '*.c' -not -path '*/cuda/*')) \
 	$(filter-out %/suite.c $(wildcard tests/c/nn/test_*),$(wildcard tests/c/nn/*.c)) \
-	tests/c/nn/cross/main.c
+	tests/c/models/short_run.c tests/c/nn/cross/main.c
 
-test-arm: packages-arm ## the NEON kernels against their reference, under qemu-user
-	@mkdir -p $(BUILD)
+test-arm: packages-arm ## the NEON kernels against their reference and the recorded digest, under qemu-user
+	@scripts/arm-libraries.sh $(BUILD)/arm
 	@aarch64-linux-gnu-gcc -std=c11 -O3 -Wall -Wextra -Werror -Wno-format-truncation -static \
-		-ffp-contract=off -fno-math-errno -fno-trapping-math -D_GNU_SOURCE '-DSW_VERSION_STRING="test"' \
-		-Iinclude -Isrc -Itests/c $(ARM_SOURCES) -lm -pthread -o $(BUILD)/nn_test_arm
+		-ffp-contract=off -fno-math-errno -fno-trapping-math -fsigned-char -D_GNU_SOURCE '-DSW_VERSION_STRING="test"' \
+		-Iinclude -Isrc -Itests/c -isystem $(BUILD)/arm/usr/include $(ARM_SOURCES) \
+		-L$(BUILD)/arm/usr/lib/aarch64-linux-gnu -ljansson -lxxhash -lm -pthread -o $(BUILD)/nn_test_arm
 	qemu-aarch64 $(BUILD)/nn_test_arm
 
 gpu-kit: ## gpu-kit.tar.gz, which carries the build to a machine with a GPU
@@ -172,6 +178,15 @@ bench: packages-bench python-env bench-tools ## speed and memory beside PyTorch;
 bench-torch: packages-bench python-env all ## the PyTorch binding beside FSDP2
 	"$(PYTHON)" -m bench.binding $(bench_flags)
 	"$(PYTHON)" -m bench.rank_memory $(bench_flags)
+
+bench-lora: packages-bench python-env all ## LoRA on chats beside TRL with PEFT
+	"$(PYTHON)" -m bench.lora $(bench_flags)
+
+bench-recovery: packages-bench python-env all ## what losing a rank costs
+	"$(PYTHON)" -m bench.recovery $(bench_flags)
+
+bench-quality: packages-demo python-env all ## held-out loss with int8 products, and with bf16 moments
+	"$(PYTHON)" -m bench.quality $(bench_flags)
 
 bench-details: packages-bench python-env all ## waiting, scaling, start-up, attention and a 1 B Llama
 	"$(PYTHON)" -m bench.details $(bench_flags)
@@ -215,9 +230,12 @@ help:
 packages-%:
 	@scripts/install-packages.sh $*
 
-.PHONY: python-env bench-tools
+.PHONY: python-env helper-env bench-tools
 bench-tools: all
 	@$(call compile,$(BUILD)) --target product_rate engine_step checkpoint_ranks
 
 python-env:
 	@scripts/python-env.sh
+
+helper-env:
+	@scripts/helper-env.sh

@@ -111,7 +111,7 @@ int main(int argc, char **argv)
     sw_optimizer *optimizer;
     sw_state *state;
     must(sw_json_read(argv[argc - 1], &config));
-    must(sw_arch_create(config, 0, &arch));
+    must(sw_arch_create(config, SW_ARCH_OPTIONS_INIT, &arch));
     comm_config.thread_count = 1;
     model_config.init = fill_shard;
     model_config.init_user = arch;

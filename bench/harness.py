@@ -15,6 +15,12 @@ from pathlib import Path
 from typing import Any
 
 STARTED_AT = time.monotonic()
+AVX2_CAPS = {
+    "SHARDWRIGHT_MAX_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def processor_field(name: str) -> str:
@@ -22,7 +28,22 @@ def processor_field(name: str) -> str:
     return next((line.split(":")[1].strip() for line in lines if line.startswith(name)), "")
 
 
+def cap_at_avx2() -> None:
+    """For every process that is started from now on."""
+    if "avx512f" not in processor_field("flags").split():
+        sys.exit("this processor has nothing wider than AVX2, so leave out --avx2")
+    os.environ.update(AVX2_CAPS)
+
+
+def is_capped() -> bool:
+    return AVX2_CAPS.items() <= os.environ.items()
+
+
 def processor() -> str:
+    return f"{processor_model()} held to AVX2" if is_capped() else processor_model()
+
+
+def processor_model() -> str:
     """Virtual machines give the brand alone, which says little about speed."""
     name, family = processor_field("model name"), processor_field("cpu family")
     if processor_field("vendor_id") == "AuthenticAMD" and family in ["25", "26"]:
@@ -35,7 +56,8 @@ def processor() -> str:
 
 def precisions() -> list[str]:
     """Those that this processor has instructions for, the trainer's default first."""
-    return ["bf16", "fp32"] if "avx512_bf16" in processor_field("flags").split() else ["fp32"]
+    has_bf16 = "avx512_bf16" in processor_field("flags").split() and not is_capped()
+    return ["bf16", "fp32"] if has_bf16 else ["fp32"]
 
 
 def positive(text: str) -> int:
@@ -70,9 +92,8 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def save(args: argparse.Namespace, name: str, key: str, figures: Any) -> dict[str, Any]:
-    """Puts `figures` under `key` in NAME.json, beside earlier ones that were taken in the same
-    conditions, so that a benchmark can be run in parts. Returns all that the file holds."""
+def load(args: argparse.Namespace, name: str) -> dict[str, Any]:
+    """What NAME.json holds, without its figures if they were taken in other conditions."""
     conditions = {
         "processor": processor(),
         "cores": len(os.sched_getaffinity(0)),
@@ -85,6 +106,13 @@ def save(args: argparse.Namespace, name: str, key: str, figures: Any) -> dict[st
     record: dict[str, Any] = json.loads(path.read_text()) if path.exists() else {}
     if record.get("conditions") != conditions:
         record = {"conditions": conditions, "figures": {}}
+    return record
+
+
+def save(args: argparse.Namespace, name: str, key: str, figures: Any) -> dict[str, Any]:
+    """Puts `figures` under `key` in NAME.json, beside earlier ones that were taken in the same
+    conditions, so that a benchmark can be run in parts. Returns all that the file holds."""
+    record, path = load(args, name), args.out / f"{name}.json"
     record["figures"][key] = figures
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(record, indent=1) + "\n")

@@ -12,8 +12,11 @@ from bench import (
     checkpoint,
     details,
     hosts,
+    lora,
     plan_memory,
+    quality,
     rank_memory,
+    recovery,
     step_profile,
     tables,
     traffic,
@@ -44,6 +47,15 @@ def replace_section(page: Path, name: str, *paragraphs: str) -> None:
     page.write_text(text)
 
 
+def replace_own_part(page: Path, name: str, processor: str, *paragraphs: str) -> None:
+    """The section has a part for each processor, which its first line names."""
+    section = page.read_text().partition(f"<!-- {name} -->\n")[2].partition("<!-- end -->")[0]
+    parts = re.split("^(?=From `make )", section, flags=re.MULTILINE)[1:]
+    own = re.compile(f".* of {re.escape(processor)}[,.]")
+    place = next((i for i, part in enumerate(parts) if own.match(part)), len(parts))
+    replace_section(page, name, *parts[:place], *paragraphs, *parts[place + 1 :])
+
+
 def publish_training(record: dict[str, Any], page: Path) -> None:
     """Each processor has a section and a chart of its own."""
     processor = record["conditions"]["processor"]
@@ -59,9 +71,16 @@ def publish_training(record: dict[str, Any], page: Path) -> None:
 
 
 def publish(name: str, record: dict[str, Any], docs: Path) -> None:
-    page = docs / "benchmarks.md"
-    if name == "training":
+    page, processor = docs / "benchmarks.md", record["conditions"]["processor"]
+    if name.startswith("training"):
         publish_training(record, page)
+    elif name == "lora":
+        conditions = "From `make bench-lora` on {cores} cores of {processor}. PyTorch {torch}."
+        figures = lora.tables_of(record["figures"])
+        replace_own_part(page, name, processor, conditions.format(**record["conditions"]), *figures)
+    elif name == "quality":
+        conditions = "From `make bench-quality` on {processor}.".format(**record["conditions"])
+        replace_section(page, name, conditions, quality.summarise(record["figures"])[0])
     elif name == "checkpoint":
         table = tables.table(checkpoint.TITLES, rows_of(record))
         conditions = conditions_of(record, "bench-checkpoint")
@@ -74,10 +93,11 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
         replace_section(docs / "pytorch.md", name, conditions_of(record, "bench-torch"), table)
     elif name == "details":
         table = tables.table(details.TITLES, rows_of(record))
-        replace_section(page, name, conditions_of(record, "bench-details"), table)
+        replace_own_part(page, name, processor, conditions_of(record, "bench-details"), table)
     elif name == "profile":
         table = step_profile.table_of(record["figures"])
-        replace_section(docs / "kernels.md", name, conditions_of(record, "bench-profile"), table)
+        conditions = conditions_of(record, "bench-profile")
+        replace_own_part(docs / "kernels.md", name, processor, conditions, table)
     elif name == "data":
         conditions = "From `make bench-data` on {cores} cores of {processor}."
         replace_section(
@@ -90,11 +110,14 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
         conditions = "From `make bench-hosts` on {cores} cores of {processor}. PyTorch {torch}."
         figures = hosts.tables_of(record["figures"])
         replace_section(
-            docs / "traffic.md", name, conditions.format(**record["conditions"]), *figures
+            docs / "clusters.md", name, conditions.format(**record["conditions"]), *figures
         )
+    elif name == "recovery":
+        table = tables.table(recovery.TITLES, rows_of(record))
+        replace_section(docs / "clusters.md", name, conditions_of(record, "bench-recovery"), table)
     elif name == "traffic":
         table = tables.table(traffic.COST_TITLES, rows_of(record))
-        replace_section(docs / "traffic.md", name, conditions_of(record, "bench-traffic"), table)
+        replace_section(docs / "clusters.md", name, conditions_of(record, "bench-traffic"), table)
     else:
         table = tables.table(plan_memory.TITLES, rows_of(record))
         replace_section(docs / "planning.md", name, conditions_of(record, "bench-plan"), table)
@@ -108,6 +131,9 @@ def main() -> None:
     args = parser.parse_args()
     for name in [
         "training",
+        "training-avx2",
+        "lora",
+        "quality",
         "binding",
         "rank_memory",
         "details",
@@ -117,6 +143,7 @@ def main() -> None:
         "data",
         "traffic",
         "hosts",
+        "recovery",
     ]:
         path = args.out / f"{name}.json"
         record = json.loads(path.read_text()) if path.exists() else None

@@ -9,6 +9,8 @@ from bench.measure import Measurement
 from bench.workloads import WORKLOADS
 
 ALL_LABELLED = f"{OURS}, all labelled"
+BF16_STATE = f"{OURS} --optimizer-state bf16"
+INT8 = f"{OURS}, int8"
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Comparison:
     precision: str
     limit_seconds: list[float]
     timed: dict[str, Measurement]  # these took turns
-    others: dict[str, Measurement]  # peers that ran alone, for a trial or for their memory
+    others: dict[str, Measurement]  # these ran alone, for a trial or for their memory
 
     @property
     def title(self) -> str:
@@ -34,9 +36,12 @@ class Comparison:
 
     @property
     def leanest_peer(self) -> tuple[str, Measurement] | None:
+        """None unless a peer shards, since DDP alone would flatter us."""
         everyone = [*self.timed.items(), *self.others.items()]
         peers = [each for each in everyone if not each[0].startswith(OURS)]
-        return min(peers, key=lambda each: each[1].peak_bytes, default=None)
+        if all(name.startswith("ddp") for name, _ in peers):
+            return None
+        return min(peers, key=lambda each: each[1].peak_bytes)
 
     @property
     def limit_share(self) -> float:

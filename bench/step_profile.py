@@ -20,7 +20,7 @@ ATTACH_S = 2
 SYSTEM, OTHER = "the operating system", "the rest"
 # The first pattern that a function's name matches gives its row.
 PARTS = {
-    "products: the innermost loop, attention's too": r"multiply_patch",
+    "products: the innermost loop, attention's too": r"multiply_patch|multiply_by_strips",
     "products: packing and storing": r"multiply|pack_[ab]",
     "attention: softmax and the rest": r"softmax_|attend_|differentiate_|dot_rows|scale_values",
     "activations": r"activation_rows",
@@ -29,7 +29,7 @@ PARTS = {
     "cross-entropy": r"cross_entropy",
     "gradients of biases, norms and embeddings": r"sum_columns|scatter_add",
     "adding the ranks' gradients, and copies": r"cpu_add|__mem|copy_rows",
-    "the gradient's norm and AdamW": r"cpu_update|cpu_sum_squares|sw_exact_sum",
+    "the gradient's norm and AdamW": r"step_weights|cpu_update|cpu_sum_squares|sw_exact_sum",
 }
 
 

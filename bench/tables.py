@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from statistics import median
 
-from bench.results import ALL_LABELLED, Comparison
+from bench.results import ALL_LABELLED, BF16_STATE, INT8, Comparison
+from bench.workloads import WORKLOADS
 
 
 def table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -32,7 +33,7 @@ def runs(comparisons: Sequence[Comparison]) -> str:
 def ratios(comparisons: Sequence[Comparison]) -> str:
     rows = []
     for each in comparisons:
-        speed = unskipped = memory = ""
+        speed = unskipped = memory = halved = ""
         if each.fastest_peer:
             name, peer = each.fastest_peer
             speed = f"{peer.seconds / each.ours.seconds:.2f}× {name}"
@@ -41,6 +42,24 @@ def ratios(comparisons: Sequence[Comparison]) -> str:
         if each.leanest_peer:
             name, peer = each.leanest_peer
             memory = f"{each.ours.peak_bytes / peer.peak_bytes:.2f}× {name}"
-        rows.append([each.title, speed, unskipped, f"{each.limit_share:.0%}", memory])
+            if BF16_STATE in each.others:
+                halved = f"{each.others[BF16_STATE].peak_bytes / peer.peak_bytes:.2f}×"
+        rows.append([each.title, speed, unskipped, f"{each.limit_share:.0%}", memory, halved])
     titles = ["work", "speed over the best peer", "with no position skipped", "share of the limit"]
-    return table([*titles, "memory against the leanest peer"], rows)
+    text = table([*titles, "memory against the leanest peer", "with bf16 optimizer state"], rows)
+    with_int8 = [each for each in comparisons if INT8 in each.timed]
+    return f"{text}\n{int8_ratios(with_int8)}" if with_int8 else text
+
+
+def int8_ratios(comparisons: Sequence[Comparison]) -> str:
+    """Apart from the others, since these compare two precisions."""
+    rows = []
+    for each in comparisons:
+        seconds, over_peer = each.timed[INT8].seconds, ""
+        if each.fastest_peer:
+            name, peer = each.fastest_peer
+            over_peer = f"{peer.seconds / seconds:.2f}× {name} in {each.precision}"
+        over_ours = f"{each.ours.seconds / seconds:.2f}× {each.precision}"
+        rows.append([WORKLOADS[each.model].title, over_ours, over_peer])
+    titles = ["work", "speed of int8", "over the best peer, which has another precision"]
+    return table(titles, rows)

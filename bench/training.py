@@ -18,7 +18,7 @@ from bench import contenders, harness, tables, workloads
 from bench.chart import chart
 from bench.contenders import OURS, Setting
 from bench.measure import Measurement, RunFailed, measure, measure_in_turns
-from bench.results import ALL_LABELLED, Comparison, comparisons_in
+from bench.results import ALL_LABELLED, BF16_STATE, INT8, Comparison, comparisons_in
 
 Trial = dict[str, Measurement]
 
@@ -32,7 +32,6 @@ def parse_arguments() -> argparse.Namespace:
         "--precisions",
         nargs="+",
         choices=["bf16", "fp32"],
-        default=harness.precisions(),
         help="default: bf16 where the processor has it, and fp32",
     )
     add(
@@ -43,9 +42,17 @@ def parse_arguments() -> argparse.Namespace:
         help="time these, with no trial: ddp, fsdp1 or fsdp2, then any of "
         "+tcmalloc, +hugepages and +compile",
     )
+    add("--int8", action="store_true", help="also time --precision int8, which no peer has")
     add("--no-compile", action="store_true", help="leave torch.compile out of the trial")
     add("--thorough", action="store_true", help="try all 24 peers on every model; takes hours")
     add("--steps", type=harness.positive, default=3, help="timed steps of each run; default 3")
+    add(
+        "--add-memory",
+        choices=contenders.ALL_PEERS,
+        metavar="PEER",
+        help="only add this peer's memory to the saved figures; the machine needn't be idle",
+    )
+    add("--avx2", action="store_true", help="hold both sides and the limit to AVX2")
     return parser.parse_args()
 
 
@@ -111,9 +118,16 @@ def compare(
             harness.say(f"memory of {lean}")
             alone[lean] = run_alone(lean, timed_steps=0)
 
+    harness.say(f"memory of {BF16_STATE}")
+    alone[BF16_STATE] = measure(
+        contenders.native(job, setting, "--optimizer-state", "bf16"), scratch
+    )
+
     field = {OURS: contenders.native(job, setting)}
     if job.is_masked:
         field[ALL_LABELLED] = contenders.native(workloads.with_all_labels(job), setting)
+    if args.int8:
+        field[INT8] = contenders.native(job, setting, "--precision", "int8")
     field |= {name: contenders.peer(name, job, setting) for name in peers}
     limits: list[float] = []
 
@@ -126,25 +140,44 @@ def compare(
     return Comparison(model, setting.precision, limits, timed, alone)
 
 
+def add_memory(
+    args: argparse.Namespace, model: str, setting: Setting, saved: list[Comparison], scratch: Path
+) -> Comparison:
+    for each in saved:
+        if (each.model, each.precision) == (model, setting.precision):
+            job = workloads.prepare(workloads.WORKLOADS[model], args.tiny, scratch)
+            peer = contenders.peer(args.add_memory, job, setting)
+            each.others[args.add_memory] = measure(peer, scratch)
+            return each
+    sys.exit(f"{model} has no figures in {setting.precision} yet: run without --add-memory first")
+
+
 def main() -> None:
     args = parse_arguments()
+    if args.avx2:
+        harness.cap_at_avx2()
+    name = "training-avx2" if harness.is_capped() else "training"
     trial: Trial = {}
-    for precision in args.precisions:
+    for precision in args.precisions or harness.precisions():
         setting = Setting(args.shardwright, precision, args.ranks)
         for model in args.models:
             harness.say(f"{model}, {precision}")
             with harness.scratch_folder() as scratch:
                 try:
-                    comparison = compare(
-                        args, model, setting, {} if args.thorough else trial, scratch
-                    )
+                    if args.add_memory:
+                        saved = comparisons_in(harness.load(args, name))
+                        comparison = add_memory(args, model, setting, saved, scratch)
+                    else:
+                        comparison = compare(
+                            args, model, setting, {} if args.thorough else trial, scratch
+                        )
                 except RunFailed as failure:
                     sys.exit(f"a run failed:\n{failure}")
-            record = harness.save(args, "training", f"{precision} {model}", asdict(comparison))
-            (args.out / "training.svg").write_text(chart(comparisons_in(record)))
+            record = harness.save(args, name, f"{precision} {model}", asdict(comparison))
+            (args.out / f"{name}.svg").write_text(chart(comparisons_in(record)))
             print(tables.runs([comparison]), flush=True)
     print(tables.ratios(comparisons_in(record)))
-    harness.say(f"wrote training.json and training.svg in {args.out}")
+    harness.say(f"wrote {name}.json and {name}.svg in {args.out}")
 
 
 if __name__ == "__main__":

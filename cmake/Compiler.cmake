@@ -12,6 +12,8 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wvla -Wformat-security
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
 # A loop's vector body and its scalar tail must round alike, wherever a shard or tile is cut.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
+# As on x86, so that text is compared and hashed alike on Arm.
+add_compile_options(-fsigned-char)
 
 if(SW_WERROR)
   add_compile_options(-Werror)

@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.."
 build=$1
 kit=$build/kit
 
-digest=$(find CMakeLists.txt cmake include src tests/c tests/cuda -type f | LC_ALL=C sort |
-    xargs sha256sum | sha256sum)
+digest=$(find CMakeLists.txt cmake include src tests/c tests/cuda -type f ! -name '*.pyc' |
+    LC_ALL=C sort | xargs sha256sum | sha256sum)
 rm -rf "$kit"
 mkdir -p "$kit"
 if [ -f gpu-kit.tar.gz ]; then

@@ -68,6 +68,8 @@ inside)
     for host in $hosts; do add_host "$host"; done
     export OMPI_MCA_plm_rsh_agent="$self on" OMPI_MCA_plm_rsh_no_tree_spawn=1
     export OMPI_MCA_orte_tmpdir_base=/run OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export PRTE_MCA_plm_ssh_agent="$self on" PRTE_MCA_plm_ssh_no_tree_spawn=1 # Open MPI 5's names
+    export PRTE_MCA_prte_tmpdir_base=/run
     export OMPI_MCA_mpi_yield_when_idle=1 # it can't know that the hosts share their cores
     "$@"
     ;;

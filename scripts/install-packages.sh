@@ -4,11 +4,12 @@
 set -eu
 
 build="gcc libc6-dev cmake ninja-build pkg-config ca-certificates libdnnl-dev libjansson-dev
-       libxxhash-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev zlib1g-dev"
+       libxxhash-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev zlib1g-dev
+       libzstd-dev liblzma-dev"
 
 case "${1-}" in
 build) wanted=$build ;;
-demo) wanted="$build fortunes fortunes-min" ;;
+demo) wanted="$build python3 python3-venv fortunes fortunes-min" ;;
 test) wanted="$build g++ libcmocka-dev strace python3 python3-venv openmpi-bin libopenmpi-dev mpich libmpich-dev
               iproute2 groff-base fortunes fortunes-min dataset-fashion-mnist clang libclang-rt-dev" ;;
 bench) wanted="$build g++ python3 python3-dev python3-venv libtcmalloc-minimal4 fortunes fortunes-min" ;;

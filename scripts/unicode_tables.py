@@ -10,6 +10,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 CLEAN = normalizers.BertNormalizer(True, False, False, False).normalize_str
 STRIP_ACCENTS = normalizers.BertNormalizer(False, False, True, False).normalize_str
 DECOMPOSE = normalizers.NFD().normalize_str
+DECOMPOSE_FULLY = normalizers.NFKD().normalize_str
 SPLIT = pre_tokenizers.BertPreTokenizer().pre_tokenize_str
 DIGITS = pre_tokenizers.Digits(individual_digits=True).pre_tokenize_str
 CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So Cf"
@@ -84,6 +85,11 @@ def main() -> None:
         "astral_composites",
         "Past U+FFFF, with a canonical decomposition",
         lambda c: c > "\uffff" and DECOMPOSE(c) != c,
+    )
+    print_table(
+        "compatibles",
+        "With a compatibility decomposition",
+        lambda c: DECOMPOSE_FULLY(c) != DECOMPOSE(c),
     )
     print_table("numerics", "N", lambda c: len(DIGITS(f"a{c}a")) == 3)
     print_stand_ins()

@@ -17,10 +17,12 @@ typedef struct sw_comm_config {
     int device_index;        /* of the GPU; -1 takes the local rank, modulo the GPUs that it sees */
     sw_allocate_fn allocate; /* both optional, for GPU memory; they get `user` too */
     sw_release_fn release;
+    bool survives_losses; /* see recovery.h; for all ranks or none, and the launcher too */
 } sw_comm_config;
 /* clang-format off */
 #define SW_COMM_CONFIG_INIT \
-    {sizeof(sw_comm_config), 1800.0, 0, false, NULL, NULL, NULL, SW_DEVICE_CPU, -1, NULL, NULL}
+    {sizeof(sw_comm_config), 1800.0, 0, false, NULL, NULL, NULL, SW_DEVICE_CPU, -1, NULL, NULL, \
+     false}
 /* clang-format on */
 
 /** Joins the ranks that `shardwright run`, sw_launch(), mpirun or srun started, or makes a world

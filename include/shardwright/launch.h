@@ -9,11 +9,13 @@
 typedef struct sw_launch_config {
     size_t struct_size;
     int rank_count;
-    const char *program; /* looked up in PATH; NULL means argv[0] */
-    char *const *argv;   /* ends with NULL */
+    const char *program;  /* looked up in PATH; NULL means argv[0] */
+    char *const *argv;    /* ends with NULL */
+    bool survives_losses; /* a rank that a signal kills is lost, and the others go on */
+    int max_replacements; /* how many processes may be started in the place of lost ones */
 } sw_launch_config;
 /* clang-format off */
-#define SW_LAUNCH_CONFIG_INIT {sizeof(sw_launch_config), 1, NULL, NULL}
+#define SW_LAUNCH_CONFIG_INIT {sizeof(sw_launch_config), 1, NULL, NULL, false, 0}
 /* clang-format on */
 
 typedef struct sw_launch_result {
@@ -32,7 +34,12 @@ typedef struct sw_launch_result {
 /** Runs the ranks and returns when all have ended. SIGINT, SIGTERM, SIGUSR1 and, unless it is
  *  ignored, SIGHUP are passed on to them. Once a rank has failed, the others get a few seconds to
  *  say so and are then killed. They also die with the calling thread. Borrows `config` for the call
- *  and fills the caller's `result`; a failed rank is not a failure of this call. Not collective. */
+ *  and fills the caller's `result`; a failed rank is not a failure of this call.
+ *
+ *  With `survives_losses`, a rank that a signal ends has failed only if that signal was passed on,
+ *  or if the others neither regroup nor finish; see recovery.h. Its replacement gets its GPU and
+ *  its environment. One that has yet to join is killed when the job ends or gets a signal, and
+ *  never fails the job. Not collective. */
 SW_API sw_status sw_launch(const sw_launch_config *config, sw_launch_result *result);
 
 /** The launcher that started this process ("shardwright", "mpirun", "torchrun" or "srun") as a

@@ -13,12 +13,14 @@ typedef enum sw_algorithm {
     SW_MUON = 3   /* torch.optim.Muon, for matrices */
 } sw_algorithm;
 
-/* The values of transformers' schedules. Each starts with a linear warm-up from 0. */
+/* The values of transformers' schedules. Each starts with a linear warm-up, from 0 except under
+ * wsd, which rises from the rate that it ends at. */
 typedef enum sw_schedule {
     SW_SCHEDULE_CONSTANT = 0,
     SW_SCHEDULE_LINEAR = 1,
     SW_SCHEDULE_COSINE = 2,
-    SW_SCHEDULE_POLYNOMIAL = 3
+    SW_SCHEDULE_POLYNOMIAL = 3,
+    SW_SCHEDULE_WSD = 4 /* warm-up, the full rate, and a cosine over the last `decay_steps` */
 } sw_schedule;
 
 /* What the summed gradient is divided by, besides the loss scale. */
@@ -58,10 +60,16 @@ typedef struct sw_optimizer_config {
     sw_multiply_fn multiply; /* for Muon; NULL takes a plain, slow one */
     void *multiply_user;
     bool offloads_state; /* on a GPU, keep the slots in pinned host memory that kernels can reach */
+    double min_lr_ratio; /* the share of the rate at which linear, cosine and wsd end */
+    int64_t decay_steps; /* wsd only */
+    /* Of the slots. SW_BF16 halves them, and rounds at random, so that small updates add up. */
+    sw_dtype state_dtype;
+    uint64_t seed; /* of that rounding, beside a tensor's name and step count */
 } sw_optimizer_config;
 /* clang-format off */
 #define SW_OPTIMIZER_CONFIG_INIT {sizeof(sw_optimizer_config), SW_AVERAGE_LABELS, 0.0, \
-    SW_SCHEDULE_CONSTANT, 0, 0, 1.0, 1e-7, 0.0, 2.0, 0.5, 2000, false, NULL, NULL, false}
+    SW_SCHEDULE_CONSTANT, 0, 0, 1.0, 1e-7, 0.0, 2.0, 0.5, 2000, false, NULL, NULL, false, 0.0, 0, \
+    SW_F32, 0}
 /* clang-format on */
 
 typedef struct sw_group_config {
@@ -150,13 +158,15 @@ SW_API sw_status sw_optimizer_get_group(const sw_optimizer *optimizer, int group
 
 typedef struct sw_param_state {
     size_t struct_size;
-    int group;          /* -1 if it has none */
-    int64_t step_count; /* its updates so far, or its group's with shared_step_count */
-    int slot_count;     /* 0, 1 for momentum, or 2 for the first and second moment */
-    sw_shard slots[2];  /* cut as its weights are */
+    int group;           /* -1 if it has none */
+    int64_t step_count;  /* its updates so far, or its group's with shared_step_count */
+    int slot_count;      /* 0, 1 for momentum, or 2 for the first and second moment */
+    sw_shard slots[2];   /* cut as its weights are */
+    uint16_t *halves[2]; /* the slots' values if they are bf16; their `data` is then NULL */
 } sw_param_state;
 /* clang-format off */
-#define SW_PARAM_STATE_INIT {sizeof(sw_param_state), -1, 0, 0, {{NULL, 0, 0}, {NULL, 0, 0}}}
+#define SW_PARAM_STATE_INIT {sizeof(sw_param_state), -1, 0, 0, {{NULL, 0, 0}, {NULL, 0, 0}}, \
+    {NULL, NULL}}
 /* clang-format on */
 
 /** Fills the caller's `state`. The optimizer owns the slots' memory, whose address never changes,

@@ -9,13 +9,14 @@ typedef struct sw_plan_config {
     int rank_count;
     int ranks_per_host;  /* 0 puts all on one host */
     bool maps_memory;    /* the ranks of a host read each other's memory in place */
-    int optimizer_slots; /* fp32 values a trainable element: 2 for AdamW and LAMB, 1 for momentum */
+    int optimizer_slots; /* values a trainable element: 2 for AdamW and LAMB, 1 for momentum */
     bool ema;
     int unused; /* where older callers have padding, which may hold anything */
     sw_device_kind device;
+    sw_dtype state_dtype; /* of the optimizer's slots */
 } sw_plan_config;
 /* clang-format off */
-#define SW_PLAN_CONFIG_INIT {sizeof(sw_plan_config), 1, 0, true, 2, false, 0, SW_DEVICE_CPU}
+#define SW_PLAN_CONFIG_INIT {sizeof(sw_plan_config), 1, 0, true, 2, false, 0, SW_DEVICE_CPU, SW_F32}
 /* clang-format on */
 
 /* Bytes on the rank that needs most. Memory that ranks map together counts for its owner alone.

@@ -19,6 +19,7 @@
 #include <shardwright/model.h>
 #include <shardwright/optim.h>
 #include <shardwright/plan.h>
+#include <shardwright/recovery.h>
 #include <shardwright/summon.h>
 #include <shardwright/trace.h>
 #include <shardwright/types.h>

@@ -11,6 +11,7 @@ from ctypes import (
     c_double,
     c_int,
     c_uint,
+    c_uint64,
     c_void_p,
 )
 from ctypes import c_int64 as int64
@@ -82,6 +83,7 @@ class CommConfig(_Sized):
         *_fields(c_int, "device device_index"),
         ("allocate", AllocateFunction),
         ("release", ReleaseFunction),
+        ("survives_losses", c_bool),
     ]
 
 
@@ -120,6 +122,10 @@ class OptimizerConfig(_Sized):
         ("keeps_gradient", c_bool),
         *_fields(c_void_p, "multiply multiply_user"),
         ("offloads_state", c_bool),
+        ("min_lr_ratio", c_double),
+        ("decay_steps", int64),
+        ("state_dtype", c_int),
+        ("seed", c_uint64),
     ]
 
 
@@ -148,6 +154,7 @@ class ParamState(_Sized):
         ("step_count", int64),
         ("slot_count", c_int),
         ("slots", Shard * 2),
+        ("halves", c_void_p * 2),
     ]
 
 

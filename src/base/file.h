@@ -27,6 +27,7 @@ sw_status sw_path_user_cache(const char *name, sw_path *out);
 bool sw_path_exists(const char *path);
 bool sw_path_is_dir(const char *path);
 bool sw_dir_has(const char *folder, const char *name);
+bool sw_path_is_same(const char *left, const char *right);
 
 /* Waits a few seconds if need be, since a network file system may take a moment to show what
  * another host has made. */

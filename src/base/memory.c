@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -55,6 +56,13 @@ void sw_free(void *memory)
 {
     if (memory) live_count--;
     free(memory);
+}
+
+void sw_memory_trim(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 sw_status sw_reserve(void *array, size_t *capacity, size_t needed, size_t item_size)

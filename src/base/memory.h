@@ -11,6 +11,8 @@ void *sw_realloc(void *memory, size_t count, size_t size);
 char *sw_strdup(const char *text);
 char *sw_format(const char *format, ...) SW_PRINTF(1, 2);
 void sw_free(void *memory);
+/* Gives freed memory back to the system, where the C library would keep it. */
+void sw_memory_trim(void);
 
 /* Makes room for `needed` items in the array whose address is `array`, zeroing the new ones. */
 sw_status sw_reserve(void *array, size_t *capacity, size_t needed, size_t item_size);

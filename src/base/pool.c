@@ -7,8 +7,10 @@
 #include "base/memory.h"
 #include "base/thread.h"
 
-/* Ops follow each other closely, so a thread looks for work this long before it sleeps. */
-#define SPIN_S 100e-6
+/* A thread looks for work this long before it sleeps. Ops follow each other closely, but threads
+ * end their shares of a product some hundred microseconds apart, and the first should stay awake.
+ */
+#define SPIN_S 1e-3
 
 typedef struct worker {
     sw_pool *pool;

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/maths.h"
+
 sw_random sw_random_parent(uint64_t seed, sw_random_purpose purpose, uint64_t site, uint64_t step)
 {
     sw_random root = {{(uint32_t)seed, (uint32_t)(seed >> 32)}, {(uint32_t)purpose, 0}};
@@ -17,10 +19,11 @@ sw_random sw_random_make(uint64_t seed, sw_random_purpose purpose, uint64_t site
 /* Box and Muller's transform. */
 static void normal_pair(const uint32_t bits[2], float stddev, float out[2])
 {
-    float radius = stddev * sqrtf(-2.0F * logf((float)((bits[0] >> 8) + 1) * 0x1p-24F));
+    float radius = stddev * sqrtf(-2.0F * (float)sw_log(((bits[0] >> 8) + 1) * 0x1p-24));
     float angle = (float)(bits[1] >> 8) * 0x1p-24F * 6.2831853F;
-    out[0] = radius * cosf(angle);
-    out[1] = radius * sinf(angle);
+    sw_direction direction = sw_direction_of(angle);
+    out[0] = radius * (float)direction.cosine;
+    out[1] = radius * (float)direction.sine;
 }
 
 void sw_random_fill_normal(sw_random random, int64_t first, int64_t count, float stddev, float *out)

@@ -19,7 +19,9 @@ typedef enum sw_random_purpose {
     SW_RANDOM_DROPOUT = 2,
     SW_RANDOM_MASKING = 3,
     SW_RANDOM_SHUFFLE = 4,
-    SW_RANDOM_TEST = 5
+    SW_RANDOM_TEST = 5,
+    SW_RANDOM_NEXT_TOKEN = 8,
+    SW_RANDOM_MOMENTS = 12
 } sw_random_purpose;
 
 typedef struct sw_random_block {

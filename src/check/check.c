@@ -60,7 +60,7 @@ static const struct {
     {"--out", has_folder, sw_try_folder},
 };
 
-static sw_status run_trials(const sw_roster *roster, const sw_check_config *config)
+static sw_status run_trials(const sw_roll *roster, const sw_check_config *config)
 {
     char failed[256] = "";
     for (size_t i = 0; i < SW_COUNT_OF(trials); i++) {
@@ -84,9 +84,9 @@ static sw_status run_trials(const sw_roster *roster, const sw_check_config *conf
 
 sw_status sw_check_cluster(sw_comm *comm, const sw_check_config *config)
 {
-    sw_roster roster;
-    sw_status status = sw_roster_init(&roster, comm);
+    sw_roll roster;
+    sw_status status = sw_roll_init(&roster, comm);
     if (status == SW_OK) status = run_trials(&roster, config);
-    sw_roster_free(&roster);
+    sw_roll_free(&roster);
     return status;
 }

@@ -12,7 +12,7 @@
 #define PAGE_BYTES ((int64_t)64 << 10)
 
 typedef struct visit {
-    const sw_roster *roster;
+    const sw_roll *roster;
     const char *out;
     sw_path folder;
     sw_file *lock, *joint; /* all ranks write into the second */
@@ -58,7 +58,7 @@ static sw_status read_one(const visit *self, int rank)
     sw_buffer_free(&text);
     if (is_right) return SW_OK;
     return SW_FAIL(SW_ERR_SYSTEM, "it can't read back what rank %d on %s wrote to %s", rank,
-                   sw_roster_host(self->roster, rank)->name, self->out);
+                   sw_roll_host(self->roster, rank)->name, self->out);
 }
 
 static sw_status read_all(visit *self)
@@ -143,14 +143,14 @@ sw_status sw_try_folder(sw_trial *trial)
     static sw_status (*const stages[])(visit *) = {create,       write_own,  read_all, take_lock,
                                                    contest_lock, make_joint, join,     write_page,
                                                    read_page,    NULL};
-    const sw_roster *roster = trial->roster;
+    const sw_roll *roster = trial->roster;
     visit self = {.roster = roster, .out = trial->out};
     uint64_t token = (uint64_t)(sw_unix_time_s() * 1e6) ^ (uint64_t)getpid() << 40;
     SW_TRY(sw_comm_broadcast(roster->comm, &token, sizeof token, 0));
     sw_status status = sw_path_format(&self.folder, "%s/.check-%016" PRIx64, self.out, token);
-    SW_TRY(sw_roster_agree(roster, status));
+    SW_TRY(sw_roll_agree(roster, status));
     for (int i = 0; status == SW_OK && stages[i]; i++)
-        status = sw_roster_agree(roster, stages[i](&self));
+        status = sw_roll_agree(roster, stages[i](&self));
 
     /* NFS can't remove a folder in which a file is open. */
     sw_file_close(self.lock);
@@ -159,7 +159,7 @@ sw_status sw_try_folder(sw_trial *trial)
     if (status == SW_OK) {
         snprintf(trial->details, sizeof trial->details,
                  "all ranks see it, and can write, sync, rename, lock and share a file");
-        return sw_roster_agree(roster, clean_up(&self));
+        return sw_roll_agree(roster, clean_up(&self));
     }
     char message[SW_ERROR_CAPACITY];
     snprintf(message, sizeof message, "%s", sw_last_error());

@@ -33,6 +33,9 @@ static const struct {
     {"attention, usual heads",
      {"attention, heads of 128", .rows = 70, .cols = 128, .always = CAUSAL | GROUPED,
       .rounds_twice = true}},
+    {"attention, usual heads",
+     {"attention, a window", .rows = 200, .cols = 16, .always = DROPOUT, .window = 33,
+      .rounds_twice = true}},
 };
 
 int sw_gpu_case_count(void)

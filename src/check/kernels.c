@@ -13,13 +13,13 @@ sw_status sw_try_engine_kernels(sw_trial *trial)
 {
     const sw_device *device = sw_comm_device(trial->roster->comm);
     snprintf(trial->details, sizeof trial->details, "%s, bit for bit", device->name);
-    return sw_roster_agree(trial->roster, sw_device_check_kernels(device));
+    return sw_roll_agree(trial->roster, sw_device_check_kernels(device));
 }
 
 /* Ranks that share a processor share the cases. */
-static sw_status try_on_cpu(const sw_roster *roster, const sw_subject *chosen)
+static sw_status try_on_cpu(const sw_roll *roster, const sw_subject *chosen)
 {
-    int sharer_count = sw_roster_host(roster, roster->rank)->rank_count;
+    int sharer_count = sw_roll_host(roster, roster->rank)->rank_count;
     for (int i = roster->place % sharer_count; i < sw_kernel_case_count; i += sharer_count)
         SW_TRY(sw_harness_spot_check(&sw_kernel_cases[i], chosen));
     return SW_OK;
@@ -56,7 +56,8 @@ sw_status sw_try_model_kernels(sw_trial *trial)
     if (status == SW_OK)
         status = device->is_host ? try_on_cpu(trial->roster, &chosen) : try_on_gpu(device, &chosen);
     sw_backend_destroy(&chosen.twins[0]);
-    snprintf(trial->details, sizeof trial->details, "%s, %d cases in fp32, bf16 and fp16",
-             chosen.name, device->is_host ? sw_kernel_case_count : sw_gpu_case_count());
-    return sw_roster_agree(trial->roster, status);
+    snprintf(trial->details, sizeof trial->details, "%s, %d cases in fp32, %s", chosen.name,
+             device->is_host ? sw_kernel_case_count : sw_gpu_case_count(),
+             device->is_host ? "bf16, fp16 and int8" : "bf16 and fp16");
+    return sw_roll_agree(trial->roster, status);
 }

@@ -23,7 +23,7 @@
     2 /* of a round with a slow link, which may have been busy with something else */
 
 typedef struct survey {
-    const sw_roster *roster;
+    const sw_roll *roster;
     sw_probe probe;
     int host_count;
     double round_s;
@@ -32,7 +32,7 @@ typedef struct survey {
     double usual;
 } survey;
 
-static int source_of(const sw_roster *roster, int shift)
+static int source_of(const sw_roll *roster, int shift)
 {
     const sw_machine *host =
         &roster->hosts[(roster->host_of[roster->rank] + shift) % roster->host_count];
@@ -57,7 +57,7 @@ static sw_status measure(survey *self, int source, double *speed)
 /* A host's speed is the sum of its ranks', and its best in any try counts. */
 static sw_status run_round(survey *self, int shift)
 {
-    const sw_roster *roster = self->roster;
+    const sw_roll *roster = self->roster;
     double mine = 0;
     SW_TRY(measure(self, source_of(roster, shift), &mine));
     SW_TRY(sw_exchange(roster->comm, (sw_call){"check", 0}, (sw_bytes){&mine, sizeof mine}, false));
@@ -188,7 +188,7 @@ static sw_status survey_between(survey *self, sw_trial *trial)
 
 static sw_status conduct(sw_trial *trial, sw_status (*run)(survey *self, sw_trial *trial))
 {
-    const sw_roster *roster = trial->roster;
+    const sw_roll *roster = trial->roster;
     size_t count = (size_t)roster->host_count * (size_t)roster->host_count;
     survey self = {roster, .host_count = roster->host_count, .round_s = LONGEST_ROUND_S,
                    .speeds = sw_calloc(2 * count, sizeof(double))};

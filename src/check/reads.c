@@ -18,25 +18,25 @@ static sw_status read_from(sw_probe *probe, int rank)
 }
 
 /* Each starts after itself, so that they don't all read from one at once. */
-static sw_status read_from_all(const sw_roster *roster, sw_probe *probe)
+static sw_status read_from_all(const sw_roll *roster, sw_probe *probe)
 {
     for (int shift = 1; shift < roster->rank_count; shift++) {
         int rank = (roster->rank + shift) % roster->rank_count;
         sw_status status = read_from(probe, rank);
         if (status != SW_OK)
             return SW_FAIL_WITHIN(status, "reading from rank %d on %s", rank,
-                                  sw_roster_host(roster, rank)->name);
+                                  sw_roll_host(roster, rank)->name);
     }
     return SW_OK;
 }
 
 sw_status sw_try_direct_reads(sw_trial *trial)
 {
-    const sw_roster *roster = trial->roster;
+    const sw_roll *roster = trial->roster;
     int64_t count = sw_max(ELEMS_FROM_ALL / roster->rank_count, FEWEST_ELEMS);
     sw_probe probe;
     sw_status status = sw_probe_open(&probe, roster->comm, (size_t)count * sizeof(float));
-    if (status == SW_OK) status = sw_roster_agree(roster, read_from_all(roster, &probe));
+    if (status == SW_OK) status = sw_roll_agree(roster, read_from_all(roster, &probe));
     sw_probe_close(&probe);
     snprintf(trial->details, sizeof trial->details, "each rank from every other");
     return status;

@@ -17,7 +17,7 @@
 #define TIMED_PASSES 4
 
 typedef struct dummy {
-    const sw_roster *roster;
+    const sw_roll *roster;
     const sw_device *device;
     sw_model *model;
     int64_t elem_count; /* of a parameter */
@@ -127,7 +127,7 @@ static sw_status describe(const dummy *self, sw_layout **layout)
 
 static sw_status take_steps_of(dummy *self, sw_strategy strategy, step_fn take_step)
 {
-    const sw_roster *roster = self->roster;
+    const sw_roll *roster = self->roster;
     sw_comm *comm = roster->comm;
     self->host = sw_calloc((size_t)self->elem_count, sizeof(float));
     sw_model_config config = SW_MODEL_CONFIG_INIT;
@@ -137,14 +137,14 @@ static sw_status take_steps_of(dummy *self, sw_strategy strategy, step_fn take_s
     if (status == SW_OK) status = sw_model_create(comm, layout, &config, &self->model);
     for (; status == SW_OK && self->step < STEP_COUNT; self->step++) status = take_step(self);
     if (status != SW_OK) sw_comm_abort(comm, status);
-    if (status == SW_OK) status = sw_roster_agree(roster, self->verdict);
+    if (status == SW_OK) status = sw_roll_agree(roster, self->verdict);
     sw_model_destroy(self->model);
     sw_layout_destroy(layout);
     sw_free(self->host);
     return status == SW_OK ? SW_OK : SW_FAIL_WITHIN(status, "under %s", sw_strategy_name(strategy));
 }
 
-static sw_status take_steps(const sw_roster *roster, sw_strategy strategy, step_fn take_step)
+static sw_status take_steps(const sw_roll *roster, sw_strategy strategy, step_fn take_step)
 {
     dummy self = {roster, sw_comm_device(roster->comm),
                   .elem_count = sw_min((int64_t)SHARD_ELEMS * roster->rank_count, MOST_ELEMS)};
@@ -159,7 +159,7 @@ sw_status sw_try_all_gather(sw_trial *trial)
 
 sw_status sw_try_reduction(sw_trial *trial)
 {
-    const sw_roster *roster = trial->roster;
+    const sw_roll *roster = trial->roster;
     int host_count = sw_comm_host_count(roster->comm);
     bool suits_hsdp =
         host_count > 1 && host_count * sw_comm_host_size(roster->comm) == roster->rank_count;
@@ -218,7 +218,7 @@ static sw_status time_both(dummy *self)
 
 sw_status sw_try_gpu_speeds(sw_trial *trial)
 {
-    const sw_roster *roster = trial->roster;
+    const sw_roll *roster = trial->roster;
     dummy self = {roster, sw_comm_device(roster->comm), .elem_count = MOST_ELEMS};
     SW_TRY(take_steps_of(&self, SW_FSDP, time_both));
     double gigabytes = 1e-9 * TIMED_PASSES * UNIT_COUNT * MOST_ELEMS * sizeof(float) *

@@ -4,10 +4,10 @@
 #define SW_CHECK_TRIALS_H
 
 #include "base/error.h"
-#include "check/roster.h"
+#include "check/roll.h"
 
 typedef struct sw_trial {
-    const sw_roster *roster;
+    const sw_roll *roster;
     const char *out;
     char details[SW_ERROR_CAPACITY];
 } sw_trial;

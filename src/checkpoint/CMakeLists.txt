@@ -1,2 +1,2 @@
 sw_add_layer(checkpoint sw_optim sw_safetensors)
-sw_offer(checkpoint manifest.h reader.h save.h series.h)
+sw_offer(checkpoint backup.h manifest.h reader.h save.h series.h)

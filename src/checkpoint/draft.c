@@ -74,6 +74,8 @@ static sw_status start_manifest(sw_draft *self, const sw_state *state, const sw_
     self->files = json_copy(state->files);
     if (!self->manifest || json_object_size(self->files) != json_object_size(state->files))
         return SW_FAIL(SW_ERR_MEMORY, "out of memory while making the manifest");
+    if (state->records)
+        SW_TRY(sw_manifest_set(self->manifest, "optimizers", json_deep_copy(state->records)));
     for (size_t i = 0; i < state->item_count; i++) {
         const sw_item *item = &state->items[i];
         if (!item->optimizer) continue;

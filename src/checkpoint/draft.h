@@ -25,4 +25,8 @@ sw_status sw_draft_publish(sw_draft *draft);
 void sw_draft_discard(const sw_draft *draft);
 void sw_draft_free(sw_draft *draft);
 
+/* save.c: sw_checkpoint_save() for entries that the caller has listed. Collective. */
+sw_status sw_save_entries(const sw_state *state, const sw_entries *entries, const char *path,
+                          int keep_count, sw_call call);
+
 #endif

@@ -11,8 +11,7 @@
 
 #define ELEM_BYTES ((int64_t)sizeof(float))
 
-/* Takes `entry.part`, which is NULL if it could not be made. */
-static sw_status add_entry(sw_entries *self, sw_entry entry)
+sw_status sw_entries_add(sw_entries *self, sw_entry entry)
 {
     sw_status status = SW_ERR_MEMORY;
     if (entry.part)
@@ -35,8 +34,17 @@ static sw_status add_entry(sw_entries *self, sw_entry entry)
                                      "pieces"));
 }
 
+sw_status sw_entries_add_whole(sw_entries *entries, const sw_item *item)
+{
+    return sw_entries_add(entries, (sw_entry){.item = item,
+                                              .part = sw_strdup(item->part),
+                                              .whole = item->whole,
+                                              .data = item->data,
+                                              .held = {0, item->whole.size_bytes}});
+}
+
 static sw_status add_sharded(sw_entries *self, const sw_item *item, char *part, int param,
-                             sw_shard shard)
+                             sw_shard shard, uint16_t *slot_halves)
 {
     const sw_param_info *info = &item->model->site.layout->params[param];
     sw_entry entry = {
@@ -53,24 +61,28 @@ static sw_status add_sharded(sw_entries *self, const sw_item *item, char *part, 
     if (item->kind == SW_ITEM_MODEL && item->model->site.layout->is_masterless[param]) {
         entry.data = sw_store_halves(&item->model->store, param);
         entry.dtype = item->model->site.dtype;
+    } else if (slot_halves) {
+        entry.data = (char *)slot_halves;
+        entry.dtype = SW_BF16;
     }
     memcpy(entry.whole.shape, info->shape, sizeof info->shape);
-    return add_entry(self, entry);
+    return sw_entries_add(self, entry);
 }
 
 static sw_status add_param(sw_entries *self, const sw_item *item, int param)
 {
+    if (item->is_listed && !item->is_listed[param]) return SW_OK;
     if (item->kind != SW_ITEM_OPTIMIZER) {
         sw_shard shard;
         SW_TRY(sw_shard_view(item->model, param, &shard));
         if (item->kind == SW_ITEM_SHARD) shard.data = item->data;
-        return add_sharded(self, item, sw_strdup(item->part), param, shard);
+        return add_sharded(self, item, sw_strdup(item->part), param, shard, NULL);
     }
     sw_param_state state = SW_PARAM_STATE_INIT;
     SW_TRY(sw_optimizer_get_state(item->optimizer, param, &state));
     for (int slot = 0; slot < state.slot_count; slot++) {
         char *part = sw_format("%s.%s", item->part, sw_optimizer_slot_name(&state, slot));
-        SW_TRY(add_sharded(self, item, part, param, state.slots[slot]));
+        SW_TRY(add_sharded(self, item, part, param, state.slots[slot], state.halves[slot]));
     }
     return SW_OK;
 }
@@ -103,16 +115,15 @@ static sw_status list_locally(sw_entries *self, const sw_state *state, sw_checks
     for (size_t i = 0; i < state->item_count; i++)
         if (state->items[i].model) SW_TRY(add_sharded_item(self, &state->items[i]));
     if (self->count > 0) *digest = digest_of(self);
-    for (size_t i = 0; i < state->item_count; i++) {
-        const sw_item *item = &state->items[i];
-        if (item->model) continue;
-        SW_TRY(add_entry(self, (sw_entry){.item = item,
-                                          .part = sw_strdup(item->part),
-                                          .whole = item->whole,
-                                          .data = item->data,
-                                          .held = {0, item->whole.size_bytes}}));
-    }
+    for (size_t i = 0; i < state->item_count; i++)
+        if (!state->items[i].model) SW_TRY(sw_entries_add_whole(self, &state->items[i]));
     return SW_OK;
+}
+
+sw_status sw_entries_list_own(const sw_state *state, sw_entries *entries)
+{
+    *entries = (sw_entries){.parts = json_object()};
+    return list_locally(entries, state, &(sw_checksum_text){""});
 }
 
 sw_status sw_entries_list(const sw_state *state, sw_call call, sw_status status,
@@ -137,7 +148,7 @@ void sw_entries_free(sw_entries *entries)
 sw_range sw_entry_saved_range(const sw_entry *entry, int rank)
 {
     const sw_model *model = entry->item->model;
-    if (!model) return rank == 0 ? entry->held : (sw_range){0, 0};
+    if (!model) return rank == entry->writer ? entry->held : (sw_range){0, 0};
     sw_range tensor = sw_param_range(&model->site.place, entry->param);
     int unit = model->site.layout->params[entry->param].unit;
     sw_range mine = sw_range_meet(tensor, sw_slice_range(&model->site.place, unit, rank));

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "checkpoint/backup/holders.h"
 #include "checkpoint/optimizer_record.h"
 #include "checkpoint/reader.h"
 #include "checkpoint/replicas.h"
@@ -114,6 +115,7 @@ static sw_status check_fit(const loader *self)
 
 static sw_status check_loadable(const loader *self, sw_call call)
 {
+    if (self->checkpoint->holders) SW_TRY(sw_holders_check(self->checkpoint, self->state->comm));
     for (size_t i = 0; i < self->state->item_count; i++)
         if (self->state->items[i].kind == SW_ITEM_MODEL)
             SW_TRY(sw_write_check(self->state->items[i].model, call.name));
@@ -136,9 +138,12 @@ static sw_status list_reads(const loader *self, sw_reads *reads)
                             ? sw_entry_saved_range(entry, sw_comm_rank(self->state->comm))
                             : entry->held;
         entry->is_loaded = true;
-        if (sw_range_size(part) == 0) continue;
-        SW_TRY(sw_reads_add_tensor(reads, source, part, sw_entry_device(entry),
-                                   sw_entry_at(entry, part.start), entry->dtype));
+        if (sw_range_size(part) == 0 || self->checkpoint->holders) continue;
+        sw_read into = {.device = sw_entry_device(entry),
+                        .to = sw_entry_at(entry, part.start),
+                        .dtype = entry->dtype,
+                        .may_round = entry->item->kind == SW_ITEM_OPTIMIZER};
+        SW_TRY(sw_reads_add_tensor(reads, source, part, into));
     }
     return SW_OK;
 }
@@ -158,7 +163,9 @@ static sw_status read_tensors(const loader *self, sw_call call)
     if (status == SW_OK) status = list_reads(self, &reads);
     status = sw_reads_finish(&reads, sw_comm_hardware(self->state->comm)->pool, status);
     status = sw_agree(self->state->comm, call, status);
-    if (status == SW_OK) status = sw_replicas_share(self->state, &self->entries, call);
+    if (status == SW_OK)
+        status = self->checkpoint->holders ? sw_holders_fill(self->checkpoint, &self->entries, call)
+                                           : sw_replicas_share(self->state, &self->entries, call);
     for (size_t i = 0; i < opened_count; i++) {
         sw_model *model = items[i].model;
         if (items[i].kind == SW_ITEM_MODEL) (void)sw_edit_end(model);

@@ -53,6 +53,9 @@ typedef struct sw_manifest {
  * messages call the text. Free `manifest` whatever the outcome. */
 sw_status sw_manifest_parse(const char *text, size_t size, const char *source,
                             sw_manifest *manifest);
+/* The same for a trusted text with only "optimizers" and "tensors", whose pieces are elsewhere. */
+sw_status sw_manifest_parse_outline(const char *text, size_t size, const char *source,
+                                    sw_manifest *manifest);
 void sw_manifest_free(sw_manifest *manifest);
 /* The index of a tensor, or -1. */
 int sw_manifest_find(const sw_manifest *manifest, const char *part, const char *name);

@@ -112,7 +112,7 @@ static sw_status read_tensor(sw_manifest *self, const char *part, const char *na
     tensor->info =
         (sw_tensor_info){part, name, whole.dtype, whole.dim_count, {0}, whole.size_bytes};
     memcpy(tensor->info.shape, whole.shape, sizeof whole.shape);
-    SW_TRY(read_pieces(self, json_object_get(entry, "pieces"), used, tensor));
+    if (used) SW_TRY(read_pieces(self, json_object_get(entry, "pieces"), used, tensor));
     json_object_del(entry, "pieces"); /* from thousands of ranks, they are most of the memory */
     if (json_object_set_new(entry, INDEX_KEY, json_integer(self->tensor_count++)) != 0)
         return SW_FAIL(SW_ERR_MEMORY, "out of memory");
@@ -177,6 +177,16 @@ sw_status sw_manifest_parse(const char *text, size_t size, const char *source,
         return SW_FAIL(SW_ERR_INPUT, "%s is damaged: it doesn't match its checksum", source);
     sw_status status = read_contents(manifest);
     return status == SW_OK ? SW_OK : SW_FAIL_WITHIN(status, "%s", source);
+}
+
+sw_status sw_manifest_parse_outline(const char *text, size_t size, const char *source,
+                                    sw_manifest *manifest)
+{
+    *manifest = (sw_manifest){.written_by = "shardwright", .version = SW_MANIFEST_VERSION};
+    SW_TRY(sw_json_parse(text, size, source, &manifest->json));
+    manifest->parts = json_object_get(manifest->json, "tensors");
+    manifest->optimizers = json_object_get(manifest->json, "optimizers");
+    return read_parts(manifest, NULL);
 }
 
 void sw_manifest_free(sw_manifest *manifest)

@@ -85,6 +85,7 @@ void sw_checkpoint_close(sw_checkpoint *checkpoint)
     for (int i = 0; checkpoint->contents && i < checkpoint->manifest.file_count; i++)
         sw_free(checkpoint->contents[i]);
     sw_free(checkpoint->contents);
+    sw_free(checkpoint->holders);
     sw_manifest_free(&checkpoint->manifest);
     sw_free(checkpoint);
 }
@@ -114,9 +115,17 @@ static sw_status list_checks(sw_reads *reads, int rank, int rank_count)
     return SW_OK;
 }
 
+static sw_status check_on_disk(const sw_checkpoint *checkpoint, const char *call)
+{
+    if (!checkpoint->holders) return SW_OK;
+    return SW_FAIL(SW_ERR_UNSUPPORTED, "%s: only sw_checkpoint_load reads a backup's tensors",
+                   call);
+}
+
 sw_status sw_checkpoint_verify(const sw_checkpoint *checkpoint, sw_comm *comm)
 {
     if (!checkpoint) return SW_FAIL(SW_ERR_ARGUMENT, "%s: checkpoint is NULL", __func__);
+    SW_TRY(check_on_disk(checkpoint, __func__));
     sw_reads reads = {.checkpoint = checkpoint};
     if (!comm) return sw_reads_finish(&reads, NULL, list_checks(&reads, 0, 1));
     sw_call call = {__func__, 0};
@@ -146,6 +155,7 @@ sw_status sw_checkpoint_read(const sw_checkpoint *checkpoint, int index, int64_t
 {
     const sw_tensor_info *info = sw_checkpoint_tensor(checkpoint, index);
     if (!info) return SW_FAIL(SW_ERR_ARGUMENT, "%s: there is no tensor %d", __func__, index);
+    SW_TRY(check_on_disk(checkpoint, __func__));
     if (first_byte < 0 || size_bytes < 0 || size_bytes > info->size_bytes - first_byte)
         return SW_FAIL(SW_ERR_ARGUMENT,
                        "%s: %s has %" PRId64 " bytes; cannot read %" PRId64 " from %" PRId64,
@@ -154,7 +164,7 @@ sw_status sw_checkpoint_read(const sw_checkpoint *checkpoint, int index, int64_t
     sw_reads reads = {.checkpoint = checkpoint};
     sw_range range = {first_byte, first_byte + size_bytes};
     return sw_reads_finish(&reads, NULL,
-                           sw_reads_add_tensor(&reads, index, range, NULL, bytes, SW_F32));
+                           sw_reads_add_tensor(&reads, index, range, (sw_read){.to = bytes}));
 }
 
 const char *sw_checkpoint_file_name(const sw_checkpoint *checkpoint, int index)
@@ -170,7 +180,8 @@ static sw_status read_contents(sw_checkpoint *self, int file)
     char *contents = sw_calloc((size_t)size + 1, 1);
     if (!contents) return SW_ERR_MEMORY;
     sw_reads reads = {.checkpoint = self};
-    sw_status status = sw_reads_add(&reads, (sw_read){file, 0, size, NULL, contents, SW_F32});
+    sw_status status =
+        sw_reads_add(&reads, (sw_read){.file = file, .size_bytes = size, .to = contents});
     status = sw_reads_finish(&reads, NULL, status);
     if (status == SW_OK)
         self->contents[file] = contents;

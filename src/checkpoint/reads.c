@@ -22,8 +22,7 @@ sw_status sw_reads_add(sw_reads *reads, sw_read read)
     return SW_OK;
 }
 
-sw_status sw_reads_add_tensor(sw_reads *reads, int tensor, sw_range bytes, const sw_device *device,
-                              char *to, sw_dtype dtype)
+sw_status sw_reads_add_tensor(sw_reads *reads, int tensor, sw_range bytes, sw_read into)
 {
     const sw_manifest *manifest = &reads->checkpoint->manifest;
     const sw_saved_tensor *saved = &manifest->tensors[tensor];
@@ -33,10 +32,12 @@ sw_status sw_reads_add_tensor(sw_reads *reads, int tensor, sw_range bytes, const
         covered = (sw_range){covered.end, covered.end + piece->size_bytes};
         sw_range wanted = sw_range_meet(covered, bytes);
         if (sw_range_size(wanted) == 0) continue;
-        SW_TRY(sw_reads_add(
-            reads, (sw_read){piece->file, piece->offset_bytes + (wanted.start - covered.start),
-                             sw_range_size(wanted), device,
-                             to + sw_tensor_bytes(dtype, wanted.start - bytes.start), dtype}));
+        sw_read read = into;
+        read.file = piece->file;
+        read.offset_bytes = piece->offset_bytes + (wanted.start - covered.start);
+        read.size_bytes = sw_range_size(wanted);
+        read.to += sw_tensor_bytes(into.dtype, wanted.start - bytes.start);
+        SW_TRY(sw_reads_add(reads, read));
     }
     return SW_OK;
 }
@@ -83,11 +84,14 @@ static void run_block(void *context, int64_t task, int worker)
             snprintf(self->message, sizeof self->message, "%s", sw_last_error());
         return;
     }
-    for (; read < self->reads + self->read_count && block_of(read) == block; read++)
-        if (read->to && !sw_copy_from_host(read->device, read->to, read->dtype,
-                                           bytes + read->offset_bytes % SW_CHECKED_BLOCK_BYTES,
-                                           (size_t)read->size_bytes))
-            self->has_rounded = true;
+    for (; read < self->reads + self->read_count && block_of(read) == block; read++) {
+        if (!read->to) continue;
+        bool is_exact = sw_copy_from_host(read->device, read->to, read->dtype,
+                                          bytes + read->offset_bytes % SW_CHECKED_BLOCK_BYTES,
+                                          (size_t)read->size_bytes);
+        bool has_whole_values = read->size_bytes % (int64_t)sizeof(float) == 0;
+        if (!is_exact && !(read->may_round && has_whole_values)) self->has_rounded = true;
+    }
 }
 
 static sw_status run_job(job *self, sw_pool *pool)

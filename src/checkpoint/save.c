@@ -133,20 +133,31 @@ static sw_status locate(sw_save *self, const char *path)
     return sw_path_format(&self->share_path, "%s/%s", self->draft.folder.text, name.text);
 }
 
-/* `self` is NULL if there was no memory for it. Collective. */
-static sw_status prepare(sw_save *self, const sw_state *state, const char *path, sw_call call)
+static sw_status plan(sw_save *self, const sw_state *state, const sw_entries *entries)
 {
-    sw_entries entries;
-    sw_status status =
-        sw_entries_list(state, call, self ? locate(self, path) : SW_ERR_MEMORY, &entries);
+    SW_TRY(sw_share_plan(&self->share, entries, sw_comm_rank(self->comm)));
+    return is_leader(self) ? sw_draft_open(&self->draft, state, entries) : SW_OK;
+}
+
+/* Collective. */
+static sw_status prepare(const sw_state *state, const sw_entries *entries, const char *path,
+                         int keep_count, sw_call call, sw_save **out)
+{
+    sw_save *self = sw_calloc(1, sizeof *self);
+    if (self) {
+        self->comm = state->comm;
+        self->keep_count = keep_count;
+        self->share = SW_SHARE_INIT;
+    }
+    sw_status status = sw_agree(state->comm, call, self ? locate(self, path) : SW_ERR_MEMORY);
     if (status == SW_OK && self) {
-        status = sw_share_plan(&self->share, &entries, sw_comm_rank(self->comm));
-        if (status == SW_OK && is_leader(self))
-            status = sw_draft_open(&self->draft, state, &entries);
-        status = sw_agree(self->comm, call, status);
+        status = sw_agree(self->comm, call, plan(self, state, entries));
         if (status != SW_OK && is_leader(self)) sw_draft_discard(&self->draft);
     }
-    sw_entries_free(&entries);
+    if (status == SW_OK)
+        *out = self;
+    else
+        destroy(self);
     return status;
 }
 
@@ -159,17 +170,13 @@ sw_status sw_save_begin(const sw_state *state, const char *path, int keep_count,
     if (keep_count < 0 || (flags & ~(unsigned)(SW_SAVE_BACKGROUND | SW_SAVE_LAZY)))
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: keep_count is negative, or a flag is unknown",
                        __func__);
-    sw_save *self = sw_calloc(1, sizeof *self);
-    if (self) {
-        self->comm = state->comm;
-        self->keep_count = keep_count;
-        self->share = SW_SHARE_INIT;
-    }
-    sw_status status = prepare(self, state, path, (sw_call){__func__, 0});
-    if (status != SW_OK || !self) {
-        destroy(self);
-        return SW_FAIL_WITHIN(status, "cannot save %s", path);
-    }
+    sw_call call = {__func__, 0};
+    sw_save *self = NULL;
+    sw_entries entries;
+    sw_status status = sw_entries_list(state, call, SW_OK, &entries);
+    if (status == SW_OK) status = prepare(state, &entries, path, keep_count, call, &self);
+    sw_entries_free(&entries);
+    if (!self) return SW_FAIL_WITHIN(status, "cannot save %s", path);
     start_stage(self, flags != 0);
     if (!(flags & SW_SAVE_LAZY)) sw_save_detach(self);
     *out = self;
@@ -222,4 +229,14 @@ sw_status sw_checkpoint_save(const sw_state *state, const char *path, int keep_c
     sw_save *save;
     SW_TRY(sw_save_begin(state, path, keep_count, 0, &save));
     return sw_save_end(save);
+}
+
+sw_status sw_save_entries(const sw_state *state, const sw_entries *entries, const char *path,
+                          int keep_count, sw_call call)
+{
+    sw_save *self = NULL;
+    sw_status status = prepare(state, entries, path, keep_count, call, &self);
+    if (!self) return SW_FAIL_WITHIN(status, "cannot save %s", path);
+    start_stage(self, false);
+    return sw_save_end(self);
 }

@@ -1,5 +1,6 @@
 #include "checkpoint/share.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/memory.h"
@@ -26,6 +27,10 @@ static sw_status declare(json_t *header, const sw_entry *entry, const sw_receipt
         tensor.size_bytes = piece->size_bytes;
     }
     char *key = sw_format("%s/%s", entry->part, tensor.name);
+    if (key && json_object_get(header, key)) { /* a backup's holder may have several */
+        sw_free(key);
+        key = sw_format("%s/%s@%" PRId64, entry->part, tensor.name, piece->first_byte);
+    }
     if (!key) return SW_ERR_MEMORY;
     tensor.name = key;
     sw_status status = sw_safetensors_header_add(header, &tensor, piece->offset_bytes);

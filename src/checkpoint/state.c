@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/save.h"
 #include "optim/optimizer.h"
 #include "safetensors/header.h"
 
@@ -78,6 +79,13 @@ sw_status sw_state_add_model(sw_state *state, const char *part, sw_model *model)
 {
     if (!state || !part || !model) return refuse_null(__func__);
     return add_item(state, part, (sw_item){.kind = SW_ITEM_MODEL, .model = model}, __func__);
+}
+
+sw_status sw_state_add_params(sw_state *state, const char *part, sw_model *model,
+                              const bool *is_listed)
+{
+    sw_item item = {.kind = SW_ITEM_MODEL, .model = model, .is_listed = is_listed};
+    return add_item(state, part, item, __func__);
 }
 
 sw_status sw_state_add_optimizer(sw_state *state, const char *name, sw_optimizer *optimizer)

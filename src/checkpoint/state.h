@@ -21,6 +21,7 @@ typedef struct sw_item {
     char *part;
     sw_model *model; /* NULL for a whole tensor */
     sw_optimizer *optimizer;
+    const bool *is_listed; /* by parameter of a model; NULL for all */
     int param;
     void *data;
     sw_stored_tensor whole;
@@ -30,7 +31,8 @@ struct sw_state {
     sw_comm *comm;
     sw_item *items;
     size_t item_count, item_capacity;
-    json_t *files; /* names, and strings of any bytes */
+    json_t *files;         /* names, and strings of any bytes */
+    const json_t *records; /* borrowed: those of optimizers that are gone; or NULL */
 };
 
 /* A tensor, and the bytes of it that this rank holds. */
@@ -41,8 +43,9 @@ typedef struct sw_entry {
     sw_stored_tensor whole;
     char *data;
     sw_range held;
-    sw_dtype dtype; /* of `data` if that is masterless, and else SW_F32 */
+    sw_dtype dtype; /* of `data` if that is masterless or a slot, and else SW_F32 */
     bool is_loaded; /* during a load: the checkpoint has it */
+    int writer;     /* the rank that saves it, if it is of no model */
 } sw_entry;
 
 typedef struct sw_entries {
@@ -55,6 +58,11 @@ typedef struct sw_entries {
  * failure on any, or if their sharded tensors differ. Collective. */
 sw_status sw_entries_list(const sw_state *state, sw_call call, sw_status status,
                           sw_entries *entries);
+/* The same for this rank alone. Not collective. */
+sw_status sw_entries_list_own(const sw_state *state, sw_entries *entries);
+/* Takes `entry.part`, which is NULL if it could not be made. */
+sw_status sw_entries_add(sw_entries *self, sw_entry entry);
+sw_status sw_entries_add_whole(sw_entries *entries, const sw_item *item);
 void sw_entries_free(sw_entries *entries);
 
 /* The part of `held` that a rank saves and loads: replicas share the work. */

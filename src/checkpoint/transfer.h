@@ -18,7 +18,8 @@ static inline void sw_copy_to_host(const sw_device *device, void *host, const vo
                                    sw_dtype dtype, size_t size_bytes)
 {
     if (dtype != SW_F32)
-        sw_download_widened(device, host, tensor, dtype, (int64_t)(size_bytes / sizeof(float)));
+        sw_download_widened(device, host, device ? tensor : memcpy(host, tensor, size_bytes / 2),
+                            dtype, (int64_t)(size_bytes / sizeof(float)));
     else if (device)
         device->download(device, host, tensor, size_bytes);
     else

@@ -85,6 +85,7 @@ static void print_text(const sw_checkpoint *checkpoint, json_t *description)
     }
     json_object_foreach (json_object_get(description, "optimizers"), name, value)
         print_items("Optimizer: ", name, value, false);
+    print_items("Base", "", json_object_get(description, "base"), false);
     print_items("State", "", state, false);
     print_items("Settings", "", json_object_get(state, SW_RECIPE_MEMBER), true);
     fputs("Files", stdout);
@@ -115,14 +116,16 @@ int cli_export(const cli_options *options)
     const sw_settings *settings = &options->settings;
     sw_checkpoint *checkpoint;
     sw_status status = open_checkpoint(options->operands.items[0], &checkpoint);
+    sw_observer observer = cli_console_observer(&console);
     if (status == SW_OK)
-        status =
-            sw_export_checkpoint(checkpoint, options->exports_ema ? SW_PART_EMA : SW_PART_MODEL,
-                                 settings->out, settings->overwrite);
+        status = sw_export_checkpoint(checkpoint, options->exports_ema, settings, &observer);
     if (status == SW_OK && !sw_dir_has(settings->out, SW_CONFIG_FILE))
         cli_warn(&console, "the checkpoint has no config.json, which transformers needs");
     if (status == SW_OK)
         cli_say(&console, "Saved %s from %s", settings->out, sw_checkpoint_path(checkpoint));
+    if (status == SW_OK && sw_checkpoint_has_part(checkpoint, SW_PART_ADAPTER))
+        cli_say(&console, "That is the merged model, and %s/" SW_OUTPUT_ADAPTER " is the adapter",
+                settings->out);
     sw_checkpoint_close(checkpoint);
     return cli_finish(&console, status);
 }

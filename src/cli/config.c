@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/numbers.h"
 #include "cli/flags.h"
 
 #define WORD_CAPACITY 128
@@ -74,11 +75,15 @@ static sw_status store(const cli_flag *flag, const json_t *value, cli_options *o
     return SW_OK;
 }
 
-/* A typed --steps also overrides the file's epochs, and the other way round. */
+/* Of two flags that set one thing, a typed one also overrides the other in the file. */
 static bool is_overridden(const cli_flag *flag, const cli_options *typed)
 {
-    if (strcmp(flag->name, "--steps") == 0 || strcmp(flag->name, "--epochs") == 0)
-        return cli_options_has(typed, "--steps") || cli_options_has(typed, "--epochs");
+    static const char *const rivals[][2] = {{"--steps", "--epochs"},
+                                            {"--warmup-steps", "--warmup-ratio"},
+                                            {"--eval-data", "--eval-fraction"}};
+    for (size_t i = 0; i < SW_COUNT_OF(rivals); i++)
+        if (strcmp(flag->name, rivals[i][0]) == 0 || strcmp(flag->name, rivals[i][1]) == 0)
+            return cli_options_has(typed, rivals[i][0]) || cli_options_has(typed, rivals[i][1]);
     return cli_options_has(typed, flag->name);
 }
 

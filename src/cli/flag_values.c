@@ -73,6 +73,7 @@ static bool read_value(const cli_flag *flag, const char *text, void *field)
     case CLI_REAL: return read_real(&text, '\0', MAX_REAL, real);
     case CLI_POSITIVE: return read_real(&text, '\0', MAX_REAL, real) && *real >= MIN_POSITIVE;
     case CLI_FRACTION: return read_real(&text, '\0', 1, real);
+    case CLI_SHARE: return read_real(&text, '\0', MAX_REAL, real) && *real > 0 && *real <= 1;
     case CLI_BETAS: return read_real(&text, ',', 1, real) && read_real(&text, '\0', 1, real + 1);
     case CLI_MESH:
         return read_integer(flag, &text, 'x', integer) &&
@@ -141,6 +142,7 @@ sw_status cli_flag_store(const cli_flag *flag, const char *text, cli_options *op
         [CLI_REAL] = "a number from 0 to below 1e38",
         [CLI_POSITIVE] = "a number from 1e-37 to below 1e38",
         [CLI_FRACTION] = "a number from 0 to below 1",
+        [CLI_SHARE] = "a number above 0 and at most 1",
         [CLI_BETAS] = "two numbers from 0 to below 1, such as 0.9,0.999",
         [CLI_MESH] = "replicas and shards, such as 2x4"};
     cli_value_name expected = cli_flag_value_name(flag);

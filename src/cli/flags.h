@@ -15,6 +15,7 @@ typedef enum cli_kind {
     CLI_REAL,            /* double, not negative */
     CLI_POSITIVE,        /* double above 0 */
     CLI_FRACTION,        /* double in [0, 1) */
+    CLI_SHARE,           /* double in (0, 1] */
     CLI_BETAS,           /* two fractions */
     CLI_MESH             /* two integers in [min, max] */
 } cli_kind;

@@ -10,7 +10,7 @@
 
 static int run_program(const cli_options *options)
 {
-    return cli_launch(cli_options_rank_count(options), (char *const *)options->operands.items);
+    return cli_launch(options, (char *const *)options->operands.items);
 }
 
 static const cli_command commands[] = {
@@ -18,12 +18,12 @@ static const cli_command commands[] = {
      "Trains a model, and saves it as a Hugging Face folder.",
      "-n 2 --model bert-tiny --data corpus.txt --out run", .run = cli_train},
     {"eval", CLI_EVAL, "--model M --data FILE... [FLAGS]",
-     "Prints a model's loss, perplexity and accuracy as JSON.",
+     "Prints a model's loss and scores, such as its accuracy, as JSON.",
      "--model run/model --data held-out.txt", .run = cli_eval},
-    {"predict", CLI_PREDICT, "--model M [FLAGS] TEXT",
-     "Fills each [MASK] of a text, or continues it.",
+    {"predict", CLI_PREDICT, "--model M [FLAGS] TEXT [SECOND]",
+     "Continues a text, fills each [MASK] of it, or gives its label.",
      "--model run/model \"The capital of France is [MASK].\"", .operand = "the text",
-     .max_operands = 1, .run = cli_predict},
+     .max_operands = 2, .run = cli_predict},
     {"tokenize", CLI_TOKENIZE, "--model M [FLAGS] [FILE...]",
      "Prints a JSON array of ids for each record of a file or of stdin.",
      "--model google-bert/bert-base-uncased corpus.txt", .max_operands = SIZE_MAX,

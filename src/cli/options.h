@@ -31,7 +31,14 @@ typedef struct cli_options {
     double timeout_s;
     int64_t top_count;
     int64_t max_new_tokens; /* 0 if not given */
-    int64_t max_restarts;
+    bool chats;
+    const char *system_text; /* or NULL */
+    double temperature;      /* 0 if not given; cli_options_has() tells that from a typed 0 */
+    double top_p;            /* 0 if not given */
+    int64_t top_k;           /* 0 if not given */
+    bool prints_labels;
+    int64_t max_restarts; /* or replacements */
+    bool survives_losses;
     bool exports_ema;
     bool json, help;
     sw_paths operands; /* followed by NULL */

@@ -14,7 +14,7 @@
 typedef struct report {
     sw_source source;
     sw_cluster cluster;
-    sw_dtype dtype;
+    const char *precision;
     sw_estimate estimates[STRATEGY_COUNT];
     int estimate_count;
 } report;
@@ -28,6 +28,7 @@ static const struct {
     {"optimizer state", "optimizer_bytes", offsetof(sw_estimate, engine.optimizer_bytes)},
     {"moving average", "ema_bytes", offsetof(sw_estimate, engine.ema_bytes)},
     {"buffers", "buffer_bytes", offsetof(sw_estimate, engine.buffer_bytes)},
+    {"state's copies", "backup_bytes", offsetof(sw_estimate, backup_bytes)},
     {"activations", "activation_bytes", offsetof(sw_estimate, activation_bytes)},
     {"process", "process_bytes", offsetof(sw_estimate, process_bytes)},
     {"peak a rank", "peak_bytes", offsetof(sw_estimate, peak_bytes)},
@@ -51,10 +52,12 @@ static sw_text mesh_of(const sw_estimate *estimate)
 static void print_table(const report *plan, const sw_settings *settings)
 {
     const sw_estimate *first = plan->estimates, *end = first + plan->estimate_count;
-    printf("%s parameters, %s, %s; %d rank%s, %d a host\n",
-           sw_format_count(sw_count_parameters(&plan->source).all).text, sw_dtype_name(plan->dtype),
-           sw_algorithm_names[settings->algorithm], plan->cluster.rank_count,
-           sw_plural(plan->cluster.rank_count), plan->cluster.ranks_per_host);
+    printf("%s parameters, %s, %s%s; %d rank%s, %d a host\n",
+           sw_format_count(sw_count_parameters(&plan->source).all).text, plan->precision,
+           sw_algorithm_names[settings->algorithm],
+           settings->state_dtype == SW_BF16 ? " with its state in bf16" : "",
+           plan->cluster.rank_count, sw_plural(plan->cluster.rank_count),
+           plan->cluster.ranks_per_host);
     printf("Batches of %" PRId64 " samples of length %" PRId64 ", in micro-batches of %" PRId64
            "\n",
            settings->batch_size, plan->source.seq_len,
@@ -74,6 +77,8 @@ static void print_table(const report *plan, const sw_settings *settings)
     for (const sw_estimate *e = first; e < end; e++)
         e->engine.sum_group ? printf("%11" PRId64, e->engine.sum_group) : printf("%11s", "none");
     for (size_t i = 0; i < SW_COUNT_OF(figures); i++) {
+        if (figures[i].offset == offsetof(sw_estimate, backup_bytes) && !settings->min_ranks)
+            continue;
         printf("\n%-16s", figures[i].title);
         for (const sw_estimate *e = first; e < end; e++)
             printf("%11s", sw_format_bytes(figure_of(e, i)).text);
@@ -91,7 +96,7 @@ static void print_json(const report *plan)
     printf("{\"parameters\":%" PRId64 ",\"ranks\":%d,\"ranks_per_host\":%d,\"precision\":\"%s\","
            "\"strategies\":{",
            sw_count_parameters(&plan->source).all, plan->cluster.rank_count,
-           plan->cluster.ranks_per_host, sw_dtype_name(plan->dtype));
+           plan->cluster.ranks_per_host, plan->precision);
     for (int i = 0; i < plan->estimate_count; i++) {
         const sw_estimate *estimate = &plan->estimates[i];
         printf("%s\"%s\":{\"mesh\":\"%s\",\"reduce\":\"%s\"", i ? "," : "",
@@ -130,7 +135,7 @@ static sw_status work_out(const cli_options *options, const sw_observer *observe
     SW_TRY(describe_cluster(options, &plan->cluster));
     SW_TRY(sw_locate_model(settings->model, &hub, &plan->source.folder));
     SW_TRY(sw_source_open(&plan->source, settings, observer));
-    plan->dtype = sw_settings_model_config(settings).compute_dtype;
+    plan->precision = sw_settings_precision_name(settings);
 
     int64_t microbatches = sw_ceil_div(settings->batch_size, settings->microbatch_size);
     if (microbatches < plan->cluster.rank_count)

@@ -18,7 +18,7 @@ int cli_run_on_ranks(const cli_options *options, cli_rank_fn work);
 int cli_fail_once(sw_status status);
 
 /* Runs a program as ranks on this host. */
-int cli_launch(int64_t rank_count, char *const *argv);
+int cli_launch(const cli_options *options, char *const *argv);
 
 /* The two halves of running this program as ranks, with the command line `argv`. */
 sw_status cli_launch_self(const cli_options *options, char *const *argv, sw_launch_result *result);

@@ -12,8 +12,8 @@
 static const char *const own_flags[] = {"--threads",      "--timeout", "--cache-dir", "--config",
                                         "--max-restarts", "--ranks",   NULL};
 /* A host may have these elsewhere. The job compares what they hold. */
-static const char *const path_flags[] = {"--model", "--data",  "--eval-data",
-                                         "--out",   "--trace", NULL};
+static const char *const path_flags[] = {"--model", "--data",          "--eval-data", "--out",
+                                         "--trace", "--chat-template", NULL};
 
 static bool is_among(const char *name, const char *const *names)
 {
@@ -62,6 +62,7 @@ static json_t *value_of(const cli_flag *flag, const void *field)
         return *integer ? json_integer(*integer) : json_string("not given");
     case CLI_REAL:
     case CLI_POSITIVE:
+    case CLI_SHARE:
     case CLI_FRACTION: return *real == SW_AUTO ? json_string("not given") : json_real(*real);
     case CLI_BETAS: return json_pack("[ff]", real[0], real[1]);
     case CLI_MESH: return json_sprintf("%" PRId64 "x%" PRId64, integer[0], integer[1]);

@@ -55,7 +55,8 @@ static int run_attempts(const cli_options *options, cli_console *console, char *
             (result.signal == result.passed_signal || result.exit_status == stop_status))
             return stop_status;
         int exit_status = cli_report_launch(console, &result);
-        if (result.passed_signal || result.killed_count == 0 || restart > options->max_restarts)
+        if (result.passed_signal || result.killed_count == 0 || options->settings.min_ranks ||
+            restart > options->max_restarts)
             return exit_status;
         if (has_logged_a_step(options, &before)) argv = resuming_argv;
         cli_say(console, "Starting the ranks again: restart %" PRId64 " of %" PRId64, restart,

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "cli/commands.h"
 #include "cli/ranks.h"
+#include "cli/same_flags.h"
 #include "cli/signals.h"
 #include "cli/supervise.h"
 #include "comm/comm.h"
@@ -17,6 +18,7 @@
 #define SPEED_MEMORY_S 20.0
 
 typedef struct display {
+    sw_comm *comm;
     cli_console *console;
     const cli_options *options;
     const char *unit; /* what the speed counts */
@@ -37,7 +39,11 @@ static void warn_of_unused_flags(const display *view, const sw_summary *summary)
          settings->algorithm == SW_SGD || settings->algorithm == SW_MUON},
         {"--betas", "--optimizer adamw, lamb or muon", settings->algorithm != SW_SGD},
         {"--eps", "--optimizer adamw, lamb or muon", settings->algorithm != SW_SGD},
+        {"--optimizer-state", "--momentum or another --optimizer",
+         settings->algorithm != SW_SGD || settings->momentum != 0},
         {"--power", "--schedule polynomial", settings->schedule == SW_SCHEDULE_POLYNOMIAL},
+        {"--decay-steps", "--schedule wsd", settings->schedule == SW_SCHEDULE_WSD},
+        {"--min-lr", "a --schedule that falls", settings->schedule != SW_SCHEDULE_CONSTANT},
         {"--loss-scale", "--precision fp16", summary->dtype == SW_F16},
         {"--offload-optimizer", "--device cuda", settings->device == SW_DEVICE_CUDA},
         {"--allow-changes", "--resume", settings->resume},
@@ -51,9 +57,22 @@ static void warn_of_unused_flags(const display *view, const sw_summary *summary)
                     rules[i].needs);
 }
 
+static void show_new_ranks(const display *view, const sw_summary *summary)
+{
+    for (int i = 0; i < summary->line_count; i++) {
+        const sw_summary_line *line = &summary->lines[i];
+        if (strcmp(line->title, "Ranks") == 0 || strcmp(line->title, "Mesh") == 0)
+            cli_say(view->console, "%-7s %s", line->title, line->text);
+    }
+}
+
 static void show_summary(void *context, const sw_summary *summary)
 {
     display *view = context;
+    if (view->unit) {
+        show_new_ranks(view, summary);
+        return;
+    }
     view->unit = summary->unit;
     view->total_steps = summary->total_steps;
     view->started_s = sw_now_s();
@@ -101,8 +120,16 @@ static void show_figures(cli_console *console, const char *title, int64_t step,
                          const sw_evaluation *figures)
 {
     if (figures->label_count == 0) return;
-    cli_say(console, "%s at step %" PRId64 ": loss %.4f, perplexity %.5g, accuracy %.2f%%", title,
-            step, figures->loss, exp(figures->loss), 100 * figures->accuracy);
+    char scores[80];
+    if (figures->has_values)
+        snprintf(scores, sizeof scores, "correlation %.4f", figures->pearson);
+    else if (figures->has_named_labels)
+        snprintf(scores, sizeof scores, "accuracy %.2f%%, F1 %.2f%%", 100 * figures->accuracy,
+                 100 * figures->f1);
+    else
+        snprintf(scores, sizeof scores, "perplexity %.5g, accuracy %.2f%%", exp(figures->loss),
+                 100 * figures->accuracy);
+    cli_say(console, "%s at step %" PRId64 ": loss %.4f, %s", title, step, figures->loss, scores);
 }
 
 static void show_evaluation(void *context, const sw_eval_report *report)
@@ -130,10 +157,25 @@ static void adopt_signal(void *context, int signal)
     cli_signals_adopt(signal);
 }
 
+static void take_new_place(void *context)
+{
+    const display *view = context;
+    view->console->is_quiet = sw_comm_rank(view->comm) != 0;
+    sw_comm_watch_for_end(view->comm, cli_signals_terminated);
+}
+
+static sw_status compare_flags(void *context)
+{
+    const display *view = context;
+    return cli_check_same_flags(view->comm, view->options);
+}
+
 static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
 {
     sw_comm_watch_for_end(comm, cli_signals_terminated);
-    display view = {.console = console, .options = options};
+    /* The others are under way, and can't save without it. */
+    if (sw_comm_is_newcomer(comm) && !options->settings.no_checkpoints) cli_signals_defer(true);
+    display view = {.comm = comm, .console = console, .options = options};
     sw_reporter reporter = {.observer = cli_console_observer(console),
                             .planned = show_summary,
                             .stepped = show_step,
@@ -141,6 +183,8 @@ static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_co
                             .became_stoppable = defer_signals,
                             .stop_signal = pending_signal,
                             .stopped = adopt_signal,
+                            .regrouped = take_new_place,
+                            .compare_flags = compare_flags,
                             .context = &view};
     return sw_train(comm, &options->settings, &reporter);
 }

@@ -1,5 +1,5 @@
 sw_add_layer(comm sw_device ${CMAKE_DL_LIBS})
-sw_offer(comm clique.h collectives/vote.h comm.h group.h handle.h rank_list.h)
+sw_offer(comm clique.h collectives/vote.h comm.h group.h handle.h rank_list.h transport/segment.h)
 
 option(SW_WITH_MPI "Build the MPI transport where MPI is found" ON)
 if(SW_WITH_MPI)

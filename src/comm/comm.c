@@ -16,7 +16,7 @@ static void drop_carrier(sw_comm *comm)
     comm->carrier = &comm->direct;
 }
 
-static void free_comm(sw_comm *comm, bool clean)
+void sw_comm_free(sw_comm *comm, bool clean)
 {
     sw_service_stop(comm);
     if (clean) sw_messages_drain(comm, LAST_FLUSH_LIMIT_S);
@@ -77,12 +77,14 @@ static sw_status set_up(sw_comm *comm, sw_status status)
     return comm->device->is_host || comm->size == 1 ? SW_OK : sw_carrier_choose(comm, call, maps);
 }
 
-sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *device,
-                       const sw_comm_config *config, sw_status status)
+sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, sw_membership *membership,
+                       const sw_device *device, const sw_comm_config *config, sw_status status)
 {
     comm->config = (sw_comm_config)SW_COMM_CONFIG_INIT;
     comm->stats = (sw_comm_stats)SW_COMM_STATS_INIT;
     comm->transport = transport;
+    comm->membership = membership;
+    comm->generation = membership ? membership->generation : 0;
     comm->direct = sw_carrier_direct(comm);
     comm->carrier = &comm->direct;
     comm->rank = transport->rank;
@@ -93,19 +95,20 @@ sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *
     pthread_cond_init(&comm->caller_left, NULL);
 
     if (status == SW_OK) apply_config(comm, config);
-    status = set_up(comm, status);
-    if (status != SW_OK) free_comm(comm, false);
-    return status;
+    return set_up(comm, status);
 }
 
 static void add_counts(void *mine, const void *theirs, size_t size_bytes)
 {
     (void)size_bytes;
-    *(int64_t *)mine += *(const int64_t *)theirs;
+    ((sw_put_counts *)mine)->sent += ((const sw_put_counts *)theirs)->sent;
+    ((sw_put_counts *)mine)->taken += ((const sw_put_counts *)theirs)->taken;
 }
 
 /* Afterwards no transfer is under way between any two ranks. Puts come unasked, so the ranks meet
- * until all that were sent have been taken. */
+ * until all that were sent have been taken. One meeting can't tell: a put that starts after its
+ * sender has counted may be counted as taken, and make up for one that is still on its way. So what
+ * one meeting finds taken must be all that the next finds sent. (Four counters: Mattern, 1987.) */
 static sw_status meet_for_the_last_time(sw_comm *comm, const char *call)
 {
     /* An abort would end a collective that is still on a stream. */
@@ -113,12 +116,22 @@ static sw_status meet_for_the_last_time(sw_comm *comm, const char *call)
         comm->device->wait(comm->device, SW_COMPUTE, comm->device->mark(comm->device, SW_REDUCE));
         SW_TRY(sw_comm_catch_up(comm, call));
     }
-    int64_t put_balance;
+    sw_put_counts puts = {0};
+    int64_t taken_before;
     do {
-        SW_TRY(sw_transfers_await(comm, call, &put_balance));
-        SW_TRY(sw_combine(comm, (sw_call){call, 0}, &put_balance, sizeof put_balance, add_counts));
-    } while (put_balance != 0);
+        taken_before = puts.taken;
+        SW_TRY(sw_transfers_await(comm, call, &puts));
+        SW_TRY(sw_combine(comm, (sw_call){call, 0}, &puts, sizeof puts, add_counts));
+    } while (puts.sent != taken_before);
     return SW_OK;
+}
+
+static sw_status meet_and_unmap(sw_comm *comm, const char *call)
+{
+    SW_TRY(meet_for_the_last_time(comm, call));
+    if (comm->reached_size == 1) return SW_OK;
+    sw_peers_tidy(comm, true);
+    return sw_rendezvous(comm, (sw_call){call, 0});
 }
 
 sw_status sw_comm_close(sw_comm *comm, const char *call)
@@ -130,30 +143,42 @@ sw_status sw_comm_close(sw_comm *comm, const char *call)
     bool had_failed = comm->failure != SW_OK;
     sw_comm_unlock(comm);
 
-    sw_status status = meet_for_the_last_time(comm, call);
-    if (status == SW_OK && comm->reached_size > 1) {
-        sw_peers_tidy(comm, true);
-        status = sw_rendezvous(comm, (sw_call){call, 0});
-    }
-    free_comm(comm, status == SW_OK);
+    sw_status status = comm->is_retired ? sw_comm_status(comm, call) : meet_and_unmap(comm, call);
+    sw_comm_free(comm, status == SW_OK);
+    if (comm->is_finished && (comm->is_loss || comm->is_retired)) return SW_OK;
     return had_failed && earlier[0] ? sw_set_error(status, earlier) : status;
 }
 
-sw_status sw_comm_leave(sw_comm *comm)
+/* `status` is that of the last meeting. */
+static sw_status fall_idle(sw_comm *comm, sw_status status)
 {
-    if (!comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: comm is NULL", __func__);
-    sw_status status = meet_for_the_last_time(comm, __func__);
     sw_service_stop(comm);
     sw_comm_lock(comm);
-    if (status == SW_OK) {
+    comm->has_left = status == SW_OK;
+    if (comm->has_left && !comm->is_loss) {
         sw_messages_drain(comm, LAST_FLUSH_LIMIT_S);
         sw_failure_receive(comm, comm->rank, SW_ERR_STATE,
                            (sw_bytes){.data = "the ranks have left"});
     }
     drop_carrier(comm);
-    if (comm->transport->ops->leave) comm->transport->ops->leave(comm->transport, status == SW_OK);
+    if (comm->transport->ops->leave) comm->transport->ops->leave(comm->transport, comm->has_left);
     sw_comm_unlock(comm);
     return status;
+}
+
+sw_status sw_comm_leave(sw_comm *comm)
+{
+    if (!comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: comm is NULL", __func__);
+    return fall_idle(comm, meet_for_the_last_time(comm, __func__));
+}
+
+sw_status sw_comm_retire(sw_comm *comm, const char *call)
+{
+    sw_comm_lock(comm);
+    sw_status status = sw_comm_status(comm, call);
+    sw_comm_unlock(comm);
+    comm->is_retired = true;
+    return fall_idle(comm, status == SW_OK ? meet_and_unmap(comm, call) : status);
 }
 
 void sw_comm_defer(sw_comm *comm, void (*finish)(void *context), void *context)

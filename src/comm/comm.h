@@ -27,6 +27,9 @@ void sw_comm_fail_locally(sw_comm *comm, sw_status status);
 /* Locked. sw_fifo_push(), whose failure ends the communicator. */
 void *sw_comm_push(sw_comm *comm, sw_fifo *fifo);
 
+/* What its config says. */
+bool sw_comm_survives_losses(const sw_comm *comm);
+
 /* Whether SHARDWRIGHT_TEST_DELAYS asks for random delays. */
 bool sw_comm_injects_delays(const sw_comm *comm);
 
@@ -37,6 +40,14 @@ void sw_comm_warn(const sw_comm *comm, const char *message);
 /* MPI tells of no rank's death, but a launcher that sees one tells the others to end. While
  * `is_ending` holds, a rank that stays silent for a few seconds is taken for dead. */
 void sw_comm_watch_for_end(sw_comm *comm, bool (*is_ending)(void));
+
+/* Whether this process joined as the replacement for a lost rank. It stays so. */
+bool sw_comm_is_newcomer(const sw_comm *comm);
+/* Whether a regroup has failed because this rank is in a minority, and the job may go on. */
+bool sw_comm_is_outvoted(const sw_comm *comm);
+/* The loss that the last regroup followed, such as "rank 2 was killed by signal 9 (Killed)", or ""
+ * if it followed none. The number is that of the world which lost it. */
+const char *sw_comm_last_loss(const sw_comm *comm);
 
 /* Has the service thread look for work that the caller has made. */
 void sw_comm_wake_service(sw_comm *comm);
@@ -234,6 +245,9 @@ sw_status sw_window_reserve(sw_comm *comm, sw_call call, size_t size_bytes, size
                             bool is_seldom_read, sw_window *window);
 /* Gives this rank's pages back to the system until they are next used, if they are the host's. */
 void sw_window_discard(const sw_comm *comm, sw_window *window);
+/* The same for the pages that lie wholly within a range. */
+void sw_window_discard_part(const sw_comm *comm, sw_window *window, size_t offset_bytes,
+                            size_t size_bytes);
 /* Locked. */
 sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_bytes);
 /* Locked. Only once no rank reads it any more. Accepts a zeroed window. */

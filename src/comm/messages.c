@@ -110,9 +110,7 @@ static sw_status dispatch(sw_comm *comm, int from, frame header, sw_bytes messag
     case SW_MESSAGE_PROBE:
     case SW_MESSAGE_YIELD:
     case SW_MESSAGE_ALIVE: sw_watch_receive(comm, from, kind, message); return SW_OK;
-    case SW_MESSAGE_FAILURE:
-        sw_failure_receive(comm, from, (sw_status)header.id, message);
-        return SW_OK;
+    case SW_MESSAGE_FAILURE: sw_failure_receive(comm, from, header.id, message); return SW_OK;
     }
     return SW_FAIL(SW_ERR_MISMATCH, "rank %d runs another release of shardwright", from);
 }

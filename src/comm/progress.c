@@ -21,6 +21,11 @@ static void maybe_delay(sw_comm *comm)
     if (draw < 0.05F) sw_sleep_s(draw * 0.04);
 }
 
+bool sw_comm_survives_losses(const sw_comm *comm)
+{
+    return comm->config.survives_losses;
+}
+
 bool sw_comm_injects_delays(const sw_comm *comm)
 {
     return comm->delay_seed != 0;
@@ -55,7 +60,8 @@ static bool make_progress(sw_comm *comm)
     if (status == SW_OK) status = sw_transfers_advance(comm, &moved);
     if (status == SW_OK) status = sw_endpoints_advance(comm, &moved);
     if (status == SW_OK) status = comm->device->status(comm->device);
-    if (status == SW_OK && comm->nccl) status = sw_nccl_link_status(comm->nccl);
+    if (status == SW_OK && comm->nccl)
+        status = sw_nccl_link_status(comm->nccl, comm->membership != NULL);
     if (status != SW_OK) sw_comm_fail_locally(comm, status);
     sw_watch_liveness(comm);
     if (moved) comm->moved_at_s = sw_now_s();

@@ -10,6 +10,8 @@
 #include "comm/carrier/peers.h"
 #include "comm/collectives/sweep.h"
 #include "comm/collectives/vote.h"
+#include "comm/membership.h"
+#include "device/hardware.h"
 
 typedef enum sw_message_kind {
     SW_MESSAGE_SWEEP,
@@ -70,12 +72,18 @@ typedef struct sw_waiting {
     bool may_yield, has_yielded; /* to a deadlock */
 } sw_waiting;
 
+typedef struct sw_put_counts {
+    int64_t sent, taken;
+} sw_put_counts;
+
 typedef struct sw_trace sw_trace;
 
 struct sw_comm {
     sw_comm_config config;
     int rank, size;
     sw_transport *transport;
+    sw_membership *membership; /* borrowed; NULL unless it survives losses */
+    int generation;
     sw_carrier *carrier, direct;
     const sw_device *device; /* borrowed */
     int mapped_size;         /* the transport's, or 0 where mapping is off */
@@ -98,7 +106,7 @@ struct sw_comm {
     sw_byte_queue copied_envelopes; /* of the puts among those */
     sw_buffer envelope;             /* scratch */
     int transfer_count;             /* with the reads that have no answer yet */
-    int64_t put_balance;            /* the puts that it sent, less those that it took */
+    sw_put_counts puts;
     sw_transfer *spare_transfers;
     sw_transfer_batch *transfer_batches;
     sw_sweeps sweeps;
@@ -116,7 +124,9 @@ struct sw_comm {
     double liveness_checked_at_s;
     char outside_call[SW_CALL_CAPACITY];
     sw_status failure;
-    bool failed_here;
+    bool failed_here, is_loss;
+    bool is_retired, has_left; /* the second, if all ranks did so together */
+    bool is_finished;          /* the job is; see sw_comm_finish() */
     char failure_message[SW_ERROR_CAPACITY];
 
     sw_comm_stats stats;
@@ -125,13 +135,30 @@ struct sw_comm {
     _Atomic uint64_t delay_count;
 };
 
-/* handle.c: takes over `transport`, also on failure. Not locked. */
-sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out);
+/* What a caller holds; see handle.h. A regroup replaces `comm`, and keeps the rest. */
+typedef struct sw_handle {
+    sw_comm comm; /* first, so that each can be cast to the other */
+    sw_hardware hardware;
+    sw_comm_config config;
+    char last_loss[SW_ERROR_CAPACITY];
+} sw_handle;
 
-/* comm.c, not locked. Opening fills a zeroed `comm` and takes over `transport`, and after a failure
- * leaves nothing to close. `status` is that of this rank's own set-up, on which the ranks agree. */
-sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, const sw_device *device,
-                       const sw_comm_config *config, sw_status status);
+/* handle.c: they take over their first argument, also on failure. Not locked. */
+sw_status sw_comm_start(sw_transport *transport, const sw_comm_config *config, sw_comm **out);
+sw_status sw_comm_start_surviving(sw_membership *membership, const sw_comm_config *config,
+                                  sw_comm **out);
+
+/* regroup.c, not locked: sw_comm_regroup() without its checks. */
+sw_status sw_handle_regroup(sw_handle *self, const char *call);
+
+/* comm.c, not locked. Opening fills a zeroed `comm` and takes over `transport`; free it after a
+ * failure too. `status` is that of this rank's own set-up, on which the ranks agree. */
+sw_status sw_comm_open(sw_comm *comm, sw_transport *transport, sw_membership *membership,
+                       const sw_device *device, const sw_comm_config *config, sw_status status);
+/* Has the world fall idle; see the note on regrouping in membership.h. */
+sw_status sw_comm_retire(sw_comm *comm, const char *call);
+void sw_comm_free(sw_comm *comm, bool clean);
+/* Meets the others, and frees. */
 sw_status sw_comm_close(sw_comm *comm, const char *call);
 
 /* messages.c */
@@ -179,8 +206,8 @@ sw_status sw_transfers_receive(sw_comm *comm, int from, sw_message_kind kind, in
 void sw_transfers_put(sw_comm *comm, const sw_put *put, int *pending);
 sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
 /* Not locked. Waits for the reads and collectives that this rank has under way, and gives its
- * `put_balance` as of then. */
-sw_status sw_transfers_await(sw_comm *comm, const char *call, int64_t *put_balance);
+ * counts as of then. */
+sw_status sw_transfers_await(sw_comm *comm, const char *call, sw_put_counts *puts);
 void sw_transfers_free(sw_comm *comm);
 
 /* clique.c: the first waits until the cliques are free, and the second also asks for errors. */
@@ -189,7 +216,12 @@ sw_status sw_cliques_confirm(sw_comm *comm, const char *call);
 
 /* failure.c: ends the communicator on all ranks, with this thread's last message. */
 void sw_comm_fail(sw_comm *comm, sw_status status);
-void sw_failure_receive(sw_comm *comm, int from, sw_status status, sw_bytes message);
+/* The same for a loss, where the communicator survives those. */
+void sw_comm_lose(sw_comm *comm, sw_status status);
+/* Does that, and says so, if the membership knows of one. */
+bool sw_comm_find_loss(sw_comm *comm);
+/* `id` is the status, negated for a loss. */
+void sw_failure_receive(sw_comm *comm, int from, int id, sw_bytes message);
 
 /* watch.c */
 void sw_watch_liveness(sw_comm *comm);

@@ -318,7 +318,7 @@ static sw_status send_put(sw_comm *comm, const sw_put *put, int *pending)
 
 void sw_transfers_put(sw_comm *comm, const sw_put *put, int *pending)
 {
-    comm->put_balance++;
+    comm->puts.sent++;
     sw_status status = comm->failure == SW_OK ? send_put(comm, put, pending) : SW_OK;
     if (status != SW_OK) sw_comm_fail_locally(comm, status);
 }
@@ -327,7 +327,7 @@ static sw_status take_put(sw_comm *comm, int from, int window, const put_envelop
 {
     const extent *places = (const void *)((const char *)(head + 1) + padded(head->note_bytes));
     const char *bytes = (const char *)(places + head->extent_count), *first_byte = bytes;
-    comm->put_balance--;
+    comm->puts.taken++;
     sw_endpoint *endpoint = sw_endpoint_find(comm, head->endpoint);
     int *pending = endpoint ? sw_endpoint_expect(endpoint, from, head + 1) : NULL;
     if (!pending) return SW_FAIL(SW_ERR_MISMATCH, "rank %d sent data that nothing expects", from);
@@ -396,13 +396,13 @@ static bool reads_nothing(void *context)
     return !comm->held_reads.first && !comm->copies.first;
 }
 
-sw_status sw_transfers_await(sw_comm *comm, const char *call, int64_t *put_balance)
+sw_status sw_transfers_await(sw_comm *comm, const char *call, sw_put_counts *puts)
 {
     sw_comm_lock(comm);
     for (sw_endpoint *endpoint = comm->endpoints; endpoint; endpoint = endpoint->next)
         sw_votes_abandon(endpoint);
     sw_status status = sw_comm_wait(comm, &(sw_wait){call, reads_nothing, NULL, comm});
-    *put_balance = comm->put_balance;
+    *puts = comm->puts;
     sw_comm_unlock(comm);
     return status;
 }

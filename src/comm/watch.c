@@ -27,6 +27,7 @@
 #define FOLLOWED_AT_A_TIME 4
 #define FOLLOWING_LASTS_S 60.0
 #define SILENCE_OF_THE_DEAD_S 5.0
+#define SHORTEST_ROLL_CALL_S 0.3
 #define FIRST_WARNING_S 10.0
 /* A longer gap means that this process was stopped itself, which is no fault of its peers. */
 #define LONGEST_COUNTED_GAP_S 1.0
@@ -46,20 +47,41 @@ typedef struct probe {
     char trail[600];
 } probe;
 
+/* Its last words are the better explanation, and a failure that came first stays what it was. */
+static void hear_last_words(sw_comm *comm)
+{
+    bool moved;
+    sw_messages_receive(comm, &moved);
+}
+
+static void check_for_loss(sw_comm *comm)
+{
+    char loss[256];
+    sw_membership *membership = comm->membership;
+    if (!membership || comm->failure != SW_OK ||
+        !membership->ops->find_loss(membership, loss, sizeof loss))
+        return;
+    hear_last_words(comm);
+    sw_comm_lose(comm, sw_set_error(SW_ERR_PEER, loss));
+}
+
 void sw_watch_liveness(sw_comm *comm)
 {
     sw_transport *transport = comm->transport;
     double now_s = sw_now_s();
-    if (!transport->ops->has_died || now_s < comm->liveness_checked_at_s + LIVENESS_INTERVAL_S)
-        return;
+    if (now_s < comm->liveness_checked_at_s + LIVENESS_INTERVAL_S) return;
     comm->liveness_checked_at_s = now_s;
+    check_for_loss(comm);
+    if (!transport->ops->has_died) return;
     for (int rank = 0; rank < comm->size && comm->failure == SW_OK; rank++) {
         char how[128];
         if (rank == comm->rank || !transport->ops->has_died(transport, rank, how, sizeof how))
             continue;
-        bool moved;
-        sw_messages_receive(comm, &moved); /* its last words are the better explanation */
-        sw_comm_fail(comm, SW_FAIL(SW_ERR_PEER, "rank %d %s", rank, how));
+        hear_last_words(comm);
+        check_for_loss(comm);
+        bool is_loss = comm->membership && !comm->membership->sees_exits;
+        (is_loss ? sw_comm_lose : sw_comm_fail)(comm,
+                                                SW_FAIL(SW_ERR_PEER, "rank %d %s", rank, how));
     }
 }
 
@@ -375,6 +397,44 @@ static void check_delay(sw_comm *comm)
     warn(comm);
 }
 
+static double roll_call_lasts_s(const sw_comm *comm)
+{
+    return fmax(SHORTEST_ROLL_CALL_S, base_interval_s(comm) / 2);
+}
+
+/* Where the job's fate hangs on who is silent, all get their time to answer. */
+static bool has_timed_out(const sw_comm *comm)
+{
+    const sw_waiting *waiting = &comm->waiting;
+    if (waiting->waited_s < comm->config.timeout_s) return false;
+    return !comm->membership ||
+           (waiting->roll_call_s >= comm->config.timeout_s - base_interval_s(comm) &&
+            waiting->waited_s >= waiting->roll_call_s + 1.2 * roll_call_lasts_s(comm)) ||
+           waiting->waited_s >= comm->config.timeout_s + 4 * roll_call_lasts_s(comm);
+}
+
+static bool missed_the_roll_call(void *context, int rank)
+{
+    return silence_s(context, rank) >= roll_call_lasts_s(context);
+}
+
+static void time_out(sw_comm *comm)
+{
+    sw_membership *membership = comm->membership;
+    sw_rank_list silent = sw_rank_list_of(comm->size, missed_the_roll_call, comm);
+    if (!membership || silent.count == 0) {
+        char delay[400];
+        describe_delay(comm, delay, sizeof delay);
+        sw_comm_fail(comm, SW_FAIL(SW_ERR_TIMEOUT, "timeout: %s", delay));
+        return;
+    }
+    for (int rank = 0; rank < comm->size && membership->ops->suspect; rank++)
+        if (missed_the_roll_call(comm, rank)) membership->ops->suspect(membership, rank);
+    sw_comm_lose(comm,
+                 SW_FAIL(SW_ERR_PEER, "%s %s silent past the timeout (stopped or out of reach)",
+                         silent.text, silent.count == 1 ? "was" : "were"));
+}
+
 void sw_watch_wait(sw_comm *comm)
 {
     sw_waiting *waiting = &comm->waiting;
@@ -383,10 +443,8 @@ void sw_watch_wait(sw_comm *comm)
     waiting->checked_at_s += gap_s;
     waiting->waited_s += fmin(gap_s, LONGEST_COUNTED_GAP_S);
 
-    if (waiting->waited_s >= comm->config.timeout_s) {
-        char delay[400];
-        describe_delay(comm, delay, sizeof delay);
-        sw_comm_fail(comm, SW_FAIL(SW_ERR_TIMEOUT, "timeout: %s", delay));
+    if (has_timed_out(comm)) {
+        time_out(comm);
         return;
     }
     check_patience(comm);

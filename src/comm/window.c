@@ -1,5 +1,6 @@
 /* Memory that other ranks reach: in place if they map it, and otherwise by transfers. */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/numbers.h"
 #include "comm/state.h"
@@ -75,6 +76,18 @@ void sw_window_discard(const sw_comm *comm, sw_window *window)
         madvise(window->memory, window->size_bytes, window->mapping ? MADV_REMOVE : MADV_DONTNEED);
 }
 
+void sw_window_discard_part(const sw_comm *comm, sw_window *window, size_t offset_bytes,
+                            size_t size_bytes)
+{
+    if (!comm->device->is_host || !window->memory) return;
+    size_t page_bytes = (size_t)getpagesize();
+    char *start = window->memory + offset_bytes;
+    size_t lead_bytes = -(uintptr_t)start % page_bytes;
+    if (size_bytes > lead_bytes)
+        madvise(start + lead_bytes, (size_bytes - lead_bytes) / page_bytes * page_bytes,
+                window->mapping ? MADV_REMOVE : MADV_DONTNEED);
+}
+
 sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_bytes)
 {
     if (window->mapping) return SW_OK;
@@ -84,7 +97,9 @@ sw_status sw_window_claim(sw_window *window, size_t offset_bytes, size_t size_by
 static bool may_free_buffers(const sw_comm *comm)
 {
     if (comm->failure == SW_OK) return true;
-    return sw_cliques_are_free(comm) &&
+    /* After a loss the process goes on, and needs the memory again. */
+    bool has_aborted = comm->is_loss && comm->nccl && sw_nccl_link_await_abort(comm->nccl);
+    return (has_aborted || sw_cliques_are_free(comm)) &&
            (comm->transfer_count == 0 || !comm->carrier->keeps_buffers);
 }
 

@@ -4,11 +4,11 @@
 
 #include "base/numbers.h"
 
-static sw_status check_vocabulary(const sw_cutter *cutter, const int32_t *ids, size_t count,
-                                  bool is_labels)
+sw_status sw_check_vocabulary(const sw_token_rules *rules, const int32_t *ids, size_t count,
+                              bool is_labels)
 {
-    int64_t vocab_size = cutter->rules->vocab_size;
-    const sw_tokenizer *tokenizer = cutter->rules->tokenizer;
+    int64_t vocab_size = rules->vocab_size;
+    const sw_tokenizer *tokenizer = rules->tokenizer;
     for (size_t i = 0; i < count; i++) {
         if ((ids[i] >= 0 && ids[i] < vocab_size) || (is_labels && ids[i] == SW_NO_LABEL)) continue;
         bool is_added = tokenizer && sw_tokenizer_token(tokenizer, ids[i]);
@@ -20,20 +20,25 @@ static sw_status check_vocabulary(const sw_cutter *cutter, const int32_t *ids, s
     return SW_OK;
 }
 
+sw_status sw_check_tokenized_length(const sw_token_rules *rules, size_t count)
+{
+    if ((int64_t)count <= rules->seq_len) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT,
+                   "the sample has %zu tokens, and the limit (--seq-len, or the model's "
+                   "positions) is %" PRId64,
+                   count, rules->seq_len);
+}
+
 static sw_status add_tokenized(sw_cutter *cutter, const sw_encoded_record *record)
 {
-    if ((int64_t)record->count > cutter->rules->seq_len)
-        return SW_FAIL(SW_ERR_INPUT,
-                       "the sample has %zu tokens, and the limit (--seq-len, or the model's "
-                       "positions) is %" PRId64,
-                       record->count, cutter->rules->seq_len);
-    if (record->loss_mask && !cutter->rules->is_causal)
+    SW_TRY(sw_check_tokenized_length(cutter->rules, record->count));
+    if (record->loss_mask && cutter->rules->kind != SW_SAMPLES_CAUSAL)
         return SW_FAIL(SW_ERR_INPUT,
                        "\"%s\" needs a model that continues text; for this one, take it out of the "
                        "records",
                        record->loss_mask);
     if (record->labels) {
-        SW_TRY(check_vocabulary(cutter, record->labels, record->count, true));
+        SW_TRY(sw_check_vocabulary(cutter->rules, record->labels, record->count, true));
         sw_label_check_add(&cutter->label_check, cutter->rules, record->ids, record->labels,
                            record->count);
     }
@@ -55,7 +60,7 @@ static sw_status frame(sw_cutter *cutter, const int32_t *text, size_t count, boo
                                      "eos_token in tokenizer_config.json");
     if (is_ended && ids->items[ids->count - 1] != cutter->rules->end_id)
         SW_TRY(sw_ids_push(ids, cutter->rules->end_id));
-    return check_vocabulary(cutter, ids->items, ids->count, false);
+    return sw_check_vocabulary(cutter->rules, ids->items, ids->count, false);
 }
 
 static sw_status refuse_seq_len(const sw_cutter *cutter)
@@ -78,21 +83,46 @@ static sw_status split_text(sw_cutter *cutter, const sw_encoded_record *record)
     return SW_OK;
 }
 
-static sw_status pack_text(sw_cutter *cutter, const sw_encoded_record *record)
+static sw_status pack(sw_cutter *cutter, const int32_t *ids, size_t count)
 {
     int64_t seq_len = cutter->rules->seq_len;
     if (seq_len < 2) return refuse_seq_len(cutter);
-    SW_TRY(frame(cutter, record->ids, record->count, true));
-    cutter->store->info.split_count += (int64_t)cutter->ids.count > seq_len;
     sw_ids *packed = &cutter->packed;
-    for (size_t at = 0, taken; at < cutter->ids.count; at += taken) {
-        taken = (size_t)sw_min(seq_len - (int64_t)packed->count, (int64_t)(cutter->ids.count - at));
-        SW_TRY(sw_ids_append(packed, cutter->ids.items + at, taken));
+    for (size_t at = 0, taken; at < count; at += taken) {
+        taken = (size_t)sw_min(seq_len - (int64_t)packed->count, (int64_t)(count - at));
+        SW_TRY(sw_ids_append(packed, ids + at, taken));
         if ((int64_t)packed->count < seq_len) break;
         SW_TRY(sw_token_store_add(cutter->store, packed->items, NULL, packed->count));
         packed->count = 0;
     }
     return SW_OK;
+}
+
+static sw_status pack_text(sw_cutter *cutter, const sw_encoded_record *record)
+{
+    SW_TRY(frame(cutter, record->ids, record->count, true));
+    cutter->store->info.split_count += (int64_t)cutter->ids.count > cutter->rules->seq_len;
+    return pack(cutter, cutter->ids.items, cutter->ids.count);
+}
+
+static sw_status pack_stream(sw_cutter *cutter, const sw_encoded_record *run)
+{
+    int64_t vocab_size = cutter->rules->vocab_size;
+    if (cutter->rules->kind != SW_SAMPLES_CAUSAL)
+        return SW_FAIL(SW_ERR_INPUT, "a stream of token ids needs a model that continues text; for "
+                                     "this one, give the text itself");
+    if (vocab_size > INT64_C(1) << run->stream_id_bits)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "ids of %d bits can't be those of a model with %" PRId64
+                       " tokens; tokenize the text with this model's tokenizer",
+                       run->stream_id_bits, vocab_size);
+    for (size_t i = 0; i < run->count; i++)
+        if (run->ids[i] < 0 || run->ids[i] >= vocab_size)
+            return SW_FAIL(SW_ERR_INPUT,
+                           "the id %" PRIu32 " is outside the model's vocabulary of %" PRId64
+                           " tokens; the file is of another tokenizer, or holds no token ids",
+                           (uint32_t)run->ids[i], vocab_size);
+    return pack(cutter, run->ids, run->count);
 }
 
 /* A pair that is too long loses the start of its prompt, down to half of the room, and then the end
@@ -103,17 +133,43 @@ static sw_status add_pair(sw_cutter *cutter, const sw_encoded_record *record)
     int64_t seq_len = cutter->rules->seq_len, room = seq_len - start;
     if (room < 2) return refuse_seq_len(cutter);
     SW_TRY(frame(cutter, record->ids, record->count, true));
-    int64_t excess = (int64_t)cutter->ids.count - seq_len, prompt = (int64_t)record->prompt_count;
+    int64_t excess = (int64_t)cutter->ids.count - seq_len, prompt = (int64_t)record->first_count;
     int64_t skipped = sw_max(sw_min(excess, prompt - room / 2), 0);
     cutter->store->info.cut_count += excess > 0;
     if (skipped > 0)
         SW_TRY(frame(cutter, record->ids + skipped, record->count - (size_t)skipped, true));
 
     size_t length = (size_t)sw_min((int64_t)cutter->ids.count, seq_len);
+    if (cutter->labels_prompts)
+        return sw_token_store_add(cutter->store, cutter->ids.items, NULL, length);
     cutter->labels.count = 0;
     SW_TRY(sw_ids_append(&cutter->labels, cutter->ids.items, length));
     for (int64_t i = 0; i < start + prompt - skipped; i++) cutter->labels.items[i] = SW_NO_LABEL;
     return sw_token_store_add(cutter->store, cutter->ids.items, cutter->labels.items, length);
+}
+
+/* The first token is never predicted. */
+static bool has_label(const int32_t *labels, size_t count)
+{
+    for (size_t i = 1; i < count; i++)
+        if (labels[i] != SW_NO_LABEL) return true;
+    return false;
+}
+
+/* A chat that is too long loses its end, as in TRL. */
+static sw_status add_chat(sw_cutter *cutter, const sw_encoded_record *record)
+{
+    sw_dataset_info *info = &cutter->store->info;
+    size_t length = (size_t)sw_min((int64_t)record->count, cutter->rules->seq_len);
+    if (has_label(record->labels, length)) {
+        info->cut_count += length < record->count;
+        return sw_token_store_add(cutter->store, record->ids, record->labels, length);
+    }
+    if (has_label(record->labels, record->count))
+        info->cut_off_count++;
+    else
+        info->empty_count++;
+    return SW_OK;
 }
 
 sw_status sw_cutter_add(void *context, const sw_encoded_record *record)
@@ -121,17 +177,20 @@ sw_status sw_cutter_add(void *context, const sw_encoded_record *record)
     sw_cutter *cutter = context;
     sw_dataset_info *info = &cutter->store->info;
     info->record_count++;
-    SW_TRY(check_vocabulary(cutter, record->ids, record->count, false));
+    if (record->stream_id_bits) return pack_stream(cutter, record);
+    SW_TRY(sw_check_vocabulary(cutter->rules, record->ids, record->count, false));
     if (record->kind == SW_RECORD_TOKENS) return add_tokenized(cutter, record);
-    if (record->kind == SW_RECORD_PAIR && !cutter->rules->is_causal)
+    if (record->kind == SW_RECORD_CHAT) return add_chat(cutter, record);
+    if (record->kind == SW_RECORD_PAIR && cutter->rules->kind != SW_SAMPLES_CAUSAL)
         return SW_FAIL(SW_ERR_INPUT, "a prompt and its completion need a model that continues "
                                      "text; for this one, choose a column with --text-column");
-    if (record->count == record->prompt_count) {
+    if (record->count == record->first_count) {
         info->empty_count++;
         return SW_OK;
     }
     if (record->kind == SW_RECORD_PAIR) return add_pair(cutter, record);
-    return cutter->rules->is_causal ? pack_text(cutter, record) : split_text(cutter, record);
+    return cutter->rules->kind == SW_SAMPLES_CAUSAL ? pack_text(cutter, record)
+                                                    : split_text(cutter, record);
 }
 
 sw_status sw_cutter_finish(sw_cutter *cutter)

@@ -37,6 +37,11 @@ const sw_dataset_info *sw_dataset_get_info(const sw_dataset *dataset)
     return &dataset->info;
 }
 
+const sw_label_set *sw_dataset_labels(const sw_dataset *dataset)
+{
+    return dataset->store.labels.count > 0 ? &dataset->store.labels : NULL;
+}
+
 sw_sample sw_dataset_sample(const sw_dataset *dataset, int64_t index)
 {
     return sw_token_store_sample(&dataset->store, index);

@@ -5,7 +5,9 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "data/folder.h"
 #include "data/idx.h"
+#include "data/pattern.h"
 #include "data/stream.h"
 
 typedef struct idx_file {
@@ -60,21 +62,29 @@ static sw_status add_images(sw_dataset *dataset, const idx_file *images, const i
     return SW_OK;
 }
 
-static sw_status add_files(sw_dataset *dataset, const sw_data_source *source, idx_file *images,
-                           idx_file *labels)
+static sw_status list_files(const sw_data_source *source, sw_file_list *list)
 {
-    for (size_t i = 0; i < source->path_count; i++) {
-        SW_TRY(read_idx(source, source->paths[i], images));
+    for (const char *const *path = source->paths; path < source->paths + source->path_count; path++)
+        SW_TRY(sw_is_pattern(*path) ? sw_folder_list_matches(source, *path, list)
+                                    : sw_file_list_add(list, *path, NULL, false));
+    return SW_OK;
+}
+
+static sw_status add_files(sw_dataset *dataset, const sw_data_source *source,
+                           const sw_file_list *list, idx_file *images, idx_file *labels)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        SW_TRY(read_idx(source, list->files[i].path, images));
         if (images->array.dim_count == 1)
             return SW_FAIL(SW_ERR_INPUT, "%s holds labels; name its images first",
-                           source->paths[i]);
-        bool has_next = i + 1 < source->path_count;
-        if (has_next) SW_TRY(read_idx(source, source->paths[i + 1], labels));
+                           list->files[i].path);
+        bool has_next = i + 1 < list->count;
+        if (has_next) SW_TRY(read_idx(source, list->files[i + 1].path, labels));
         if (has_next && labels->array.dim_count == 1) {
             i++;
         } else {
             sw_path beside;
-            SW_TRY(find_labels(source->paths[i], &beside));
+            SW_TRY(find_labels(list->files[i].path, &beside));
             SW_TRY(read_idx(source, beside.text, labels));
         }
         SW_TRY(add_images(dataset, images, labels));
@@ -86,7 +96,10 @@ static sw_status fill(sw_dataset *dataset, const sw_data_source *source, const v
 {
     (void)rules;
     idx_file images = {0}, labels = {0};
-    sw_status status = add_files(dataset, source, &images, &labels);
+    sw_file_list list = {0};
+    sw_status status = list_files(source, &list);
+    if (status == SW_OK) status = add_files(dataset, source, &list, &images, &labels);
+    sw_file_list_free(&list);
     sw_buffer_free(&images.bytes);
     sw_buffer_free(&labels.bytes);
     return status;

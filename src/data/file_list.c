@@ -8,11 +8,27 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "data/folder.h"
+#include "data/pattern.h"
+#include "data/readers/binary.h"
+#include "data/splits.h"
 
 static bool ends_with(const char *text, size_t size, const char *ending)
 {
     size_t length = strlen(ending);
     return size >= length && strncasecmp(text + size - length, ending, length) == 0;
+}
+
+size_t sw_packed_ending_size(const char *path)
+{
+    static const char *const endings[] = {".gz", ".zst", ".zstd", ".xz"};
+    for (size_t i = 0; i < SW_COUNT_OF(endings); i++)
+        if (ends_with(path, strlen(path), endings[i])) return strlen(endings[i]);
+    return 0;
+}
+
+bool sw_has_extension(const char *path, const char *extension)
+{
+    return ends_with(path, strlen(path) - sw_packed_ending_size(path), extension);
 }
 
 sw_data_format sw_format_by_name(const char *path)
@@ -24,11 +40,14 @@ sw_data_format sw_format_by_name(const char *path)
                    {".ndjson", SW_FORMAT_JSON}, {".json", SW_FORMAT_JSON},
                    {".csv", SW_FORMAT_CSV},     {".tsv", SW_FORMAT_TSV},
                    {".tab", SW_FORMAT_TSV}};
-    size_t size = strlen(path);
-    if (ends_with(path, size, ".gz")) size -= strlen(".gz");
     for (size_t i = 0; i < SW_COUNT_OF(formats); i++)
-        if (ends_with(path, size, formats[i].extension)) return formats[i].format;
+        if (sw_has_extension(path, formats[i].extension)) return formats[i].format;
     return SW_FORMAT_AUTO;
+}
+
+bool sw_is_named_as_data(const char *path)
+{
+    return sw_format_by_name(path) || sw_binary_by_name(path) || sw_packed_ending_size(path);
 }
 
 const char *sw_data_file_name(const char *path)
@@ -48,6 +67,7 @@ sw_status sw_file_list_add(sw_file_list *list, const char *path, const struct st
     SW_TRY(sw_reserve(&list->files, &list->capacity, list->count + 1, sizeof *list->files));
     sw_data_file file = {.path = sw_strdup(path), .size = -1, .is_from_folder = is_from_folder};
     if (!file.path) return SW_ERR_MEMORY;
+    if (sw_is_named_as_data(path)) file.split = sw_split_by_name(sw_path_name(path));
     if (info && S_ISREG(info->st_mode)) {
         file.size = info->st_size;
         file.device = info->st_dev;
@@ -64,6 +84,8 @@ static sw_status add_paths(const sw_data_source *source, sw_file_list *list)
         struct stat info;
         if (strcmp(path, "-") == 0)
             SW_TRY(sw_file_list_add(list, path, NULL, false));
+        else if (sw_is_pattern(path))
+            SW_TRY(sw_folder_list_matches(source, path, list));
         else if (stat(path, &info) != 0)
             return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", path);
         else
@@ -130,6 +152,7 @@ static sw_status hold_out(const sw_data_source *source, sw_file_list *list)
     sw_data_source other = *source;
     other.paths = source->held_out_paths;
     other.path_count = source->held_out_count;
+    other.is_for_evaluation = true;
     other.observer = (sw_observer){0}; /* they are listed again when they are read */
     sw_file_list held_out = {0};
     sw_status status = add_paths(&other, &held_out);
@@ -144,6 +167,7 @@ sw_status sw_file_list_make(const sw_data_source *source, sw_file_list *list)
     if (source->path_count == 0) return SW_FAIL(SW_ERR_INPUT, "no data file was given");
     SW_TRY(add_paths(source, list));
     SW_TRY(hold_out(source, list));
+    sw_splits_warn_of_mixing(source, list);
     for (size_t i = 0; i < list->count && list->total_bytes >= 0; i++)
         list->total_bytes = list->files[i].size < 0 ? -1 : list->total_bytes + list->files[i].size;
     return SW_OK;

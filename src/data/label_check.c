@@ -30,7 +30,7 @@ sw_status sw_label_check_finish(const sw_label_check *check, const sw_token_rule
     if (check->count < MIN_EVIDENCE) return SW_OK;
     char label[256];
     sw_source_label(source, label, sizeof label);
-    if (!rules->is_causal && check->own_count == check->count)
+    if (rules->kind != SW_SAMPLES_CAUSAL && check->own_count == check->count)
         sw_observer_noticef(
             &source->observer,
             "warning: %s: \"labels\" equal \"input_ids\" and no token is masked, so "
@@ -38,7 +38,7 @@ sw_status sw_label_check_finish(const sw_label_check *check, const sw_token_rule
             label);
     if (2 * (check->own_count + check->masked_count) >= check->count) return SW_OK;
 
-    if (rules->is_causal && check->inner_count >= MIN_EVIDENCE &&
+    if (rules->kind == SW_SAMPLES_CAUSAL && check->inner_count >= MIN_EVIDENCE &&
         10 * check->next_count >= 9 * check->inner_count)
         return SW_FAIL(SW_ERR_INPUT,
                        "%s: \"labels\" are shifted by one token, and the model shifts them again, "
@@ -47,7 +47,7 @@ sw_status sw_label_check_finish(const sw_label_check *check, const sw_token_rule
     if (check->max_label < MAX_TAGS && 4 * check->max_label < check->max_id)
         return SW_FAIL(SW_ERR_INPUT,
                        "%s: \"labels\" are tags from 0 to %" PRId32
-                       " and no token ids, and training a token classifier is not implemented; to "
+                       " and no token ids: give --task token-classification, or to "
                        "train the language model on these tokens, take them out of the records",
                        label, check->max_label);
     return SW_OK;

@@ -1,4 +1,4 @@
-/* The bytes of a data file, unpacked if it is gzipped. */
+/* The bytes of a data file, unpacked if it is packed with gzip, zstd or xz. */
 #ifndef SW_DATA_STREAM_H
 #define SW_DATA_STREAM_H
 
@@ -15,6 +15,11 @@ void sw_stream_close(sw_input_stream *stream);
 
 /* Appends the next 256 KiB, or what is left. A failure's message leaves out the file's name. */
 sw_status sw_stream_read(sw_input_stream *stream, sw_buffer *out, bool *ended);
+
+/* The first 256 KiB, which sw_stream_read() still gives. They last as long as the stream. */
+sw_status sw_stream_peek(sw_input_stream *stream, const sw_buffer **start);
+/* Whether it is neither packed nor a pipe. Known after the first peek or read. */
+bool sw_stream_is_plain_file(const sw_input_stream *stream);
 
 /* Appends a whole file to `out`. */
 sw_status sw_stream_read_all(const char *path, const sw_observer *observer, size_t limit_bytes,

@@ -10,10 +10,15 @@ typedef struct sw_survey {
     sw_column_names used, passed;
     sw_column_names inputs;            /* used, as the second half of prompts */
     sw_column_names targets, contexts; /* passed over, though their names say that they matter */
+    sw_column_names texts, chats; /* passed over too: a classifier's other texts, and whole chats */
     int64_t surrogate_count, chat_count, blank_mask_count;
+    int64_t rendered_count, instruction_count; /* chats, and those made of Alpaca's columns */
+    int64_t pair_count;                        /* prompts with completions that are strings */
+    bool has_template;
     int64_t seam_counts[SW_SEAM_COUNT];
 
     sw_buffer last_columns;
+    bool uses_chat_name; /* one of those, such as "messages" */
     const char *file;
     int64_t first_line;
     uint64_t implied_key;

@@ -24,6 +24,7 @@ typedef struct request {
     const sw_data_source *source;
     const sw_file_list *list;
     const sw_token_rules *rules;
+    sw_chat_template *chat_template;
     sw_store_filler fill;
     char label[256];
     uint64_t identity, stamp;
@@ -37,43 +38,70 @@ static uint64_t hash_text(uint64_t hash, const char *text)
 }
 
 static uint64_t identity_of(const sw_data_source *source, const sw_file_list *list,
-                            const sw_token_rules *rules)
+                            const sw_token_rules *rules, const sw_chat_template *chat_template)
 {
-    uint64_t tokenizer = rules->tokenizer ? sw_tokenizer_get_info(rules->tokenizer)->digest : 0;
-    const int64_t numbers[] = {SW_TOKEN_STORE_VERSION, rules->seq_len,
-                               rules->vocab_size,      rules->is_causal,
-                               rules->end_id,          source->format,
-                               source->header_line,    source->has_no_header,
-                               source->record_unit,    (int64_t)list->held_out_count};
+    const sw_label_set *labels = rules->labels;
+    uint64_t template_digest = chat_template ? sw_chat_template_digest(chat_template) : 0;
+    const sw_tokenizer_info *info =
+        rules->tokenizer ? sw_tokenizer_get_info(rules->tokenizer) : NULL;
+    uint64_t tokenizer = info ? info->digest ^ info->class_digest : 0;
+    const int64_t numbers[] = {SW_TOKEN_STORE_VERSION,
+                               rules->seq_len,
+                               rules->vocab_size,
+                               rules->kind,
+                               rules->end_id,
+                               source->format,
+                               source->header_line,
+                               source->has_no_header,
+                               source->record_unit,
+                               (int64_t)list->held_out_count,
+                               source->train_on,
+                               source->chat_template != NULL,
+                               (int64_t)template_digest,
+                               labels ? labels->count : -1,
+                               labels && labels->is_regression};
     const char *const texts[] = {sw_version(),          source->encoding,
                                  source->delimiter,     source->text_column,
-                                 source->prompt_column, source->completion_column};
+                                 source->prompt_column, source->completion_column,
+                                 source->label_column,  source->pair_column};
     uint64_t hash = XXH3_64bits_withSeed(numbers, sizeof numbers, tokenizer);
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) hash = hash_text(hash, texts[i]);
+    for (int64_t i = 0; labels && i < labels->count; i++) hash = hash_text(hash, labels->names[i]);
     for (size_t i = 0; i < source->path_count; i++) {
         sw_path whole;
-        hash = hash_text(hash, realpath(source->paths[i], whole.text));
+        const char *path = source->paths[i]; /* a pattern has no real path */
+        hash = hash_text(hash, realpath(path, whole.text) ? whole.text : path);
     }
-    return hash;
+    return hash + list->files[0].split; /* one folder may give several */
 }
 
 /* The inode's time of change also shows an edit that puts the time of modification back. */
+static sw_status add_to_stamp(const char *path, uint64_t *stamp, double *unsettled_s)
+{
+    struct stat info;
+    if (stat(path, &info) != 0) return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", path);
+    const int64_t facts[] = {info.st_size,         (int64_t)info.st_ino, info.st_mtim.tv_sec,
+                             info.st_mtim.tv_nsec, info.st_ctim.tv_sec,  info.st_ctim.tv_nsec};
+    *stamp = XXH3_64bits_withSeed(facts, sizeof facts, hash_text(*stamp, sw_path_name(path)));
+    double tick_s = info.st_ctim.tv_nsec ? FINE_TICK_S : COARSE_TICK_S;
+    double age_s =
+        sw_unix_time_s() - (double)info.st_ctim.tv_sec - 1e-9 * (double)info.st_ctim.tv_nsec;
+    *unsettled_s = fmax(*unsettled_s, tick_s - fmax(age_s, 0));
+    return SW_OK;
+}
+
 static sw_status take_stamp(const sw_file_list *list, uint64_t *stamp, double *unsettled_s)
 {
     *stamp = 0;
     *unsettled_s = 0;
     for (const sw_data_file *file = list->files; file < list->files + list->count; file++) {
-        struct stat info;
-        if (stat(file->path, &info) != 0)
-            return SW_FAIL_ERRNO(SW_ERR_INPUT, "cannot open %s", file->path);
-        const int64_t facts[] = {info.st_size,         (int64_t)info.st_ino, info.st_mtim.tv_sec,
-                                 info.st_mtim.tv_nsec, info.st_ctim.tv_sec,  info.st_ctim.tv_nsec};
-        *stamp =
-            XXH3_64bits_withSeed(facts, sizeof facts, hash_text(*stamp, sw_path_name(file->path)));
-        double tick_s = info.st_ctim.tv_nsec ? FINE_TICK_S : COARSE_TICK_S;
-        double age_s =
-            sw_unix_time_s() - (double)info.st_ctim.tv_sec - 1e-9 * (double)info.st_ctim.tv_nsec;
-        *unsettled_s = fmax(*unsettled_s, tick_s - fmax(age_s, 0));
+        SW_TRY(add_to_stamp(file->path, stamp, unsettled_s));
+        if (sw_format_by_name(file->path)) continue;
+        /* Parquet and Arrow may take the names of their classes from there. */
+        sw_path beside;
+        int folder_size = (int)(sw_path_name(file->path) - file->path);
+        SW_TRY(sw_path_format(&beside, "%.*sdataset_info.json", folder_size, file->path));
+        if (sw_path_exists(beside.text)) SW_TRY(add_to_stamp(beside.text, stamp, unsettled_s));
     }
     return SW_OK;
 }
@@ -148,7 +176,7 @@ static sw_status make_entry(const request *job, bool is_locked, sw_token_store *
     SW_TRY(sw_file_open_replacement(job->entry.text, &store->bytes.file));
     sw_file_share_lock(store->bytes.file);
     store->pending_index.folder = job->folder.text;
-    SW_TRY(job->fill(job->source, job->list, job->rules, store));
+    SW_TRY(job->fill(job->source, job->list, job->rules, job->chat_template, store));
 
     uint64_t stamp;
     double unsettled_s;
@@ -166,7 +194,7 @@ static sw_status fill_uncached(const request *job, sw_token_store *store, sw_pat
     if (job->rules->cache_folder) SW_TRY(sw_dir_create(job->rules->cache_folder));
     const sw_buffer *whereabouts = job->rules->whereabouts;
     if (whereabouts && !whereabouts->size) sw_spool_lend(&store->bytes, entry);
-    return job->fill(job->source, job->list, job->rules, store);
+    return job->fill(job->source, job->list, job->rules, job->chat_template, store);
 }
 
 static sw_status locate(request *job)
@@ -186,14 +214,18 @@ static sw_status lock_identity(const request *job, sw_path *path, sw_file **lock
 }
 
 sw_status sw_token_cache_get(const sw_data_source *source, const sw_file_list *list,
-                             const sw_token_rules *rules, sw_store_filler fill,
-                             sw_token_store *store, sw_path *entry)
+                             const sw_token_rules *rules, sw_chat_template *chat_template,
+                             sw_store_filler fill, sw_token_store *store, sw_path *entry)
 {
     entry->text[0] = '\0';
-    request job = {.source = source, .list = list, .rules = rules, .fill = fill};
+    request job = {.source = source,
+                   .list = list,
+                   .rules = rules,
+                   .chat_template = chat_template,
+                   .fill = fill};
     if (list->total_bytes < SW_CACHE_MIN_BYTES) return fill_uncached(&job, store, entry);
     sw_source_label(source, job.label, sizeof job.label);
-    job.identity = identity_of(source, list, rules);
+    job.identity = identity_of(source, list, rules, chat_template);
     SW_TRY(take_stamp(list, &job.stamp, &job.unsettled_s));
     sw_status status = locate(&job);
     if (status == SW_OK && open_entry(&job, store)) {

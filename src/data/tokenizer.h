@@ -15,20 +15,35 @@ typedef struct sw_tokenizer_info {
     bool names_eos;        /* its files say which it is; else eos_id is GPT-2's, if it has that */
     sw_ids special;        /* all special tokens */
     sw_ids prefix, suffix; /* what goes around a text, such as [CLS] and [SEP] */
+    /* A pair is pair_prefix, the first text, pair_middle, the second text and pair_suffix. With
+     * types, type 1 starts after the first pair_middle_first_count tokens of pair_middle. */
+    sw_ids pair_prefix, pair_middle, pair_suffix;
+    bool pair_has_types;
+    size_t pair_middle_first_count;
+    bool spaces_words;     /* see sw_encoder_run_word() */
     uint64_t digest;       /* of its files */
+    uint64_t class_digest; /* of the class that it was loaded as, which config.json may decide */
 } sw_tokenizer_info;
 
 /* The way out where a tokenizer has more tokens than its model. */
 #define SW_RESIZE_ADVICE                                                                           \
-    "to make room for added tokens, call model.resize_token_embeddings(len(tokenizer)) and "       \
-    "save_pretrained() in transformers, or for random weights raise vocab_size in config.json"
+    "to make room for added tokens, train the model on text that has them, or call "               \
+    "model.resize_token_embeddings(len(tokenizer)) and save_pretrained() in transformers"
+
+/* The way out where a tokenizer's files are of a kind that only transformers reads. */
+#define SW_CONVERT_ADVICE                                                                          \
+    "AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER) in transformers writes a "       \
+    "tokenizer.json"
 
 /* Whether the folder has tokenizer.json, vocab.txt or merges.txt. */
 bool sw_tokenizer_in_folder(const char *folder);
 
-/* A part that isn't implemented is refused by name, as SW_ERR_INPUT. Release `*out` with
+/* Loads it as transformers' AutoTokenizer does, which also goes by the folder's config.json. A part
+ * that isn't implemented is refused by name, as SW_ERR_INPUT. Release `*out` with
  * sw_tokenizer_destroy(); it is NULL on failure. */
 sw_status sw_tokenizer_load(const char *folder, sw_tokenizer **out);
+/* The same where config.json is in another folder, as for an adapter. */
+sw_status sw_tokenizer_load_for(const char *folder, const char *model_folder, sw_tokenizer **out);
 
 /* Learns the vocab.txt of an uncased BERT tokenizer, with at most `vocab_size` tokens, from the
  * text records of `source`. The same text gives the same vocabulary, which starts with [PAD],
@@ -66,6 +81,20 @@ sw_status sw_encoder_create(const sw_tokenizer *tokenizer, sw_encoder **out);
 void sw_encoder_destroy(sw_encoder *encoder);
 /* Appends the ids of text that is known to be valid UTF-8, without prefix and suffix. */
 sw_status sw_encoder_run(sw_encoder *encoder, const char *text, size_t size, sw_ids *out);
+/* For text that goes on from other text, as a completion does. It gets no mark of a space at its
+ * start, which tokenizers in SentencePiece's style give a text. */
+sw_status sw_encoder_run_continuation(sw_encoder *encoder, const char *text, size_t size,
+                                      sw_ids *out);
+/* Also appends two numbers a token to `offsets`: its start and end in `text`, in bytes. They are
+ * those of `tokenizers`: tokens that share a character each span all of it, and some tokenizers
+ * leave a token's spaces out, so that a span may be empty. */
+sw_status sw_encoder_run_with_offsets(sw_encoder *encoder, const char *text, size_t size,
+                                      sw_ids *out, sw_ids *offsets);
+/* For one word of a text that came split into words. GPT-2's and RoBERTa's tokenizers put a space
+ * before it, as transformers' run_ner.py has them do. Others, such as ModernBERT's, put none.
+ * `offsets` may be NULL. */
+sw_status sw_encoder_run_word(sw_encoder *encoder, const char *word, size_t size, sw_ids *out,
+                              sw_ids *offsets);
 
 /* The vocabulary's spelling, such as "##ing", or NULL. */
 const char *sw_tokenizer_token(const sw_tokenizer *tokenizer, int32_t id);

@@ -9,7 +9,7 @@ typedef struct list_head {
 } list_head;
 
 typedef struct file_head {
-    int64_t size, is_from_folder;
+    int64_t size, is_from_folder, split;
 } file_head;
 
 sw_status sw_whereabouts_write(const char *entry, uint64_t digest, const sw_file_list *list,
@@ -20,7 +20,7 @@ sw_status sw_whereabouts_write(const char *entry, uint64_t digest, const sw_file
     list_head head = {list->total_bytes, (int64_t)list->held_out_count};
     SW_TRY(sw_buffer_append(out, &head, sizeof head));
     for (const sw_data_file *file = list->files; file < list->files + list->count; file++) {
-        file_head facts = {file->size, file->is_from_folder};
+        file_head facts = {file->size, file->is_from_folder, file->split};
         SW_TRY(sw_buffer_append(out, &facts, sizeof facts));
         SW_TRY(sw_buffer_append(out, file->path, strlen(file->path) + 1));
     }
@@ -46,6 +46,7 @@ sw_status sw_whereabouts_read(const sw_buffer *whereabouts, sw_path *entry, uint
         at += sizeof facts;
         SW_TRY(sw_file_list_add(list, at, NULL, facts.is_from_folder));
         list->files[list->count - 1].size = facts.size;
+        list->files[list->count - 1].split = (sw_split)facts.split;
     }
     return SW_OK;
 }

@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "device/cpu_memory.h"
+#include "device/dither.h"
 #include "device/formulas.h"
 
 /* Short enough that the stages of a fused pass find each other's results in the first cache. */
@@ -66,6 +67,46 @@ static inline void cpu_sum_squares(const sw_device *self, const float *values, i
     sw_exact_sum_add(sum, block_squares(padded));
 }
 
+/* The moments of at most FUSED_ELEMS elements in fp32: where they lie, or widened into `room`. */
+typedef struct wide_moments {
+    sw_moments stored;
+    float *first, *second;
+    _Alignas(64) float room[2][FUSED_ELEMS];
+} wide_moments;
+
+static inline float *widened(void *moment, sw_dtype dtype, float *restrict room, int64_t count)
+{
+    if (!moment || dtype == SW_F32) return moment;
+    const uint16_t *halves = moment;
+    for (int64_t i = 0; i < count; i++) room[i] = sw_bf16_to_f32(halves[i]);
+    return room;
+}
+
+static inline void load_moments(wide_moments *self, sw_moments stored, int64_t count)
+{
+    self->stored = stored;
+    self->first = widened(stored.first, stored.dtype, self->room[0], count);
+    self->second = widened(stored.second, stored.dtype, self->room[1], count);
+}
+
+static inline void round_block(uint16_t *restrict to, const float *restrict from, sw_dither dither,
+                               int count)
+{
+    for (int i = 0; i < count; i++) to[i] = sw_dithered_bf16(from[i], dither, (uint32_t)i);
+}
+
+static inline void store_moments(const wide_moments *self, int64_t count)
+{
+    if (self->stored.dtype == SW_F32 || !self->first) return;
+    uint16_t *first = self->stored.first, *second = self->stored.second;
+    for (int64_t at = 0; at < count; at += SW_BLOCK_ELEMS) {
+        int length = (int)sw_min(SW_BLOCK_ELEMS, count - at);
+        sw_dithers dithers = sw_dithers_at(&self->stored, at);
+        round_block(first + at, self->first + at, dithers.first, length);
+        if (second) round_block(second + at, self->second + at, dithers.second, length);
+    }
+}
+
 static inline void move_moments(sw_update_rule rule, const float *restrict weights,
                                 const float *restrict gradient, float *restrict first,
                                 float *restrict second, int64_t count)
@@ -77,6 +118,23 @@ static inline void move_moments(sw_update_rule rule, const float *restrict weigh
     }
 }
 
+/* LAMB's direction is that of the moments as they are stored. */
+static inline void move_lamb_moments(const sw_update_rule *rule, const float *weights,
+                                     const float *gradient, wide_moments *moments, int64_t count)
+{
+    move_moments(*rule, weights, gradient, moments->first, moments->second, count);
+    store_moments(moments, count);
+    load_moments(moments, moments->stored, count);
+}
+
+static inline sw_moments copy_moments(sw_moments moments, float room[2][FUSED_ELEMS], int64_t count)
+{
+    size_t size_bytes = (size_t)count * (moments.dtype == SW_F32 ? 4 : 2);
+    moments.first = memcpy(room[0], moments.first, size_bytes);
+    moments.second = memcpy(room[1], moments.second, size_bytes);
+    return moments;
+}
+
 static inline void cpu_lamb_moments(const sw_device *self, const sw_update_rule *rule,
                                     const sw_update_buffers *buffers, int64_t count,
                                     sw_exact_sum squares[2])
@@ -84,26 +142,39 @@ static inline void cpu_lamb_moments(const sw_device *self, const sw_update_rule 
     for (int64_t at = 0; at < count; at += FUSED_ELEMS) {
         int64_t length = sw_min(FUSED_ELEMS, count - at);
         const float *weights = buffers->weights.master + at;
-        float *first = buffers->first + at, *second = buffers->second + at;
-        float direction[FUSED_ELEMS];
-        move_moments(*rule, weights, buffers->gradient + at, first, second, length);
+        _Alignas(64) float direction[FUSED_ELEMS], trial[2][FUSED_ELEMS];
+        wide_moments moments;
+        sw_moments stored = sw_moments_at(buffers->moments, at);
+        if (rule->defers_moments) stored = copy_moments(stored, trial, length);
+        load_moments(&moments, stored, length);
+        move_lamb_moments(rule, weights, buffers->gradient + at, &moments, length);
         for (int64_t i = 0; i < length; i++)
-            direction[i] = lamb_direction(rule, first[i], second[i], weights[i]);
+            direction[i] = lamb_direction(rule, moments.first[i], moments.second[i], weights[i]);
         cpu_sum_squares(self, weights, length, &squares[0]);
         cpu_sum_squares(self, direction, length, &squares[1]);
     }
 }
 
-static inline void cpu_muon_momentum(const sw_device *self, const sw_update_rule *shared_rule,
-                                     float *restrict gradient, float *restrict momentum,
-                                     int64_t count)
+static inline void move_momentum(sw_update_rule rule, float *restrict gradient,
+                                 float *restrict momentum, int64_t count)
 {
-    (void)self;
-    sw_update_rule rule = *shared_rule;
     for (int64_t i = 0; i < count; i++) {
         float gain = rule.first_gain * (gradient[i] * rule.gradient_factor);
         momentum[i] = rule.first_keep * momentum[i] + gain;
         gradient[i] = rule.nesterov ? rule.first_keep * momentum[i] + gain : momentum[i];
+    }
+}
+
+static inline void cpu_muon_momentum(const sw_device *self, const sw_update_rule *rule,
+                                     float *gradient, const sw_moments *stored, int64_t count)
+{
+    (void)self;
+    for (int64_t at = 0; at < count; at += FUSED_ELEMS) {
+        int64_t length = sw_min(FUSED_ELEMS, count - at);
+        wide_moments moments;
+        load_moments(&moments, sw_moments_at(*stored, at), length);
+        move_momentum(*rule, gradient + at, moments.first, length);
+        store_moments(&moments, length);
     }
 }
 
@@ -133,6 +204,31 @@ static inline void step_adamw(sw_update_rule rule, float *restrict weights,
     }
 }
 
+/* The usual case has a loop of its own, so that its arithmetic hides the wait for memory. */
+static inline void step_adamw_block(sw_update_rule rule, float *restrict weights,
+                                    const float *restrict gradient, uint16_t *restrict first,
+                                    uint16_t *restrict second, sw_dithers dithers, int count)
+{
+    for (int i = 0; i < count; i++) {
+        float g = effective_gradient(&rule, gradient[i], weights[i]);
+        float mean = next_first(&rule, sw_bf16_to_f32(first[i]), g);
+        float square = next_second(&rule, sw_bf16_to_f32(second[i]), g);
+        first[i] = sw_dithered_bf16(mean, dithers.first, (uint32_t)i);
+        second[i] = sw_dithered_bf16(square, dithers.second, (uint32_t)i);
+        weights[i] =
+            weights[i] * rule.weight_keep - rule.step_size * adam_direction(&rule, mean, square);
+    }
+}
+
+static inline void step_adamw_in_bf16(const sw_update_rule *rule, float *weights,
+                                      const float *gradient, sw_moments stored, int64_t count)
+{
+    uint16_t *first = stored.first, *second = stored.second;
+    for (int64_t at = 0; at < count; at += SW_BLOCK_ELEMS)
+        step_adamw_block(*rule, weights + at, gradient + at, first + at, second + at,
+                         sw_dithers_at(&stored, at), (int)sw_min(SW_BLOCK_ELEMS, count - at));
+}
+
 /* The direction is worked out again, which is cheaper than having stored it. */
 static inline void step_lamb(sw_update_rule rule, float *restrict weights,
                              const float *restrict first, const float *restrict second,
@@ -140,6 +236,25 @@ static inline void step_lamb(sw_update_rule rule, float *restrict weights,
 {
     for (int64_t i = 0; i < count; i++)
         weights[i] -= rule.step_size * lamb_direction(&rule, first[i], second[i], weights[i]);
+}
+
+static inline void step_weights(const sw_update_rule *rule, float *weights, const float *gradient,
+                                sw_moments stored, int64_t count)
+{
+    if (rule->algorithm == SW_ADAMW && stored.first && stored.dtype == SW_BF16) {
+        step_adamw_in_bf16(rule, weights, gradient, stored, count);
+        return;
+    }
+    wide_moments moments;
+    load_moments(&moments, stored, count);
+    if (rule->defers_moments) move_lamb_moments(rule, weights, gradient, &moments, count);
+    if (rule->algorithm == SW_SGD || !moments.first)
+        step_sgd(*rule, weights, gradient, moments.first, count);
+    else if (rule->algorithm == SW_ADAMW)
+        step_adamw(*rule, weights, gradient, moments.first, moments.second, count);
+    else
+        step_lamb(*rule, weights, moments.first, moments.second, count);
+    if (rule->algorithm != SW_LAMB) store_moments(&moments, count);
 }
 
 static inline void step_average(sw_update_rule rule, float *restrict average,
@@ -161,14 +276,8 @@ static inline void cpu_update(const sw_device *self, const sw_update_rule *rule,
         int64_t length = sw_min(FUSED_ELEMS, count - at);
         sw_weights weights = sw_weights_at(buffers->weights, at);
         if (buffers->gradient) {
-            const float *gradient = buffers->gradient + at;
-            float *first = buffers->first ? buffers->first + at : NULL;
-            if (rule->algorithm == SW_SGD || !first)
-                step_sgd(*rule, weights.master, gradient, first, length);
-            else if (rule->algorithm == SW_ADAMW)
-                step_adamw(*rule, weights.master, gradient, first, buffers->second + at, length);
-            else
-                step_lamb(*rule, weights.master, first, buffers->second + at, length);
+            step_weights(rule, weights.master, buffers->gradient + at,
+                         sw_moments_at(buffers->moments, at), length);
             refresh_copy(self, weights, length);
         }
         if (buffers->average.master) {

@@ -14,6 +14,7 @@
 
 #include "base/cpu.h"
 #include "base/exact_sum.h"
+#include "base/random.h"
 
 /* Master weights with their copy in the compute type, which is NULL for fp32. */
 typedef struct sw_weights {
@@ -36,13 +37,22 @@ typedef struct sw_update_rule {
     float eps;
     bool nesterov;
     float average_keep, average_gain;
+    bool defers_moments; /* LAMB: the first pass stores none, and the update moves them on */
 } sw_update_rule;
+
+/* An optimizer's state, in fp32 or in bf16. See device/dither.h for how that is rounded. */
+typedef struct sw_moments {
+    void *first, *second; /* NULL where the rule has none */
+    sw_dtype dtype;
+    uint32_t first_block; /* of the whole tensor, at which the buffers start */
+    sw_random random;     /* of this tensor and step */
+} sw_moments;
 
 typedef struct sw_update_buffers {
     sw_weights weights;
     const float *gradient; /* NULL moves only the average */
-    float *first, *second; /* NULL where the rule has none */
-    sw_weights average;    /* its master is NULL if there is none */
+    sw_moments moments;
+    sw_weights average; /* its master is NULL if there is none */
 } sw_update_buffers;
 
 typedef enum sw_bulk_kernel {
@@ -157,7 +167,7 @@ struct sw_device {
 
     /* Muon's first pass: moves the momentum on, and puts the direction in the gradient's place. */
     void (*muon_momentum)(const sw_device *self, const sw_update_rule *rule, float *gradient,
-                          float *momentum, int64_t count);
+                          const sw_moments *moments, int64_t count);
     /* Between a matrix, divided by `divisor`, and bf16 that is transposed if rows > columns. */
     void (*muon_pack)(const sw_device *self, uint16_t *halves, const float *matrix, int64_t rows,
                       int64_t columns, float divisor);
@@ -185,6 +195,16 @@ static inline sw_weights sw_weights_at(sw_weights weights, int64_t offset)
     if (weights.master) weights.master += offset;
     if (weights.copy) weights.copy = (uint16_t *)weights.copy + offset;
     return weights;
+}
+
+/* `offset` falls on a block. */
+static inline sw_moments sw_moments_at(sw_moments moments, int64_t offset)
+{
+    size_t offset_bytes = (size_t)offset * (moments.dtype == SW_F32 ? 4 : 2);
+    if (moments.first) moments.first = (char *)moments.first + offset_bytes;
+    if (moments.second) moments.second = (char *)moments.second + offset_bytes;
+    moments.first_block += (uint32_t)(offset / SW_BLOCK_ELEMS);
+    return moments;
 }
 
 #endif

@@ -16,6 +16,8 @@ sw_hardware sw_hardware_bare(void);
  * failure too, so that the other ranks can be told. */
 sw_status sw_hardware_open(sw_hardware *self, const sw_comm_config *config, int local_rank,
                            int local_size);
+/* Gives an open one the threads that are its share now. */
+sw_status sw_hardware_share(sw_hardware *self, const sw_comm_config *config, int local_size);
 void sw_hardware_close(sw_hardware *self);
 
 #endif

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/half.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/random.h"
@@ -13,7 +14,7 @@
 
 typedef struct operands {
     float weights[ROOM], gradient[ROOM], first[ROOM], second[ROOM], average[ROOM];
-    uint16_t weights_copy[ROOM], average_copy[ROOM];
+    uint16_t weights_copy[ROOM], average_copy[ROOM], first_halves[ROOM], second_halves[ROOM];
     sw_exact_sum sums[2];
 } operands;
 
@@ -29,14 +30,14 @@ typedef struct call {
 static void add(call c)
 {
     sw_terms terms = {3, .at = {c.buffers.gradient, c.buffers.weights.master, c.buffers.gradient}};
-    c.device->add(c.device, SW_COMPUTE, c.buffers.first, &terms, c.count);
+    c.device->add(c.device, SW_COMPUTE, c.buffers.moments.first, &terms, c.count);
     terms.replaces = true;
-    c.device->add(c.device, SW_COMPUTE, c.buffers.second, &terms, c.count);
+    c.device->add(c.device, SW_COMPUTE, c.buffers.moments.second, &terms, c.count);
 }
 
 static void zero(call c)
 {
-    c.device->zero(c.device, c.buffers.first, (size_t)c.count * sizeof(float));
+    c.device->zero(c.device, c.buffers.moments.first, (size_t)c.count * sizeof(float));
 }
 
 static void cast(call c)
@@ -57,18 +58,20 @@ static void lamb_moments(call c)
 
 static void muon_momentum(call c)
 {
-    c.device->muon_momentum(c.device, &c.rule, (float *)c.buffers.gradient, c.buffers.first,
+    c.buffers.moments.second = NULL;
+    c.device->muon_momentum(c.device, &c.rule, (float *)c.buffers.gradient, &c.buffers.moments,
                             c.count);
 }
 
 static void update(call c)
 {
+    if (c.rule.algorithm == SW_SGD) c.buffers.moments.second = NULL;
     c.device->update(c.device, &c.rule, &c.buffers, c.count);
 }
 
 static void update_bare(call c)
 {
-    c.buffers.first = c.buffers.second = NULL;
+    c.buffers.moments.first = c.buffers.moments.second = NULL;
     c.buffers.weights.copy = NULL;
     c.buffers.average = (sw_weights){0};
     update(c);
@@ -87,7 +90,7 @@ static void in_pieces(call c, sw_bulk_kernel kernel)
     for (int64_t at = 0, size = 0; at < c.count; at += size) {
         size = sw_min(c.count - at, at < 6 * SW_BLOCK_ELEMS ? 2 * SW_BLOCK_ELEMS : SW_BLOCK_ELEMS);
         sw_update_buffers buffers = {sw_weights_at(c.buffers.weights, at), c.buffers.gradient + at,
-                                     c.buffers.first + at, c.buffers.second + at,
+                                     sw_moments_at(c.buffers.moments, at),
                                      sw_weights_at(c.buffers.average, at)};
         for (int i = 0; i < 3; i++)
             sw_bulk_add(&bulk, &(sw_bulk_piece){c.rule, buffers, i == 1 ? size : 0, c.sums});
@@ -119,10 +122,10 @@ static void muon_iteration(call c)
     int64_t least = sw_min(rows, columns), most = sw_max(rows, columns);
     uint16_t *x = c.buffers.weights.copy, *gram = c.buffers.average.copy;
     on->muon_pack(on, x, c.buffers.gradient, rows, columns, 3.3F);
-    on->multiply(on, &(sw_product){c.buffers.first, x, x, least, least, most, true});
-    on->cast(on, gram, SW_BF16, c.buffers.first, least * least);
-    on->multiply(on, &(sw_product){c.buffers.second, gram, x, least, most, least, false});
-    on->muon_blend(on, x, 3.4F, c.buffers.second, -0.7F, rows * columns);
+    on->multiply(on, &(sw_product){c.buffers.moments.first, x, x, least, least, most, true});
+    on->cast(on, gram, SW_BF16, c.buffers.moments.first, least * least);
+    on->multiply(on, &(sw_product){c.buffers.moments.second, gram, x, least, most, least, false});
+    on->muon_blend(on, x, 3.4F, c.buffers.moments.second, -0.7F, rows * columns);
     on->muon_unpack(on, c.buffers.weights.master, x, rows, columns);
 }
 
@@ -130,24 +133,30 @@ typedef struct kernel {
     const char *name;
     void (*run)(call c);
     sw_algorithm algorithm;
+    sw_dtype state_dtype;
 } kernel;
 
 static const kernel kernels[] = {
-    {"add", add, SW_SGD},
-    {"zero", zero, SW_SGD},
-    {"cast", cast, SW_SGD},
-    {"sum_squares", sum_squares, SW_SGD},
-    {"lamb_moments", lamb_moments, SW_LAMB},
-    {"muon_momentum", muon_momentum, SW_MUON},
-    {"Muon's iteration", muon_iteration, SW_MUON},
-    {"plain SGD", update_bare, SW_SGD},
-    {"SGD with momentum", update, SW_SGD},
-    {"AdamW", update, SW_ADAMW},
-    {"LAMB", update, SW_LAMB},
-    {"the average alone", update_average, SW_SGD},
-    {"sum_squares of many tensors", sum_squares_in_pieces, SW_SGD},
-    {"lamb_moments of many tensors", lamb_moments_in_pieces, SW_LAMB},
-    {"AdamW on many tensors", update_in_pieces, SW_ADAMW},
+    {"add", add, SW_SGD, SW_F32},
+    {"zero", zero, SW_SGD, SW_F32},
+    {"cast", cast, SW_SGD, SW_F32},
+    {"sum_squares", sum_squares, SW_SGD, SW_F32},
+    {"lamb_moments", lamb_moments, SW_LAMB, SW_F32},
+    {"muon_momentum", muon_momentum, SW_MUON, SW_F32},
+    {"Muon's iteration", muon_iteration, SW_MUON, SW_F32},
+    {"plain SGD", update_bare, SW_SGD, SW_F32},
+    {"SGD with momentum", update, SW_SGD, SW_F32},
+    {"AdamW", update, SW_ADAMW, SW_F32},
+    {"LAMB", update, SW_LAMB, SW_F32},
+    {"the average alone", update_average, SW_SGD, SW_F32},
+    {"sum_squares of many tensors", sum_squares_in_pieces, SW_SGD, SW_F32},
+    {"lamb_moments of many tensors", lamb_moments_in_pieces, SW_LAMB, SW_F32},
+    {"AdamW on many tensors", update_in_pieces, SW_ADAMW, SW_F32},
+    {"lamb_moments in bf16", lamb_moments_in_pieces, SW_LAMB, SW_BF16},
+    {"muon_momentum in bf16", muon_momentum, SW_MUON, SW_BF16},
+    {"SGD with momentum in bf16", update, SW_SGD, SW_BF16},
+    {"AdamW with moments in bf16", update, SW_ADAMW, SW_BF16},
+    {"LAMB with moments in bf16", update, SW_LAMB, SW_BF16},
 };
 
 static void fill(operands *host)
@@ -160,6 +169,8 @@ static void fill(operands *host)
     for (int i = 0; i < ROOM; i++) {
         host->second[i] *= host->second[i];
         host->gradient[i] = ldexpf(host->gradient[i], i % 7 ? 0 : i % 50 - 32);
+        host->first_halves[i] = sw_f32_to_bf16(host->first[i]);
+        host->second_halves[i] = sw_f32_to_bf16(host->second[i]);
     }
 }
 
@@ -192,13 +203,16 @@ static sw_status run(const sw_device *device, const trial *self, int64_t cut, op
                            1e-6F,
                            self->is_variant,
                            0.9F,
-                           0.1F};
+                           0.1F,
+                           self->is_variant && self->row->algorithm == SW_LAMB};
+    sw_moments moments = {on->first, on->second, SW_F32, 0, {{0}, {0}}};
+    if (self->row->state_dtype == SW_BF16)
+        moments = (sw_moments){on->first_halves, on->second_halves, SW_BF16, 5, {{1, 2}, {3, 4}}};
     for (int part = 0; part < 2; part++) {
         int64_t at = part ? cut : 0;
         sw_update_buffers buffers = {{on->weights + at, on->weights_copy + at, dtype},
                                      on->gradient + at,
-                                     on->first + at,
-                                     on->second + at,
+                                     sw_moments_at(moments, at),
                                      {on->average + at, on->average_copy + at, dtype}};
         self->row->run((call){device, rule, buffers, part ? self->count - cut : cut, on->sums});
     }
@@ -214,7 +228,8 @@ static bool stays_within_count(const trial *self)
             (const char *)(self->before.buffer + self->count),                                     \
             (size_t)(ROOM - self->count) * sizeof *self->got.buffer) == 0)
     return KEEPS_TAIL(weights) && KEEPS_TAIL(gradient) && KEEPS_TAIL(first) && KEEPS_TAIL(second) &&
-           KEEPS_TAIL(average) && KEEPS_TAIL(weights_copy) && KEEPS_TAIL(average_copy);
+           KEEPS_TAIL(average) && KEEPS_TAIL(weights_copy) && KEEPS_TAIL(average_copy) &&
+           KEEPS_TAIL(first_halves) && KEEPS_TAIL(second_halves);
 #undef KEEPS_TAIL
 }
 

@@ -168,7 +168,8 @@ int64_t sw_largest_trainable_shard(const sw_placement *self)
     return largest;
 }
 
-int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least)
+int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int unit_count,
+                         int64_t least)
 {
     const sw_packing *packing = trainable_only ? &self->trainable : &self->all;
     int64_t largest[SW_WORKING_UNITS] = {0}, total = 0, sum = 0;
@@ -181,9 +182,9 @@ int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t 
             size = smaller;
         }
     }
-    for (int i = 0; i < SW_WORKING_UNITS; i++) sum += largest[i];
+    for (int i = 0; i < unit_count; i++) sum += largest[i];
     /* The root is in use throughout, so a small one would take the place of a large unit. */
     int64_t root = packing->units[SW_ROOT_UNIT].elem_count;
-    if (root < largest[SW_WORKING_UNITS - 1]) sum += root;
+    if (root < largest[unit_count - 1]) sum += root;
     return sw_min(total, sw_max(sum, least));
 }

@@ -85,9 +85,12 @@ sw_range sw_param_in_shard(const sw_placement *self, int param, int shard);
 
 /* Room for the few units that are in use or on their way at one time. Small models get `least`,
  * or room for all their units, since they would gain nothing by waiting. */
-int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int64_t least);
+int64_t sw_working_elems(const sw_placement *self, bool trainable_only, int unit_count,
+                         int64_t least);
 /* One that encloses the rest, one in use, and two on their way. */
 #define SW_WORKING_UNITS 4
+/* The first rank never waits for room if the sum is pooled, so the others need less slack. */
+#define SW_POOLED_WORKING_UNITS 3
 #define SW_LEAST_WORKING_ELEMS ((int64_t)1 << 22)
 /* In elements, over all units. */
 int64_t sw_largest_trainable_shard(const sw_placement *self);

@@ -88,7 +88,8 @@ static void plan_state(const question *self, counts own, sw_plan *plan)
     if (sw_staging_is_whole(self->topology) && (self->config->rank_count > 1 || is_on_gpu(self)))
         gradient += whole.trainable;
     plan->gradient_bytes = gradient * master_bytes;
-    plan->optimizer_bytes = own.trainable * master_bytes * self->config->optimizer_slots;
+    plan->optimizer_bytes = own.trainable * self->config->optimizer_slots *
+                            (int64_t)sw_dtype_size(self->config->state_dtype);
 }
 
 static int64_t state_bytes(const sw_plan *plan)
@@ -106,16 +107,22 @@ static int64_t adder_elems(const question *self)
 static int64_t cache_elems(const question *self)
 {
     if (!has_cache(self) || !sw_drops_weights(self->topology)) return 0;
-    return sw_working_elems(self->place, false, SW_LEAST_WORKING_ELEMS);
+    return sw_working_elems(self->place, false, SW_WORKING_UNITS, SW_LEAST_WORKING_ELEMS);
 }
 
 static int64_t buffer_bytes(const question *self)
 {
     const sw_topology *topology = self->topology;
+    bool is_pooled = sw_sum_is_pooled(topology, !is_on_gpu(self));
     int64_t elems = 0;
     if (!sw_staging_is_whole(topology) &&
         (topology->team_size > 1 || self->microbatches > 1 || is_on_gpu(self)))
-        elems += sw_working_elems(self->place, true, SW_LEAST_WORKING_ELEMS);
+        elems += sw_working_elems(self->place, true,
+                                  is_pooled ? SW_POOLED_WORKING_UNITS : SW_WORKING_UNITS,
+                                  SW_LEAST_WORKING_ELEMS);
+    /* The first rank then stages nothing. All share one host's memory, so the mean is what counts.
+     */
+    if (is_pooled) elems -= elems / topology->team_size;
     if (!sw_run_is_mapped(topology, self->config->rank_count)) elems += adder_elems(self);
     if (self->whole.trainable > 0) {
         elems += shape_of(self, false).inbox_elems;
@@ -245,6 +252,8 @@ sw_status sw_plan_compute(const sw_layout *layout, const sw_model_config *model_
     SW_TRY(sw_config_read(&ours, config, "sw_plan_config"));
     if (ours.rank_count < 1 || ours.ranks_per_host < 0 || ours.optimizer_slots < 0)
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: a count is below its least value", __func__);
+    if (ours.state_dtype != SW_F32 && ours.state_dtype != SW_BF16)
+        return SW_FAIL(SW_ERR_ARGUMENT, "%s: state_dtype must be SW_F32 or SW_BF16", __func__);
     int per_host =
         ours.ranks_per_host ? (int)sw_min(ours.ranks_per_host, ours.rank_count) : ours.rank_count;
     sw_hosts hosts = {ours.rank_count, (int)sw_ceil_div(ours.rank_count, per_host),

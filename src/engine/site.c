@@ -95,7 +95,7 @@ sw_rooms sw_site_rooms(const sw_site *self, bool trainable_only, bool has_arena,
             sw_max(rooms.padding_elems, unit->shard_elems * place->shard_count - unit->elem_count);
     int64_t least = sw_comm_injects_delays(self->comm) ? 0 : SW_LEAST_WORKING_ELEMS;
     if (has_arena)
-        rooms.arena_elems = sw_working_elems(place, trainable_only, least) +
+        rooms.arena_elems = sw_working_elems(place, trainable_only, SW_WORKING_UNITS, least) +
                             (SW_WORKING_UNITS + 1) * rooms.padding_elems;
     return rooms;
 }

@@ -23,6 +23,14 @@ bool sw_run_votes(const sw_topology *self, int count, bool is_under_test)
     return !sw_run_is_mapped(self, count) || count > (is_under_test ? 2 : MOST_RANKS_WITHOUT_VOTES);
 }
 
+bool sw_sum_is_pooled(const sw_topology *self, bool is_on_host)
+{
+    int size = self->hosts.rank_count;
+    return is_on_host && self->has_one_round && size > 1 && self->mesh.shard_count == size &&
+           self->team_size == size && self->mesh.strategy != SW_ZERO1 &&
+           !sw_run_votes(self, size, false);
+}
+
 int sw_presummed_count(const sw_topology *self)
 {
     int size = self->hosts.mapped_size;
@@ -206,8 +214,10 @@ sw_status sw_topology_choose(const sw_model_config *config, sw_hosts hosts, sw_t
             "a sum group fixes the order of the sum, which the fast reduction doesn't keep");
     if (config->deals_microbatches && config->microbatches_per_step < 1)
         return SW_FAIL(SW_ERR_ARGUMENT, "deals_microbatches needs microbatches_per_step");
+    int count = config->microbatches_per_step;
     *out = (sw_topology){.mesh = {.strategy = config->strategy, .reduce = SW_REDUCE_EXACT},
-                         .hosts = hosts};
+                         .hosts = hosts,
+                         .has_one_round = count > 0 && count <= hosts.rank_count};
     SW_TRY(choose_shape(config, hosts.rank_count, hosts.host_count, &out->mesh));
     *out = choose_sum(*out, config);
     return SW_OK;

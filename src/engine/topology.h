@@ -19,8 +19,9 @@ typedef struct sw_topology {
     sw_mesh mesh;
     sw_hosts hosts;
     int team_size;
-    int sum_group;   /* 0 for all of a team's micro-batches */
-    int dealt_count; /* of a rank, where teams are dealt whole sum groups; else 0 */
+    int sum_group;      /* 0 for all of a team's micro-batches */
+    int dealt_count;    /* of a rank, where teams are dealt whole sum groups; else 0 */
+    bool has_one_round; /* the caller expects no rank to have two micro-batches in a step */
 } sw_topology;
 
 /* Fills in all but the rank's own place, or says why there is no such mesh. */
@@ -45,6 +46,11 @@ static inline bool sw_gradient_is_whole(const sw_topology *self)
 {
     return self->mesh.shard_count == 1 || self->team_size < self->mesh.shard_count;
 }
+
+/* Whether the ranks keep their shards of the gradient's sum in one whole buffer, which all map. The
+ * step's first micro-batch is written straight into that, so a rank that has no other stages
+ * nothing. Otherwise each is better off with private memory, which gets huge pages. */
+bool sw_sum_is_pooled(const sw_topology *self, bool is_on_host);
 
 /* Whether a rank drops a unit's whole weights after using them. */
 static inline bool sw_drops_weights(const sw_topology *self)

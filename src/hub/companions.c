@@ -6,7 +6,9 @@
 #include "base/json.h"
 
 const char *const sw_companion_files[] = {SW_GENERATION_CONFIG_FILE,
+                                          "tokenizer.model", /* which converters to GGUF read */
                                           "chat_template.json",
+                                          (SW_TEMPLATES_FOLDER "/tool_use.jinja"),
                                           SW_MODULES_FILE,
                                           "sentence_bert_config.json",
                                           "config_sentence_transformers.json",

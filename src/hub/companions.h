@@ -6,6 +6,10 @@
 
 #define SW_GENERATION_CONFIG_FILE "generation_config.json"
 #define SW_ADAPTER_CONFIG_FILE "adapter_config.json"
+#define SW_ADAPTER_WEIGHTS_FILE "adapter_model.safetensors"
+#define SW_ADAPTER_PICKLE_FILE "adapter_model.bin"
+#define SW_ADAPTER_HEAD_FILE "head_config.json" /* ours: a classifier's labels */
+#define SW_TEMPLATES_FOLDER "additional_chat_templates"
 #define SW_MODULES_FILE "modules.json"
 
 /* Files that training leaves as they are, and later users of the model need. Ends with NULL. */

@@ -251,6 +251,13 @@ static sw_status fetch_weights(const model *wanted)
     return status;
 }
 
+static sw_status fetch_adapter(const model *wanted)
+{
+    bool found;
+    SW_TRY(fetch(wanted, SW_ADAPTER_HEAD_FILE, &found));
+    return require(wanted, SW_ADAPTER_WEIGHTS_FILE);
+}
+
 static sw_status check(const model *wanted)
 {
     const sw_hub_options *options = wanted->options;
@@ -268,9 +275,10 @@ static sw_status fetch_all(const model *wanted, bool is_new)
     SW_TRY(is_adapter ? fetch(wanted, CONFIG_FILE, &has_config) : require(wanted, CONFIG_FILE));
     SW_TRY(fetch_tokenizer(wanted));
     bool skips_weights = wanted->options->skip_weights;
-    if (is_new && !skips_weights) SW_TRY(check(wanted));
+    if (is_new && (is_adapter || !skips_weights)) SW_TRY(check(wanted));
     SW_TRY(fetch_companions(wanted));
-    return skips_weights || is_adapter ? SW_OK : fetch_weights(wanted);
+    if (is_adapter) return fetch_adapter(wanted);
+    return skips_weights ? SW_OK : fetch_weights(wanted);
 }
 
 static sw_status ref_path(const model *wanted, sw_path *out)
@@ -336,7 +344,8 @@ static sw_status resolve(model *wanted, const char *name)
     SW_TRY(sw_path_format(&wanted->root, "%s/models--%s", settings->cache.text, flat.text));
 
     sw_status cached = find_in_cache(wanted);
-    if (cached == SW_ERR_MEMORY || (cached == SW_OK && settings->offline_variable)) return cached;
+    bool may_be_old = settings->offline_variable || wanted->options->prefers_cache;
+    if (cached == SW_ERR_MEMORY || (cached == SW_OK && may_be_old)) return cached;
     if (settings->offline_variable)
         return SW_FAIL(cached, "%s (%s), and %s keeps the hub offline", sw_last_error(),
                        settings->cache.text, settings->offline_variable);

@@ -1,2 +1,2 @@
 sw_add_layer(models sw_nn sw_engine)
-sw_offer(models arch.h runner.h)
+sw_offer(models arch.h lora.h runner.h)

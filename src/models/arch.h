@@ -8,25 +8,40 @@
 
 typedef struct sw_arch sw_arch;
 
-typedef enum sw_objective {
-    SW_MASKED_LM,     /* tokens in, a label a token */
-    SW_CAUSAL_LM,     /* the same, and the feed has shifted the labels: each is the next token */
-    SW_CLASSIFICATION /* a row of features in, a label a sample */
-} sw_objective;
+typedef enum sw_head_kind {
+    SW_HEAD_NEXT_TOKEN,   /* for each token, the one after it */
+    SW_HEAD_MASKED_TOKEN, /* for each token, the one that belongs there */
+    SW_HEAD_SEQUENCE,     /* a class for each sample, or with one output a number */
+    SW_HEAD_TOKEN,        /* a class for each token */
+    SW_HEAD_KIND_COUNT
+} sw_head_kind;
+
+/* How a sample's rows become one. */
+typedef enum sw_pooling {
+    SW_POOL_NONE,
+    SW_POOL_FIRST,
+    SW_POOL_LAST, /* the last that isn't padding */
+    SW_POOL_MEAN
+} sw_pooling;
 
 #define SW_MAX_END_IDS 16
 #define SW_NAME_CAPACITY 128
 
 typedef struct sw_arch_facts {
     const char *model_type;
-    sw_objective objective;
-    /* A class in the config's "architectures" whose head is not the objective's, or empty. */
+    sw_head_kind head;
+    sw_pooling pooling;
+    /* A class in the config's "architectures" whose head is not implemented, or empty. */
     char other_class[SW_NAME_CAPACITY];
-    int64_t vocab_size;    /* token ids are below it; 0 for a model of features */
-    int64_t max_positions; /* tokens in the longest sample; 1 for a model of features */
-    int64_t feature_count; /* 0 for a model of tokens */
-    int64_t class_count;   /* labels are below it, and a row of logits is this long */
-    int64_t pad_id;        /* -1 if there is none */
+    bool is_configs_head;     /* "architectures" names the class that has this head */
+    int64_t token_type_count; /* 0 for a model that takes none */
+    int64_t vocab_size;       /* token ids are below it; 0 for a model of features */
+    int64_t max_positions;    /* tokens in the longest sample; 1 for a model of features */
+    int64_t feature_count;    /* 0 for a model of tokens */
+    int64_t class_count;      /* labels are below it, and a row of logits is this long */
+    int64_t pad_id;           /* -1 if there is none */
+    bool counts_from_pad_id;  /* padding has the position `pad_id`, and other tokens those after */
+    const char *positions_note; /* ends a message about `max_positions`; may be NULL */
     /* For a causal model: the tokens that end a text, and the shape of its key-value cache. */
     int32_t end_ids[SW_MAX_END_IDS];
     int end_id_count;
@@ -35,11 +50,23 @@ typedef struct sw_arch_facts {
 } sw_arch_facts;
 
 #define SW_DROPOUT_FROM_CONFIG (-1.0)
+/* That of the config's "architectures", or else the language model's. */
+#define SW_HEAD_FROM_CONFIG (-1)
 
-/* Reads a config.json object, which it copies. A `dropout` in [0, 1) overrides every dropout of the
- * config. Malformed values and options that aren't implemented fail with SW_ERR_INPUT and are named
- * by key. Release `*out` with sw_arch_destroy(); it is NULL on failure. */
-sw_status sw_arch_create(const json_t *config, double dropout, sw_arch **out);
+typedef struct sw_arch_options {
+    double dropout;             /* from 0 to below 1, it overrides every dropout of the config */
+    int head;                   /* sw_head_kind */
+    bool has_new_labels;        /* so that a stored output layer is of no use */
+    const struct sw_lora *lora; /* may be NULL; needed only during the call */
+} sw_arch_options;
+
+#define SW_ARCH_OPTIONS_INIT                                                                       \
+    ((sw_arch_options){.dropout = SW_DROPOUT_FROM_CONFIG, .head = SW_HEAD_FROM_CONFIG})
+
+/* Reads a config.json object, which it copies. Malformed values and options that aren't implemented
+ * fail with SW_ERR_INPUT and are named by key, and a head that the family lacks with
+ * SW_ERR_UNSUPPORTED. Release `*out` with sw_arch_destroy(); it is NULL on failure. */
+sw_status sw_arch_create(const json_t *config, sw_arch_options options, sw_arch **out);
 
 /* Accepts NULL. */
 void sw_arch_destroy(sw_arch *arch);
@@ -56,8 +83,8 @@ const sw_arch_facts *sw_arch_get_facts(const sw_arch *arch);
 const json_t *sw_arch_config(const sw_arch *arch);
 const sw_layout *sw_arch_layout(const sw_arch *arch);
 
-/* Marks a parameter as frozen in the layout. Call it before making a model from that. */
-sw_status sw_arch_freeze(sw_arch *arch, int param);
+/* Freezes or thaws a parameter in the layout. Call it before making a model from that. */
+sw_status sw_arch_set_frozen(sw_arch *arch, int param, bool frozen);
 /* The same for sw_layout_set_masterless(). */
 sw_status sw_arch_set_masterless(sw_arch *arch, int param, bool masterless);
 
@@ -68,6 +95,9 @@ typedef enum sw_param_role {
 } sw_param_role;
 
 sw_param_role sw_arch_param_role(const sw_arch *arch, int param);
+
+/* Whether the parameter is the head's alone. */
+bool sw_arch_param_is_in_head(const sw_arch *arch, int param);
 
 /* False for biases and normalisation weights. */
 bool sw_arch_param_decays(const sw_arch *arch, int param);
@@ -81,6 +111,7 @@ typedef struct sw_spellings {
     int count;
     char names[SW_MAX_SPELLINGS][SW_NAME_CAPACITY]; /* best first; names[0] is the layout's */
     bool optional; /* a file may lack it, as a bare encoder lacks the head: initialise it then */
+    bool is_fresh; /* initialise it even if a file has it */
     const char *tied_name; /* of a tensor that shares its values, also last in `names`; or NULL */
 } sw_spellings;
 

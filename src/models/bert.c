@@ -1,146 +1,143 @@
-/* BERT for masked-language modelling (Devlin et al., 2019), as transformers' BertForMaskedLM. */
-#include "base/memory.h"
-#include "models/family.h"
+/* BERT (Devlin et al., 2019), and RoBERTa (Liu et al., 2019), which has other heads and positions.
+ */
+#include "models/post_norm.h"
 
-typedef struct bert_block {
-    int unit;
-    sw_linear qkv[3], attention_output;
-    sw_norm attention_norm;
-    sw_linear intermediate, output;
-    sw_norm output_norm;
-} bert_block;
+#define NAMES_UNDER(prefix)                                                                        \
+    (sw_post_norm_names)                                                                           \
+    {                                                                                              \
+        .words = prefix "embeddings.word_embeddings",                                              \
+        .positions = prefix "embeddings.position_embeddings",                                      \
+        .token_types = prefix "embeddings.token_type_embeddings",                                  \
+        .embedding_norm = prefix "embeddings.LayerNorm", .blocks = prefix "encoder.layer",         \
+        .qkv = {"attention.self.query", "attention.self.key", "attention.self.value"},             \
+        .attention_output = "attention.output.dense",                                              \
+        .attention_norm = "attention.output.LayerNorm", .intermediate = "intermediate.dense",      \
+        .output = "output.dense", .output_norm = "output.LayerNorm"                                \
+    }
 
-typedef struct bert {
-    int64_t pad_id;
-    sw_attention attention;
-    double hidden_dropout;
-    sw_activation activation;
-    sw_weight words, positions, token_types;
-    sw_norm embedding_norm;
-    sw_linear transform, decoder;
-    sw_norm transform_norm;
-    int64_t block_count;
-    bert_block blocks[];
-} bert;
-
-static void read_options(sw_config *config, bert *net, int64_t width)
+static sw_post_norm_form read_form(sw_builder *builder, int64_t default_vocab_size,
+                                   int64_t default_pad_id)
 {
+    sw_config *config = &builder->config;
+    sw_arch_facts *facts = &builder->facts;
+    sw_post_norm_form form = {0};
+    form.block_count = sw_config_int(config, "num_hidden_layers", 12, 1, SW_CONFIG_MAX_LAYERS);
+    facts->vocab_size = sw_config_size(config, "vocab_size", default_vocab_size);
+    facts->max_positions = form.position_count =
+        sw_config_size(config, "max_position_embeddings", 512);
+    facts->token_type_count = sw_config_size(config, "type_vocab_size", 2);
+    form.width = sw_config_size(config, "hidden_size", 768);
+    form.inner = sw_config_size(config, "intermediate_size", 3072);
+    form.epsilon = sw_config_positive(config, "layer_norm_eps", 1e-12);
+    builder->stddev = sw_config_positive(config, "initializer_range", 0.02);
+    facts->pad_id = sw_config_pad_id(config, default_pad_id, facts->vocab_size);
     sw_config_only_text(config, "position_embedding_type", "absolute");
     sw_config_only_flag(config, "is_decoder", false);
     sw_config_only_flag(config, "add_cross_attention", false);
-    sw_config_only_flag(config, "tie_word_embeddings", true);
-    net->attention = sw_config_attention(config, "hidden_size", width, "num_attention_heads", 12);
-    net->hidden_dropout = sw_config_dropout(config, "hidden_dropout_prob", 0.1);
-    net->attention.dropout = sw_config_dropout(config, "attention_probs_dropout_prob", 0.1);
-    net->activation = sw_config_activation(config, "hidden_act", "gelu");
+    form.attention =
+        sw_config_attention(config, "hidden_size", form.width, "num_attention_heads", 12);
+    form.hidden_dropout = form.attention_result_dropout =
+        sw_config_dropout(config, "hidden_dropout_prob", 0.1);
+    form.attention.dropout = sw_config_dropout(config, "attention_probs_dropout_prob", 0.1);
+    form.activation = sw_config_activation(config, "hidden_act", "gelu");
+    return form;
 }
 
-static void add_block(sw_builder *builder, bert_block *block, int64_t width, int64_t inner,
-                      double epsilon)
+static void *build_bert(sw_builder *builder)
 {
-    block->qkv[0] = sw_add_linear(builder, "attention.self.query", width, width);
-    block->qkv[1] = sw_add_linear(builder, "attention.self.key", width, width);
-    block->qkv[2] = sw_add_linear(builder, "attention.self.value", width, width);
-    block->attention_output = sw_add_linear(builder, "attention.output.dense", width, width);
-    block->attention_norm =
-        sw_add_layer_norm(builder, "attention.output.LayerNorm", width, epsilon);
-    block->intermediate = sw_add_linear(builder, "intermediate.dense", width, inner);
-    block->output = sw_add_linear(builder, "output.dense", inner, width);
-    block->output_norm = sw_add_layer_norm(builder, "output.LayerNorm", width, epsilon);
+    sw_post_norm_form form = read_form(builder, 30522, 0);
+    form.names = NAMES_UNDER("bert.");
+    return sw_post_norm_build(builder, &form);
 }
 
-static void add_head(sw_builder *builder, bert *net, double epsilon)
+static void *build_roberta(sw_builder *builder)
 {
-    int64_t width = net->words.cols;
-    builder->optional = true;
-    net->transform = sw_add_linear(builder, "cls.predictions.transform.dense", width, width);
-    net->transform_norm =
-        sw_add_layer_norm(builder, "cls.predictions.transform.LayerNorm", width, epsilon);
-    net->decoder.weight = net->words;
-    net->decoder.bias = sw_add_bias(builder, "cls.predictions", net->words.rows);
-    sw_add_alias(builder, net->decoder.weight, "cls.predictions.decoder.weight");
-    sw_add_alias(builder, net->decoder.bias, "cls.predictions.decoder.bias");
+    sw_arch_facts *facts = &builder->facts;
+    sw_post_norm_form form = read_form(builder, 50265, 1);
+    form.names = NAMES_UNDER("roberta.");
+    facts->counts_from_pad_id = true;
+    facts->max_positions -= facts->pad_id + 1;
+    if (facts->pad_id < 0 || facts->max_positions < 1)
+        SW_CONFIG_FAIL(&builder->config, "RoBERTa's positions start after \"pad_token_id\", which "
+                                         "must be set and well below \"max_position_embeddings\"");
+    return sw_post_norm_build(builder, &form);
 }
 
-static void *build(sw_builder *builder)
+static sw_head_form token_classifier(sw_config *config, const sw_post_norm_form *backbone)
 {
-    sw_config *config = &builder->config;
-    int64_t block_count = sw_config_int(config, "num_hidden_layers", 12, 1, SW_CONFIG_MAX_LAYERS);
-    bert *net = sw_calloc(1, sizeof *net + (size_t)block_count * sizeof *net->blocks);
-    if (!net) return NULL;
-    int64_t vocab_size = sw_config_size(config, "vocab_size", 30522);
-    int64_t positions = sw_config_size(config, "max_position_embeddings", 512);
-    int64_t token_types = sw_config_size(config, "type_vocab_size", 2);
-    int64_t width = sw_config_size(config, "hidden_size", 768);
-    int64_t inner = sw_config_size(config, "intermediate_size", 3072);
-    double epsilon = sw_config_positive(config, "layer_norm_eps", 1e-12);
-    builder->stddev = sw_config_positive(config, "initializer_range", 0.02);
-    net->block_count = block_count;
-    net->pad_id = sw_config_pad_id(config, 0, vocab_size);
-    read_options(config, net, width);
-    builder->facts = (sw_arch_facts){.objective = SW_MASKED_LM,
-                                     .vocab_size = vocab_size,
-                                     .max_positions = positions,
-                                     .class_count = vocab_size,
-                                     .pad_id = net->pad_id};
+    double dropout = sw_config_dropout(config, "classifier_dropout", backbone->hidden_dropout);
+    return (sw_head_form){.dropout = dropout, .output = "classifier", .bias = "classifier"};
+}
 
-    net->words = sw_add_embedding(builder, "bert.embeddings.word_embeddings", vocab_size, width,
-                                  net->pad_id);
-    net->positions =
-        sw_add_embedding(builder, "bert.embeddings.position_embeddings", positions, width, -1);
-    net->token_types =
-        sw_add_embedding(builder, "bert.embeddings.token_type_embeddings", token_types, width, -1);
-    net->embedding_norm = sw_add_layer_norm(builder, "bert.embeddings.LayerNorm", width, epsilon);
-    for (int64_t i = 0; i < block_count; i++) {
-        net->blocks[i].unit = sw_builder_begin_block(builder, "bert.encoder.layer", i);
-        add_block(builder, &net->blocks[i], width, inner, epsilon);
+static bool describe_bert_head(sw_config *config, const void *network, sw_head_kind kind,
+                               sw_head_form *form)
+{
+    static const char *const carried_names[] = {
+        "bert.pooler.dense.weight", "bert.pooler.dense.bias", "cls.seq_relationship.weight",
+        "cls.seq_relationship.bias", NULL};
+    const sw_post_norm_form *backbone = sw_post_norm_form_of(network);
+    if (kind == SW_HEAD_MASKED_TOKEN) {
+        sw_config_only_flag(config, "tie_word_embeddings", true);
+        *form = (sw_head_form){.dense = "cls.predictions.transform.dense",
+                               .activation = backbone->activation,
+                               .norm = "cls.predictions.transform.LayerNorm",
+                               .epsilon = backbone->epsilon,
+                               .tied_name = "cls.predictions.decoder.weight",
+                               .bias = "cls.predictions",
+                               .bias_alias = "cls.predictions.decoder.bias",
+                               .carried_names = carried_names};
+        return true;
     }
-    sw_builder_end_blocks(builder);
-    add_head(builder, net, epsilon);
-    return net;
-}
-
-static sw_tensor run_block(sw_tape *tape, const void *context, sw_tensor x)
-{
-    const sw_block_call *call = context;
-    const bert *net = call->network;
-    const bert_block *block = &net->blocks[call->index];
-    sw_tensor y = sw_block_attend(tape, call, sw_op_linears(tape, x, block->qkv, 3), &x);
-    y = sw_op_linear(tape, y, block->attention_output);
-    x = sw_op_residual_norm(tape, y, net->hidden_dropout, x, block->attention_norm);
-    y = sw_op_linear(tape, x, block->intermediate);
-    y = sw_op_activated_linear(tape, y, net->activation, block->output);
-    return sw_op_residual_norm(tape, y, net->hidden_dropout, x, block->output_norm);
-}
-
-static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *inputs)
-{
-    const bert *net = network;
-    sw_embedding embedding = {.row_count = inputs->row_count,
-                              .origins = inputs->origins,
-                              .lookup_count = 3,
-                              .lookups = {{net->words, inputs->token_ids, net->pad_id},
-                                          {net->token_types, NULL, -1},
-                                          {net->positions, inputs->positions, -1}}};
-    sw_tensor x = sw_op_norm(tape, sw_op_embed(tape, &embedding), net->embedding_norm);
-    x = sw_op_dropout(tape, x, net->hidden_dropout);
-    for (int64_t i = 0; i < net->block_count; i++) {
-        sw_block_call call = sw_block_call_at(net, i, net->block_count, inputs, net->attention);
-        x = sw_tape_block(tape, net->blocks[i].unit, run_block, &call, sizeof call, x);
+    *form = token_classifier(config, backbone);
+    if (kind == SW_HEAD_SEQUENCE) {
+        form->pooling = SW_POOL_FIRST;
+        form->dense = "bert.pooler.dense";
+        form->activation = SW_TANH;
     }
-    x = sw_op_activation(tape, sw_op_linear(tape, x, net->transform), net->activation);
-    return (sw_outputs){sw_op_norm(tape, x, net->transform_norm), net->decoder};
+    return kind != SW_HEAD_NEXT_TOKEN;
 }
 
-static const char *const class_endings[] = {"ForMaskedLM", "ForPreTraining", "BertModel", NULL};
-static const char *const carried_names[] = {"bert.pooler.dense.weight", "bert.pooler.dense.bias",
-                                            "cls.seq_relationship.weight",
-                                            "cls.seq_relationship.bias", NULL};
+static bool describe_roberta_head(sw_config *config, const void *network, sw_head_kind kind,
+                                  sw_head_form *form)
+{
+    static const char *const carried_names[] = {"roberta.pooler.dense.weight",
+                                                "roberta.pooler.dense.bias", NULL};
+    const sw_post_norm_form *backbone = sw_post_norm_form_of(network);
+    if (kind == SW_HEAD_MASKED_TOKEN) {
+        sw_config_only_flag(config, "tie_word_embeddings", true);
+        *form = (sw_head_form){.dense = "lm_head.dense",
+                               .activation = SW_GELU,
+                               .norm = "lm_head.layer_norm",
+                               .epsilon = backbone->epsilon,
+                               .tied_name = "lm_head.decoder.weight",
+                               .bias = "lm_head",
+                               .bias_alias = "lm_head.decoder.bias",
+                               .carried_names = carried_names};
+        return true;
+    }
+    *form = token_classifier(config, backbone);
+    if (kind == SW_HEAD_SEQUENCE) {
+        form->pooling = SW_POOL_FIRST;
+        form->input_dropout = form->dropout;
+        form->dense = "classifier.dense";
+        form->activation = SW_TANH;
+        form->output = form->bias = "classifier.out_proj";
+    }
+    return kind != SW_HEAD_NEXT_TOKEN;
+}
 
 const sw_family sw_family_bert = {.model_type = "bert",
-                                  .class_name = "BertForMaskedLM",
+                                  .class_stem = "Bert",
                                   .base_prefix = "bert.",
-                                  .class_endings = class_endings,
-                                  .carried_names = carried_names,
-                                  .build = build,
-                                  .forward = forward};
+                                  .usual_head = SW_HEAD_MASKED_TOKEN,
+                                  .build = build_bert,
+                                  .describe_head = describe_bert_head,
+                                  .forward = sw_post_norm_forward};
+
+const sw_family sw_family_roberta = {.model_type = "roberta",
+                                     .class_stem = "Roberta",
+                                     .base_prefix = "roberta.",
+                                     .usual_head = SW_HEAD_MASKED_TOKEN,
+                                     .build = build_roberta,
+                                     .describe_head = describe_roberta_head,
+                                     .forward = sw_post_norm_forward};

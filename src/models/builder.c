@@ -1,9 +1,13 @@
 #include "models/builder.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "models/lora_choice.h"
+
+#define FIRST_ADAPTER_SITE (UINT64_C(1) << 32)
 
 int sw_builder_begin_block(sw_builder *builder, const char *stem, int64_t index)
 {
@@ -31,7 +35,10 @@ static sw_status add_param(sw_builder *builder, const char *name, sw_param_trait
                                &weight->param));
     SW_TRY(sw_reserve(&builder->traits, &builder->trait_capacity, (size_t)weight->param + 1,
                       sizeof traits));
-    traits.optional = builder->optional;
+    if (!traits.is_adapter) traits.site = builder->base_count++;
+    traits.optional = builder->optional || traits.is_adapter;
+    traits.is_fresh = builder->is_fresh;
+    traits.cutoff = (float)builder->cutoff;
     builder->traits[weight->param] = traits;
     return SW_OK;
 }
@@ -76,33 +83,58 @@ sw_weight sw_add_bias(sw_builder *builder, const char *name, int64_t width)
     return add_vector(builder, name, "bias", width, 0);
 }
 
+/* A starts as kaiming_uniform_(a=sqrt(5)) leaves it, and B as zeros, which is how PEFT has them. */
+static sw_linear adapt(sw_builder *builder, const char *name, sw_linear layer)
+{
+    if (builder->config.status != SW_OK) return layer;
+    const sw_lora *lora = builder->options->lora;
+    char module[SW_NAME_CAPACITY];
+    snprintf(module, sizeof module, "%s%s", builder->prefix, name);
+    sw_param_traits *base = &builder->traits[layer.weight.param];
+    base->is_adaptable = true;
+    if (!lora || !sw_lora_adapts(lora, module, builder->unit != SW_ROOT_UNIT)) return layer;
+
+    int64_t inputs = sw_linear_inputs(layer), outputs = sw_linear_outputs(layer);
+    sw_param_traits b = {.role = base->role, .zero_row = -1, .is_adapter = true}, a = b;
+    a.bound = (float)(1 / sqrt((double)inputs));
+    a.site = FIRST_ADAPTER_SITE + base->site;
+    layer.adapter = (sw_low_rank){.scale = sw_lora_scale(lora), .dropout = lora->dropout};
+    layer.adapter.a = add(builder, name, "lora_A.weight", lora->rank, inputs, a);
+    layer.adapter.b = add(builder, name, "lora_B.weight", outputs, lora->rank, b);
+    if (builder->config.status != SW_OK) return layer;
+    sw_adapted_layer all = {layer.weight.param, layer.adapter.a.param, layer.adapter.b.param,
+                            layer.adapter.scale, layer.inputs_first};
+    builder->traits[all.weight].adapted = all;
+    builder->traits[all.a].adapted = builder->traits[all.b].adapted = all;
+    return layer;
+}
+
 sw_linear sw_add_linear(sw_builder *builder, const char *name, int64_t inputs, int64_t outputs)
 {
     sw_linear layer = {.weight = add_matrix(builder, name, outputs, inputs)};
     if (!builder->without_bias) layer.bias = sw_add_bias(builder, name, outputs);
-    return layer;
+    return adapt(builder, name, layer);
 }
 
 sw_linear sw_add_conv1d(sw_builder *builder, const char *name, int64_t inputs, int64_t outputs)
 {
     sw_linear layer = {.weight = add_matrix(builder, name, inputs, outputs), .inputs_first = true};
     layer.bias = sw_add_bias(builder, name, outputs);
-    return layer;
+    return adapt(builder, name, layer);
+}
+
+sw_linear sw_add_output_layer(sw_builder *builder, const char *name, int64_t inputs,
+                              int64_t outputs)
+{
+    return (sw_linear){.weight = add_matrix(builder, name, outputs, inputs)};
 }
 
 sw_norm sw_add_rms_norm(sw_builder *builder, const char *name, int64_t width, double epsilon)
 {
-    return (sw_norm){.weight = add_vector(builder, name, "weight", width, 1),
+    return (sw_norm){.weight = add_vector(builder, name, "weight", width, 1 - builder->norm_offset),
+                     .weight_offset = builder->norm_offset,
                      .epsilon = (float)epsilon,
                      .rms = true};
-}
-
-sw_linear sw_add_lm_head(sw_builder *builder, sw_weight words, bool tied_by_default)
-{
-    if (!sw_config_flag(&builder->config, "tie_word_embeddings", tied_by_default))
-        return (sw_linear){.weight = add_matrix(builder, "lm_head", words.rows, words.cols)};
-    sw_add_alias(builder, words, "lm_head.weight");
-    return (sw_linear){.weight = words};
 }
 
 sw_norm sw_add_layer_norm(sw_builder *builder, const char *name, int64_t width, double epsilon)

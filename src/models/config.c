@@ -97,6 +97,16 @@ sw_activation sw_config_activation(sw_config *config, const char *key, const cha
     return SW_RELU;
 }
 
+bool sw_config_is_null(const sw_config *config, const char *key)
+{
+    return json_is_null(json_object_get(config->object, key));
+}
+
+const char *sw_config_key(const sw_config *config, const char *own, const char *common)
+{
+    return json_object_get(config->object, common) ? common : own;
+}
+
 int64_t sw_config_pad_id(sw_config *config, int64_t fallback, int64_t vocab_size)
 {
     const char *key = "pad_token_id";
@@ -152,7 +162,7 @@ int sw_config_end_ids(sw_config *config, int32_t fallback, int32_t *ids, int cap
     const char *key = "eos_token_id";
     const json_t *member = member_of(config, key);
     ids[0] = fallback;
-    if (!member) return json_object_get(config->object, key) ? 0 : 1;
+    if (!member) return sw_config_is_null(config, key) || fallback < 0 ? 0 : 1;
     size_t count = json_is_array(member) ? json_array_size(member) : 1;
     for (size_t i = 0; i < count; i++) {
         const json_t *id = json_is_array(member) ? json_array_get(member, i) : member;

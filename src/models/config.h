@@ -32,6 +32,12 @@ bool sw_config_flag(sw_config *config, const char *key, bool fallback);
 const char *sw_config_text(sw_config *config, const char *key, const char *fallback);
 sw_activation sw_config_activation(sw_config *config, const char *key, const char *fallback);
 
+/* Where null differs from absent. */
+bool sw_config_is_null(const sw_config *config, const char *key);
+
+/* transformers takes the common name of a size beside a family's own, and lets it win. */
+const char *sw_config_key(const sw_config *config, const char *own, const char *common);
+
 /* "pad_token_id" as a row of the embedding, or -1 for none. Here null differs from absent. */
 int64_t sw_config_pad_id(sw_config *config, int64_t fallback, int64_t vocab_size);
 
@@ -51,7 +57,8 @@ int64_t sw_config_divide(sw_config *config, const char *whole_key, int64_t whole
 sw_attention sw_config_attention(sw_config *config, const char *width_key, int64_t width,
                                  const char *count_key, int64_t fallback_count);
 
-/* "eos_token_id", a token or a list of up to `capacity`. Gives their number. */
+/* "eos_token_id", a token or a list of up to `capacity`. Gives their number. A `fallback` of -1 is
+ * none. */
 int sw_config_end_ids(sw_config *config, int32_t fallback, int32_t *ids, int capacity);
 
 #endif

@@ -1,4 +1,4 @@
-/* GPT-2 (Radford et al., 2019), as transformers' GPT2LMHeadModel. */
+/* GPT-2 (Radford et al., 2019), as transformers' GPT2Model. */
 #include <math.h>
 
 #include "base/memory.h"
@@ -17,21 +17,14 @@ typedef struct gpt2 {
     sw_activation activation;
     sw_weight words, positions;
     sw_norm final_norm;
-    sw_linear head;
     int64_t block_count;
     gpt2_block blocks[];
 } gpt2;
 
-/* transformers also takes other models' names for four of the sizes, and lets those win. */
-static const char *key_of(const sw_config *config, const char *own, const char *common)
-{
-    return json_object_get(config->object, common) ? common : own;
-}
-
 static void read_options(sw_config *config, gpt2 *net, const char *width_key, int64_t width)
 {
     sw_config_only_flag(config, "add_cross_attention", false);
-    const char *heads_key = key_of(config, "n_head", "num_attention_heads");
+    const char *heads_key = sw_config_key(config, "n_head", "num_attention_heads");
     net->attention = sw_config_attention(config, width_key, width, heads_key, 12);
     net->attention.causal = true;
     if (!sw_config_flag(config, "scale_attn_weights", true)) net->attention.scale = 1;
@@ -68,25 +61,23 @@ static void add_block(sw_builder *builder, const gpt2 *net, gpt2_block *block, i
 static void *build(sw_builder *builder)
 {
     sw_config *config = &builder->config;
-    int64_t block_count = sw_config_int(config, key_of(config, "n_layer", "num_hidden_layers"), 12,
-                                        1, SW_CONFIG_MAX_LAYERS);
+    int64_t block_count = sw_config_int(
+        config, sw_config_key(config, "n_layer", "num_hidden_layers"), 12, 1, SW_CONFIG_MAX_LAYERS);
     gpt2 *net = sw_calloc(1, sizeof *net + (size_t)block_count * sizeof *net->blocks);
     if (!net) return NULL;
-    const char *width_key = key_of(config, "n_embd", "hidden_size");
+    const char *width_key = sw_config_key(config, "n_embd", "hidden_size");
     int64_t width = sw_config_size(config, width_key, 768);
     int64_t inner = sw_config_size(config, "n_inner", 4 * width);
     int64_t vocab_size = sw_config_size(config, "vocab_size", 50257);
-    int64_t positions =
-        sw_config_size(config, key_of(config, "n_positions", "max_position_embeddings"), 1024);
+    int64_t positions = sw_config_size(
+        config, sw_config_key(config, "n_positions", "max_position_embeddings"), 1024);
     double epsilon = sw_config_positive(config, "layer_norm_epsilon", 1e-5);
     builder->stddev = sw_config_positive(config, "initializer_range", 0.02);
     net->block_count = block_count;
     read_options(config, net, width_key, width);
     sw_arch_facts *facts = &builder->facts;
-    *facts = (sw_arch_facts){.objective = SW_CAUSAL_LM,
-                             .vocab_size = vocab_size,
+    *facts = (sw_arch_facts){.vocab_size = vocab_size,
                              .max_positions = positions,
-                             .class_count = vocab_size,
                              .pad_id = -1,
                              .block_count = block_count,
                              .cache_width = 2 * width};
@@ -100,7 +91,8 @@ static void *build(sw_builder *builder)
     }
     sw_builder_end_blocks(builder);
     net->final_norm = sw_add_layer_norm(builder, "transformer.ln_f", width, epsilon);
-    net->head = sw_add_lm_head(builder, net->words, true);
+    builder->words = net->words;
+    builder->hidden_width = width;
     return net;
 }
 
@@ -116,7 +108,7 @@ static sw_tensor run_block(sw_tape *tape, const void *context, sw_tensor x)
     return sw_op_residual(tape, y, net->residual_dropout, x);
 }
 
-static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *inputs)
+static sw_tensor forward(sw_tape *tape, const void *network, const sw_inputs *inputs)
 {
     const gpt2 *net = network;
     sw_embedding embedding = {
@@ -130,14 +122,23 @@ static sw_outputs forward(sw_tape *tape, const void *network, const sw_inputs *i
         if (net->scales_by_depth) call.attention.scale /= (float)(i + 1);
         x = sw_tape_block(tape, net->blocks[i].unit, run_block, &call, sizeof call, x);
     }
-    return (sw_outputs){sw_op_norm(tape, x, net->final_norm), net->head};
+    return sw_op_norm(tape, x, net->final_norm);
 }
 
-static const char *const class_endings[] = {"LMHeadModel", "ForCausalLM", "GPT2Model", NULL};
+static bool describe_head(sw_config *config, const void *network, sw_head_kind kind,
+                          sw_head_form *form)
+{
+    (void)network;
+    if (!sw_describe_decoder_head(config, kind, true, form)) return false;
+    if (kind == SW_HEAD_NEXT_TOKEN) form->class_name = "GPT2LMHeadModel";
+    if (kind == SW_HEAD_TOKEN) form->output = form->bias = "classifier";
+    return true;
+}
 
 const sw_family sw_family_gpt2 = {.model_type = "gpt2",
-                                  .class_name = "GPT2LMHeadModel",
+                                  .class_stem = "GPT2",
                                   .base_prefix = "transformer.",
-                                  .class_endings = class_endings,
+                                  .usual_head = SW_HEAD_NEXT_TOKEN,
                                   .build = build,
+                                  .describe_head = describe_head,
                                   .forward = forward};

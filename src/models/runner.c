@@ -16,7 +16,7 @@ struct sw_runner {
     sw_backend backend;
     sw_tape *tape;
     sw_staged_batch staged;
-    bool recompute;
+    bool recompute, int8;
     sw_kv_cache text;
 };
 
@@ -93,6 +93,11 @@ sw_status sw_runner_create(const sw_arch *arch, sw_model *model, int thread_coun
     return status;
 }
 
+void sw_runner_set_int8(sw_runner *runner, bool int8)
+{
+    runner->int8 = int8;
+}
+
 void sw_runner_set_recompute(sw_runner *runner, bool recompute)
 {
     runner->recompute = recompute;
@@ -132,10 +137,14 @@ static void forward(sw_tape *tape, const void *context)
         sw_op_logits(tape, outputs.hidden, outputs.layer, work->logits);
         return;
     }
-    const int32_t *labels =
-        sw_tape_upload(tape, staged->wanted_labels, staged->wanted_count * (int64_t)sizeof *labels);
-    sw_op_cross_entropy(tape, outputs.hidden, outputs.layer, labels, work->loss_factor,
-                        staged->scores);
+    const void *labels = sw_tape_upload(tape, staged->wanted_labels,
+                                        staged->wanted_count * (int64_t)sizeof(sw_target));
+    if (staged->has_values)
+        sw_op_squared_error(tape, outputs.hidden, outputs.layer, labels, work->loss_factor,
+                            staged->scores);
+    else
+        sw_op_cross_entropy(tape, outputs.hidden, outputs.layer, labels, work->loss_factor,
+                            staged->scores);
 }
 
 static void bind(sw_program *program, pass *work)
@@ -156,6 +165,7 @@ static sw_status run(sw_runner *runner, sw_program program, pass work)
     work.staged = &runner->staged;
     bind(&program, &work);
     program.dtype = sw_model_compute_dtype(runner->model);
+    program.int8 = runner->int8;
     program.for_gpu = sw_comm_device_kind(sw_model_comm(runner->model)) == SW_DEVICE_CUDA;
     return sw_tape_run(runner->tape, &program);
 }
@@ -168,10 +178,8 @@ static sw_status score(sw_runner *runner, const sw_batch *batch, sw_program prog
     SW_TRY(sw_stage_labelled(staged, sw_arch_get_facts(runner->arch), batch));
     SW_TRY(run(runner, program, (pass){.loss_factor = loss_factor}));
     result->label_count = staged->wanted_count;
-    for (int64_t i = 0; i < staged->wanted_count; i++) {
-        result->loss_sum += staged->scores[i].loss;
-        result->correct_count += staged->scores[i].correct != 0;
-    }
+    result->scores = staged->scores;
+    for (int64_t i = 0; i < staged->wanted_count; i++) result->loss_sum += staged->scores[i].loss;
     return SW_OK;
 }
 
@@ -188,10 +196,11 @@ sw_status sw_runner_evaluate(sw_runner *runner, const sw_batch *batch, sw_batch_
     return score(runner, batch, (sw_program){0}, 0, result);
 }
 
-sw_status sw_runner_predict(sw_runner *runner, const sw_batch *batch, const int32_t *rows,
-                            int64_t row_count, float *logits)
+sw_status sw_runner_predict(sw_runner *runner, const sw_batch *batch, const int32_t *places,
+                            int64_t place_count, float *logits)
 {
-    SW_TRY(sw_stage_rows(&runner->staged, sw_arch_get_facts(runner->arch), batch, rows, row_count));
+    SW_TRY(sw_stage_places(&runner->staged, sw_arch_get_facts(runner->arch), batch, places,
+                           place_count));
     return run(runner, (sw_program){0}, (pass){.logits = logits});
 }
 
@@ -199,7 +208,7 @@ sw_status sw_runner_begin_text(sw_runner *runner, int64_t capacity)
 {
     const sw_arch_facts *facts = sw_arch_get_facts(runner->arch);
     forget_text(runner);
-    if (facts->objective != SW_CAUSAL_LM)
+    if (facts->head != SW_HEAD_NEXT_TOKEN)
         return SW_FAIL(SW_ERR_ARGUMENT, "a %s model does not continue text", facts->model_type);
     if (capacity < 1 || capacity > facts->max_positions)
         return SW_FAIL(SW_ERR_ARGUMENT,
@@ -226,7 +235,7 @@ sw_status sw_runner_extend_text(sw_runner *runner, const int32_t *token_ids, int
                        count);
     const int32_t offsets[] = {0, (int32_t)count}, last = (int32_t)count - 1;
     sw_batch batch = {.sample_count = 1, .offsets = offsets, .token_ids = token_ids};
-    SW_TRY(sw_stage_rows(&runner->staged, facts, &batch, &last, 1));
+    SW_TRY(sw_stage_places(&runner->staged, facts, &batch, &last, 1));
     sw_staged_batch_follow(&runner->staged, text->count);
     SW_TRY(run(runner, (sw_program){0}, (pass){.logits = logits, .cache = *text}));
     text->count += count;

@@ -16,6 +16,7 @@ typedef struct sw_copy_args {
     sw_matrix in, out;
     sw_matrix bias; /* optional; one row */
     bool accumulate;
+    float scale; /* of `in`; 0 for none. With one, `out` may be `in`. */
 } sw_copy_args;
 
 /* out = a b + bias, or out += a b. A transposed operand is described as it is stored. */
@@ -67,11 +68,21 @@ typedef struct sw_lookup_args {
     int64_t skipped_id;
 } sw_lookup_args;
 
+/* Row i of `means` is the mean of rows [offsets[i], offsets[i + 1]) of `rows`, of which there is at
+ * least one. Backward goes the other way: each of those rows (+)= row i over their number. */
+typedef struct sw_mean_rows_args {
+    sw_matrix rows, means;
+    const int32_t *offsets;
+    bool backward;
+    bool accumulate; /* only backward */
+} sw_mean_rows_args;
+
 typedef enum sw_activation {
     SW_RELU,
     SW_GELU,      /* with erf */
     SW_GELU_TANH, /* GPT-2's approximation of it */
-    SW_SILU
+    SW_SILU,
+    SW_TANH
 } sw_activation;
 
 /* out = f(in) * factor. Backward, `gradient` comes as that of `out` and is turned into that of
@@ -82,7 +93,8 @@ typedef struct sw_activation_args {
     sw_matrix factor, d_factor;
 } sw_activation_args;
 
-/* out = dropout(in) + residual. Without the residual, it is its own backward. */
+/* out = dropout(in) + residual; `out` may be either. Without the residual, it is its own backward.
+ */
 typedef struct sw_dropout_args {
     sw_matrix in, out;
     sw_dropout dropout;
@@ -94,6 +106,7 @@ typedef struct sw_norm_args {
     sw_matrix in, residual; /* the residual is optional */
     sw_dropout dropout;
     sw_matrix weight, bias; /* the bias is optional */
+    float weight_offset;    /* is added to the weight */
     float epsilon;
     bool rms;      /* takes the mean to be 0 */
     sw_matrix sum; /* left out to normalise `in` itself */
@@ -104,6 +117,7 @@ typedef struct sw_norm_args {
 /* d_sum (+)= the gradient of the sum; d_in = dropout(d_sum). Either result may replace d_out. */
 typedef struct sw_norm_backward_args {
     sw_matrix d_out, sum, stats, weight;
+    float weight_offset;
     bool rms;
     sw_matrix d_sum; /* optional */
     bool accumulate;
@@ -119,10 +133,11 @@ typedef struct sw_rotary_table_args {
     sw_matrix table;
 } sw_rotary_table_args;
 
-/* In each head of `values`, turns elements i and i + half the width by angle i of the row's line in
- * `table`, in place (Su et al., "RoFormer", 2021). The inverse is its backward. */
+/* In each head of `values`, turns elements i and i + half the width of `table` by angle i of the
+ * row's line there, in place (Su et al., "RoFormer", 2021). The inverse is its backward. */
 typedef struct sw_rotate_args {
     sw_matrix values, table;
+    int64_t head_width; /* what is beyond the width of the table stays */
     bool inverse;
 } sw_rotate_args;
 
@@ -132,6 +147,7 @@ typedef struct sw_attention_args {
     int64_t head_count; /* of q. Where k and v have fewer, neighbouring heads of q share them. */
     float scale;
     bool causal;        /* a token sees none after it */
+    int64_t window;     /* unless 0, a token sees only those that are fewer places away */
     int64_t past_count; /* earlier tokens at the top of k and v; only forward, with one sample */
     int64_t sample_count;
     int64_t max_length;     /* no sample has more rows */
@@ -147,10 +163,10 @@ typedef struct sw_attention_backward_args {
     sw_matrix workspace; /* fp32, shaped like q, for scratch; it may be d_q itself */
 } sw_attention_backward_args;
 
-/* One row of a cross-entropy's `scores`. */
+/* One row of a loss's `scores`. */
 typedef struct sw_row_score {
     float loss;
-    float correct; /* 1 if the first largest logit is the label's, else 0 */
+    float prediction; /* the index of the first largest logit, or the predicted value */
 } sw_row_score;
 
 /* Scores each row, and sets d_logits = factor * (softmax(logits) - one_hot(label)). */
@@ -161,6 +177,15 @@ typedef struct sw_cross_entropy_args {
     sw_matrix d_logits; /* optional; each row may start where that of the logits does */
     float factor;
 } sw_cross_entropy_args;
+
+/* Scores each row, and sets d_predictions = factor * 2 (prediction - target). */
+typedef struct sw_squared_error_args {
+    sw_matrix predictions; /* one a row */
+    const float *targets;
+    sw_matrix scores;        /* fp32, two a row */
+    sw_matrix d_predictions; /* optional; each may start where its prediction does */
+    float factor;
+} sw_squared_error_args;
 
 /* Calls take effect in order, and may do so as late as `finish`. Host memory must last as long. */
 typedef struct sw_kernels {
@@ -175,9 +200,12 @@ typedef struct sw_kernels {
     sw_status (*copy)(void *state, const sw_copy_args *args);
     sw_status (*matmul)(void *state, const sw_matmul_args *args);
     sw_status (*fused_matmul)(void *state, const sw_fused_matmul_args *args);
+    /* In bytes with scales, as nn/int8.h says. NULL on a GPU. */
+    sw_status (*int8_matmul)(void *state, const sw_matmul_args *args);
     sw_status (*column_sum)(void *state, const sw_column_sum_args *args);
     sw_status (*gather)(void *state, const sw_lookup_args *args);
     sw_status (*scatter_add)(void *state, const sw_lookup_args *args);
+    sw_status (*mean_rows)(void *state, const sw_mean_rows_args *args);
     sw_status (*activation)(void *state, const sw_activation_args *args);
     sw_status (*dropout)(void *state, const sw_dropout_args *args);
     sw_status (*norm)(void *state, const sw_norm_args *args);
@@ -187,6 +215,7 @@ typedef struct sw_kernels {
     sw_status (*attention)(void *state, const sw_attention_args *args);
     sw_status (*attention_backward)(void *state, const sw_attention_backward_args *args);
     sw_status (*cross_entropy)(void *state, const sw_cross_entropy_args *args);
+    sw_status (*squared_error)(void *state, const sw_squared_error_args *args);
 } sw_kernels;
 
 /* A table and the state that its kernels take. One thread at a time may use it. */

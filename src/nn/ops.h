@@ -5,11 +5,20 @@
 
 #include "nn/tape.h"
 
+/* Adds scale dropout(x) a' b' to a layer's result. A zeroed one stands for none. */
+typedef struct sw_low_rank {
+    sw_weight a; /* rank x inputs */
+    sw_weight b; /* outputs x rank */
+    float scale; /* not 0 */
+    double dropout;
+} sw_low_rank;
+
 /* y = x weight' + bias. The bias is optional. */
 typedef struct sw_linear {
     sw_weight weight; /* outputs x inputs */
     sw_weight bias;
-    bool inputs_first; /* the weight is inputs x outputs instead, as GPT-2 stores it */
+    bool inputs_first;   /* the weight is inputs x outputs instead, as GPT-2 stores it */
+    sw_low_rank adapter; /* optional, and not in the layer that ends a forward function */
 } sw_linear;
 
 static inline int64_t sw_linear_inputs(sw_linear layer)
@@ -25,7 +34,8 @@ static inline int64_t sw_linear_outputs(sw_linear layer)
 typedef struct sw_norm {
     sw_weight weight, bias; /* the bias is optional */
     float epsilon;
-    bool rms; /* subtracts no mean (Zhang and Sennrich, 2019) */
+    bool rms;            /* subtracts no mean (Zhang and Sennrich, 2019) */
+    float weight_offset; /* is added to the weight */
 } sw_norm;
 
 /* Some rows of a tensor. */
@@ -47,6 +57,12 @@ typedef struct sw_heads {
     int64_t width;     /* at most SW_MAX_HEAD_WIDTH */
 } sw_heads;
 
+typedef struct sw_rotary {
+    int64_t width; /* of the front part of a head that is turned; even */
+    float frequencies[SW_MAX_HEAD_WIDTH / 2];
+    float factor; /* by which that part is also scaled */
+} sw_rotary;
+
 /* The earlier tokens of one sample, in memory that outlasts the program. */
 typedef struct sw_kv_cache {
     sw_matrix rows; /* a token's keys and then its values; with room for the new tokens */
@@ -57,6 +73,7 @@ typedef struct sw_attention {
     sw_heads heads;
     float scale;
     bool causal;
+    int64_t window; /* unless 0, a token sees only those that are fewer places away */
     double dropout;
     sw_samples samples;
     sw_matrix rotary_table; /* optional */
@@ -77,6 +94,7 @@ typedef struct sw_embedding {
     const sw_origin *origins;
     int lookup_count;
     sw_lookup lookups[SW_MAX_LOOKUPS];
+    float factor; /* of the sum, unless it is 0 */
 } sw_embedding;
 
 /* Host values as a constant of the program's type. */
@@ -86,6 +104,9 @@ sw_tensor sw_op_input(sw_tape *tape, const float *host, int64_t rows, int64_t co
 sw_tensor sw_op_embed(sw_tape *tape, const sw_embedding *embedding);
 
 sw_tensor sw_op_select_rows(sw_tape *tape, sw_tensor x, sw_rows rows);
+
+/* One row a sample: the mean of its rows. No sample is empty. `origins` are those of the result. */
+sw_tensor sw_op_mean_rows(sw_tape *tape, sw_tensor x, sw_samples samples, const sw_origin *origins);
 
 sw_tensor sw_op_linear(sw_tape *tape, sw_tensor x, sw_linear layer);
 
@@ -108,6 +129,9 @@ sw_tensor sw_op_feed_forward(sw_tape *tape, sw_tensor x, sw_linear expand, sw_ac
 
 sw_tensor sw_op_dropout(sw_tape *tape, sw_tensor x, double probability);
 
+/* Dropout of the right half alone, which is that of the product in sw_op_gated_linear(). */
+sw_tensor sw_op_gate_dropout(sw_tape *tape, sw_tensor x, double probability);
+
 /* dropout(x) + residual. */
 sw_tensor sw_op_residual(sw_tape *tape, sw_tensor x, double dropout, sw_tensor residual);
 
@@ -121,15 +145,20 @@ sw_tensor sw_op_residual_norm(sw_tape *tape, sw_tensor x, double dropout, sw_ten
 sw_tensor sw_op_add_and_norm(sw_tape *tape, sw_tensor x, double dropout, sw_tensor *residual,
                              sw_norm norm);
 
-/* The angles by which attention turns each row's heads, from head_width / 2 frequencies. */
+/* Normalises each head of the queries and of the keys, which lie as for sw_op_attention(). The two
+ * norms have no bias. */
+sw_tensor sw_op_head_norms(sw_tape *tape, sw_tensor qkv, sw_heads heads, sw_norm of_queries,
+                           sw_norm of_keys);
+
+/* The angles by which attention turns each row's heads. `rotary` is host memory. */
 sw_matrix sw_op_rotary_table(sw_tape *tape, const int32_t *positions, int64_t row_count,
-                             const float *host_frequencies, int64_t head_width);
+                             const sw_rotary *rotary);
 
 /* Each token attends within its own sample. `qkv` has queries, keys and values side by side. A
  * rotary table changes it in place, so nothing else may use it. */
 sw_tensor sw_op_attention(sw_tape *tape, sw_tensor qkv, const sw_attention *attention);
 
-/* The two ways to end a forward function. Both compute linear(x) a chunk of rows at a time, in
+/* The ways to end a forward function. All compute linear(x) a chunk of rows at a time, in
  * fp32 except for a loss on a GPU, and their host results are there when the program has run. */
 
 /* The most rows of a chunk on a GPU. Fewer would leave it waiting for the gradient's memory. */
@@ -137,6 +166,10 @@ sw_tensor sw_op_attention(sw_tape *tape, sw_tensor qkv, const sw_attention *atte
 
 /* Scores each row against its label. Backward starts from `factor` times the sum of the losses. */
 void sw_op_cross_entropy(sw_tape *tape, sw_tensor x, sw_linear layer, const int32_t *labels,
+                         float factor, sw_row_score *host_scores);
+
+/* The same for a layer with one output, whose loss is the square of its distance to the target. */
+void sw_op_squared_error(sw_tape *tape, sw_tensor x, sw_linear layer, const float *targets,
                          float factor, sw_row_score *host_scores);
 
 void sw_op_logits(sw_tape *tape, sw_tensor x, sw_linear layer, float *host_logits);

@@ -24,6 +24,9 @@ void sw_tape_note(sw_tape *tape, sw_status status);
 
 const sw_program *sw_tape_program(const sw_tape *tape);
 
+/* Whether the op, or its backward function, is part of a sw_tape_block(). */
+bool sw_tape_is_in_block(const sw_tape *tape);
+
 /* Uninitialised. It lasts until the enclosing block or backward function ends. */
 sw_tensor sw_tensor_make(sw_tape *tape, sw_dtype dtype, int64_t rows, int64_t cols);
 
@@ -52,6 +55,11 @@ sw_matrix sw_tape_weight_gradient(sw_tape *tape, sw_weight weight, bool *accumul
 
 /* The dropout of the next site, which drops nothing outside training. */
 sw_dropout sw_tape_dropout(sw_tape *tape, double probability, const sw_origin *origins);
+
+/* The same for the input of `weight`, whose site is its own: it shifts no other's, and backward can
+ * ask for it again. */
+sw_dropout sw_tape_dropout_before(const sw_tape *tape, sw_weight weight, double probability,
+                                  const sw_origin *origins);
 
 /* `d_out` is the gradient of the node's `out`, which the function may overwrite. */
 typedef void (*sw_backward_fn)(sw_tape *tape, const void *state, sw_tensor d_out);

@@ -5,6 +5,7 @@
 #include "nn/record.h"
 
 #define ROOT_UNIT 0
+#define FIRST_WEIGHT_SITE (UINT64_C(1) << 32) /* of dropout; those below are counted off */
 
 /* A tensor's memory is held by its scope, by nodes that saved it, and as another's gradient. */
 typedef struct slot {
@@ -74,6 +75,11 @@ const sw_backend *sw_tape_backend(const sw_tape *tape)
 void sw_tape_note(sw_tape *tape, sw_status status)
 {
     if (tape->status == SW_OK) tape->status = status;
+}
+
+bool sw_tape_is_in_block(const sw_tape *tape)
+{
+    return tape->unit_depth > 1;
 }
 
 const sw_program *sw_tape_program(const sw_tape *tape)
@@ -178,11 +184,23 @@ sw_matrix sw_tape_weight_gradient(sw_tape *tape, sw_weight weight, bool *accumul
     return sw_matrix_dense(data, SW_F32, weight.rows, weight.cols);
 }
 
+static sw_dropout dropout_at(const sw_program *program, uint64_t site, double probability,
+                             const sw_origin *origins)
+{
+    uint32_t threshold = program->training ? (uint32_t)(probability * SW_DROPOUT_LEVELS) : 0;
+    return (sw_dropout){threshold, program->seed, site, program->step, origins};
+}
+
 sw_dropout sw_tape_dropout(sw_tape *tape, double probability, const sw_origin *origins)
 {
-    const sw_program *program = tape->program;
-    uint32_t threshold = program->training ? (uint32_t)(probability * SW_DROPOUT_LEVELS) : 0;
-    return (sw_dropout){threshold, program->seed, tape->dropout_count++, program->step, origins};
+    return dropout_at(tape->program, tape->dropout_count++, probability, origins);
+}
+
+sw_dropout sw_tape_dropout_before(const sw_tape *tape, sw_weight weight, double probability,
+                                  const sw_origin *origins)
+{
+    return dropout_at(tape->program, FIRST_WEIGHT_SITE + (uint64_t)weight.param, probability,
+                      origins);
 }
 
 void sw_tape_record(sw_tape *tape, const sw_node *node)

@@ -40,6 +40,7 @@ typedef struct sw_program {
     const void *context;
     sw_parameters parameters;
     sw_dtype dtype; /* of weights, activations and activations' gradients */
+    bool int8;      /* the large products of linear layers are int8_matmul's */
     bool training;  /* with dropout and backward */
     bool recompute; /* keeps only each block's input, and runs the block again in backward */
     uint64_t seed, step;

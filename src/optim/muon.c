@@ -140,6 +140,26 @@ static bool takes_part(const sw_optimizer *optimizer, int param)
     return tensor->is_updated && tensor->rule.algorithm == SW_MUON;
 }
 
+static void *next_momentum_at(const sw_optimizer *optimizer, const char *in_slot)
+{
+    return (char *)optimizer->next_momentum + (in_slot - (const char *)optimizer->slots[0]);
+}
+
+static void copy_momentum(const sw_optimizer *optimizer, const sw_span *span, void *to,
+                          const void *from)
+{
+    const sw_device *device = optimizer->model->site.device;
+    device->copy(device, SW_COMPUTE, to, from,
+                 (size_t)sw_range_size(span->range) * sw_dtype_size(optimizer->config.state_dtype));
+}
+
+void sw_muon_keep_momentum(const sw_optimizer *optimizer, const sw_span *span)
+{
+    if (!optimizer->next_momentum) return;
+    void *in_slot = sw_span_buffers(optimizer, span).moments.first;
+    copy_momentum(optimizer, span, in_slot, next_momentum_at(optimizer, in_slot));
+}
+
 static void move_momentum(void *context, int64_t task, int worker)
 {
     (void)worker;
@@ -147,10 +167,16 @@ static void move_momentum(void *context, int64_t task, int worker)
     const sw_model *model = optimizer->model;
     const sw_span *span = &model->store.spans[task];
     if (!takes_part(optimizer, span->param)) return;
+    sw_moments moments = sw_span_buffers(optimizer, span).moments;
+    if (optimizer->next_momentum) {
+        void *next = next_momentum_at(optimizer, moments.first);
+        copy_momentum(optimizer, span, next, moments.first);
+        moments.first = next;
+    }
     model->site.device->muon_momentum(
         model->site.device, &optimizer->tensors[span->param].rule,
-        sw_sum_at(&model->reduction.sum, span->unit, span->range.start),
-        sw_span_buffers(optimizer, span).first, sw_range_size(span->range));
+        sw_sum_at(&model->reduction.sum, span->unit, span->range.start), &moments,
+        sw_range_size(span->range));
 }
 
 /* What is left is a plain descent along the direction, with the decay folded in. */

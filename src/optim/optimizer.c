@@ -6,21 +6,41 @@
 #include "base/config.h"
 #include "base/memory.h"
 
-static size_t slot_bytes(const sw_model *model)
+static size_t slot_bytes(const sw_optimizer *self)
 {
-    return ((size_t)model->site.place.trainable.local_elems + 1) * sizeof(float);
+    return ((size_t)self->model->site.place.trainable.local_elems + 1) *
+           sw_dtype_size(self->config.state_dtype);
+}
+
+static sw_status provide_slot(const sw_optimizer *self, void **slot)
+{
+    const sw_device *device = self->model->site.device;
+    if (!*slot)
+        *slot = (self->config.offloads_state ? device->alloc_pinned
+                                             : device->alloc)(device, slot_bytes(self));
+    return *slot ? SW_OK : SW_ERR_MEMORY;
+}
+
+static void free_slot(const sw_optimizer *self, void *slot)
+{
+    const sw_device *device = self->model->site.device;
+    if (slot)
+        (self->config.offloads_state ? device->free_pinned : device->free)(device, slot,
+                                                                           slot_bytes(self));
 }
 
 static sw_status provide_slots(sw_optimizer *self, const sw_group_config *group)
 {
-    const sw_device *device = self->model->site.device;
-    for (int slot = 0; slot < sw_group_slot_count(group); slot++) {
-        if (self->slots[slot]) continue;
-        self->slots[slot] = (self->config.offloads_state ? device->alloc_pinned : device->alloc)(
-            device, slot_bytes(self->model));
-        if (!self->slots[slot]) return SW_ERR_MEMORY;
-    }
-    return SW_OK;
+    for (int slot = 0; slot < sw_group_slot_count(group); slot++)
+        SW_TRY(provide_slot(self, &self->slots[slot]));
+    bool defers_momentum = group->algorithm == SW_MUON && self->keeps_steps_whole;
+    return defers_momentum ? provide_slot(self, &self->next_momentum) : SW_OK;
+}
+
+size_t sw_optimizer_give_slots(sw_optimizer *optimizer)
+{
+    optimizer->has_given_slots = true;
+    return slot_bytes(optimizer);
 }
 
 static sw_status allocate(sw_optimizer *self)
@@ -46,6 +66,7 @@ sw_status sw_optimizer_create(sw_model *model, const sw_optimizer_config *config
     if (!self) return SW_ERR_MEMORY;
     *self = (sw_optimizer){.model = model, .config = ours, .progress = SW_OPTIMIZER_PROGRESS_INIT};
     if (ours.loss_scale > 0) self->progress.loss_scale = ours.loss_scale;
+    self->keeps_steps_whole = sw_comm_survives_losses(model->site.comm);
     sw_status status = allocate(self);
     if (status == SW_OK)
         *out = self;
@@ -57,11 +78,9 @@ sw_status sw_optimizer_create(sw_model *model, const sw_optimizer_config *config
 void sw_optimizer_destroy(sw_optimizer *optimizer)
 {
     if (!optimizer) return;
-    const sw_model *model = optimizer->model;
-    const sw_device *device = model->site.device;
-    for (int slot = 0; slot < 2 && optimizer->slots[slot]; slot++)
-        (optimizer->config.offloads_state ? device->free_pinned : device->free)(
-            device, optimizer->slots[slot], slot_bytes(model));
+    for (int slot = 0; slot < 2 && !optimizer->has_given_slots; slot++)
+        free_slot(optimizer, optimizer->slots[slot]);
+    free_slot(optimizer, optimizer->next_momentum);
     sw_lamb_destroy(optimizer->lamb);
     sw_muon_destroy(optimizer->muon);
     sw_free(optimizer->groups);
@@ -178,6 +197,18 @@ static sw_status check_param(const sw_optimizer *optimizer, int param, const cha
     return sw_model_check_param(optimizer->model, param, call);
 }
 
+static void show_slot(const sw_optimizer *self, int param, int slot, sw_param_state *state)
+{
+    const sw_site *site = &self->model->site;
+    sw_range range = sw_param_in_shard(&site->place, param, site->topology.mesh.shard_index);
+    int64_t offset = sw_buffer_offset(&site->place.trainable, site->layout->params[param].unit,
+                                      range.start, false);
+    state->slots[slot] = sw_store_shard(&self->model->store, param);
+    bool is_wide = self->config.state_dtype == SW_F32;
+    state->slots[slot].data = is_wide ? (float *)self->slots[slot] + offset : NULL;
+    state->halves[slot] = is_wide ? NULL : (uint16_t *)self->slots[slot] + offset;
+}
+
 sw_status sw_optimizer_get_state(const sw_optimizer *optimizer, int param, sw_param_state *state)
 {
     SW_TRY(check_param(optimizer, param, __func__));
@@ -185,10 +216,12 @@ sw_status sw_optimizer_get_state(const sw_optimizer *optimizer, int param, sw_pa
     ours.group = optimizer->tensors[param].group;
     ours.step_count = optimizer->tensors[param].step_count;
     if (ours.group >= 0) ours.slot_count = sw_group_slot_count(&optimizer->groups[ours.group]);
-    for (int slot = 0; slot < ours.slot_count; slot++)
-        ours.slots[slot] =
-            sw_shard_in(&optimizer->model->site, &optimizer->model->site.place.trainable, param,
-                        optimizer->slots[slot], false);
+    if (optimizer->config.state_dtype != SW_F32 && state && state->struct_size < sizeof ours)
+        return SW_FAIL(SW_ERR_UNSUPPORTED,
+                       "%s: the slots are bf16, and this sw_param_state has no `halves`; build "
+                       "with the library's headers",
+                       __func__);
+    for (int slot = 0; slot < ours.slot_count; slot++) show_slot(optimizer, param, slot, &ours);
     sw_config_write(state, &ours);
     return SW_OK;
 }

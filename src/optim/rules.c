@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/config.h"
+#include "base/maths.h"
 #include "optim/optimizer.h"
 
 #define PI 3.14159265358979323846
@@ -19,13 +20,17 @@ static sw_status check_range(const char *name, double value, double least, doubl
 sw_status sw_optimizer_config_check(const sw_optimizer_config *config)
 {
     SW_TRY(check_range("averaging", config->averaging, 0, SW_AVERAGE_UNCOUNTED + 1));
-    SW_TRY(check_range("schedule", config->schedule, 0, SW_SCHEDULE_POLYNOMIAL + 1));
+    if (config->state_dtype != SW_F32 && config->state_dtype != SW_BF16)
+        return SW_FAIL(SW_ERR_ARGUMENT, "state_dtype must be SW_F32 or SW_BF16");
+    SW_TRY(check_range("schedule", config->schedule, 0, SW_SCHEDULE_WSD + 1));
     SW_TRY(check_range("max_grad_norm", config->max_grad_norm, 0, INFINITY));
     SW_TRY(check_range("warmup_steps", (double)config->warmup_steps, 0, INFINITY));
     SW_TRY(check_range("total_steps", (double)config->total_steps,
                        config->schedule != SW_SCHEDULE_CONSTANT, INFINITY));
     SW_TRY(check_range("power", config->power, 0, INFINITY));
     SW_TRY(check_range("end_lr", config->end_lr, 0, INFINITY));
+    SW_TRY(check_range("min_lr_ratio", config->min_lr_ratio, 0, 1));
+    SW_TRY(check_range("decay_steps", (double)config->decay_steps, 0, INFINITY));
     SW_TRY(check_range("loss_scale", config->loss_scale, 0, INFINITY));
     SW_TRY(check_range("scale_growth", config->scale_growth, 1, INFINITY));
     SW_TRY(check_range("scale_backoff", config->scale_backoff, 0x1p-32, 1));
@@ -62,8 +67,8 @@ static void set_moments(sw_update_rule *rule, const sw_group_config *config, int
     rule->first_gain = is_averaged ? (float)(1 - config->beta1) : 1;
     rule->second_keep = (float)config->beta2;
     rule->second_gain = (float)(1 - config->beta2);
-    rule->first_correction = (float)(1 / (1 - pow(config->beta1, steps)));
-    rule->second_correction = (float)(1 / sqrt(1 - pow(config->beta2, steps)));
+    rule->first_correction = (float)(1 / (1 - sw_pow(config->beta1, steps)));
+    rule->second_correction = (float)(1 / sqrt(1 - sw_pow(config->beta2, steps)));
 }
 
 sw_update_rule sw_group_rule(const sw_group_config *config, double lr, int64_t step_count,
@@ -92,22 +97,44 @@ sw_update_rule sw_group_rule(const sw_group_config *config, double lr, int64_t s
     return rule;
 }
 
+/* The rate that lies this `share` of the way from the schedule's lowest to its peak. */
+static double above_floor(const sw_optimizer_config *config, double base_lr, double share)
+{
+    return base_lr * (share * (1 - config->min_lr_ratio) + config->min_lr_ratio);
+}
+
+static double cosine_share(double done)
+{
+    return (1 + sw_direction_of(PI * done).cosine) / 2;
+}
+
+static double wsd_share(const sw_optimizer_config *config, int64_t steps_taken)
+{
+    if (steps_taken < config->warmup_steps)
+        return (double)steps_taken / (double)config->warmup_steps;
+    if (steps_taken >= config->total_steps) return 0;
+    int64_t decayed = steps_taken - (config->total_steps - config->decay_steps);
+    return decayed < 0 ? 1 : cosine_share((double)decayed / (double)config->decay_steps);
+}
+
 double sw_schedule_lr(const sw_optimizer_config *config, double base_lr, int64_t steps_taken)
 {
     sw_optimizer_config ours = SW_OPTIMIZER_CONFIG_INIT;
     if (sw_config_read(&ours, config, "sw_optimizer_config") != SW_OK) return NAN;
+    if (ours.schedule == SW_SCHEDULE_WSD)
+        return above_floor(&ours, base_lr, wsd_share(&ours, steps_taken));
     if (steps_taken < ours.warmup_steps)
         return base_lr * (double)steps_taken / (double)ours.warmup_steps;
     double done = (double)(steps_taken - ours.warmup_steps) /
                   (double)sw_max(1, ours.total_steps - ours.warmup_steps);
     double left = steps_taken >= ours.total_steps ? 0 : 1 - done;
     switch (ours.schedule) {
-    case SW_SCHEDULE_LINEAR: return base_lr * left;
-    case SW_SCHEDULE_COSINE: return base_lr * (1 + cos(PI * done)) / 2;
+    case SW_SCHEDULE_LINEAR: return above_floor(&ours, base_lr, left);
+    case SW_SCHEDULE_COSINE: return above_floor(&ours, base_lr, cosine_share(done));
     case SW_SCHEDULE_POLYNOMIAL:
         return steps_taken > ours.total_steps
                    ? ours.end_lr
-                   : (base_lr - ours.end_lr) * pow(left, ours.power) + ours.end_lr;
+                   : (base_lr - ours.end_lr) * sw_pow(left, ours.power) + ours.end_lr;
     default: return base_lr;
     }
 }

@@ -1,4 +1,4 @@
-/* Loss and accuracy over a dataset. Each sample counts once, and the figures have the same bits on
+/* Loss and scores over a dataset. Each sample counts once, and the figures have the same bits on
  * any number of ranks. */
 #ifndef SW_TRAIN_EVALUATE_H
 #define SW_TRAIN_EVALUATE_H
@@ -6,7 +6,9 @@
 #include "train/job/job.h"
 
 typedef struct sw_evaluation {
-    double loss, accuracy; /* means over the labels; NaN if there are none */
+    double loss;                       /* the mean over the labels; NaN if there are none */
+    double accuracy, f1, pearson;      /* as in sw_scores */
+    bool has_named_labels, has_values; /* as in sw_task */
     int64_t label_count, token_count, sample_count;
 } sw_evaluation;
 

@@ -1,6 +1,7 @@
 #include "train/optimizer.h"
 
 #include "base/memory.h"
+#include "optim/optimizer.h"
 
 static sw_status multiply(void *runner, const sw_product *product)
 {
@@ -39,6 +40,8 @@ sw_status sw_job_create_optimizer(const sw_job *job, const sw_settings *settings
     config.multiply = multiply;
     config.multiply_user = job->runner;
     SW_TRY(sw_optimizer_create(job->model, &config, out));
+    /* Checkpoints have no average of an adapter's base, so it must stay the base. */
+    (*out)->average_skips_frozen = job->source.adapter.holds != NULL;
     SW_TRY(add_group(*out, arch, settings, SW_ROLE_OUTER_MATRIX));
     SW_TRY(add_group(*out, arch, settings, SW_ROLE_VECTOR));
     if (settings->algorithm != SW_MUON) return SW_OK;

@@ -3,26 +3,19 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/json.h"
+#include "base/maths.h"
 #include "base/numbers.h"
+#include "hub/companions.h"
 #include "train/source/end_token.h"
 
 #define CONTINUATION "##"
 #define UNFINISHED_CHARACTER "\xef\xbf\xbd"
 
-static sw_status encode(const sw_source *source, const char *text, sw_ids *ids)
+static sw_status encode(const sw_source *source, const char *text, bool add_special, sw_ids *ids)
 {
-    SW_TRY(sw_tokenizer_encode(source->tokenizer, text, strlen(text), true, ids));
-    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
-    for (size_t i = 0; i < ids->count; i++)
-        if (ids->items[i] >= facts->vocab_size)
-            return SW_FAIL(SW_ERR_INPUT,
-                           "the token %s is outside the model's vocabulary of %" PRId64
-                           " tokens; " SW_RESIZE_ADVICE,
-                           sw_tokenizer_token(source->tokenizer, ids->items[i]), facts->vocab_size);
-    int64_t positions = facts->max_positions;
-    if ((int64_t)ids->count <= positions) return SW_OK;
-    return SW_FAIL(SW_ERR_INPUT, "the text has %zu tokens, but the model has %" PRId64 " positions",
-                   ids->count, positions);
+    SW_TRY(sw_tokenizer_encode(source->tokenizer, text, strlen(text), add_special, ids));
+    return sw_source_check_text(source, ids);
 }
 
 static sw_status find_masks(const sw_source *source, const char *text, sw_ids *ids, sw_ids *rows)
@@ -31,7 +24,7 @@ static sw_status find_masks(const sw_source *source, const char *text, sw_ids *i
     int32_t mask_id = tokenizer ? sw_tokenizer_get_info(tokenizer)->mask_id : SW_NO_TOKEN;
     if (mask_id == SW_NO_TOKEN)
         return SW_FAIL(SW_ERR_INPUT, "--model has no tokenizer with a mask token");
-    SW_TRY(encode(source, text, ids));
+    SW_TRY(encode(source, text, true, ids));
     for (size_t row = 0; row < ids->count; row++)
         if (ids->items[row] == mask_id) SW_TRY(sw_ids_push(rows, (int32_t)row));
     if (rows->count == 0)
@@ -48,7 +41,7 @@ static sw_status pick_candidates(const sw_tokenizer *tokenizer, float *logits, i
     /* Not with fmax(), on which GCC 12 for Arm crashes here. */
     for (int64_t id = 0; id < class_count; id++)
         if (logits[id] > largest) largest = logits[id];
-    for (int64_t id = 0; id < class_count; id++) sum += exp(logits[id] - largest);
+    for (int64_t id = 0; id < class_count; id++) sum += sw_exp(logits[id] - largest);
     if (!isfinite(sum)) return SW_FAIL(SW_ERR_NUMERIC, "the model's output is not finite");
 
     for (int64_t i = 0; i < candidate_count; i++) {
@@ -56,7 +49,8 @@ static sw_status pick_candidates(const sw_tokenizer *tokenizer, float *logits, i
         for (int32_t id = 1; id < class_count; id++)
             if (logits[id] > logits[best]) best = id;
         const char *token = sw_tokenizer_token(tokenizer, best);
-        candidates[i] = (sw_candidate){best, token ? token : "", exp(logits[best] - largest) / sum};
+        candidates[i] =
+            (sw_candidate){best, token ? token : "", sw_exp(logits[best] - largest) / sum};
         logits[best] = -INFINITY;
     }
     return SW_OK;
@@ -83,19 +77,32 @@ static sw_status rank_candidates(sw_job *job, const sw_ids *ids, const sw_ids *r
     return status;
 }
 
-/* Works on the user's text, because decoding the ids would lose its case and spacing. */
-static sw_status fill_masks(const sw_tokenizer *tokenizer, const char *text, sw_prediction *out)
+/* `piece` continues a word, or may bring a space that `text` has already. */
+static sw_status append_piece(sw_buffer *text, const char *piece)
+{
+    size_t size = text->size;
+    if (strncmp(piece, CONTINUATION, strlen(CONTINUATION)) == 0) {
+        piece += strlen(CONTINUATION);
+        while (size > 0 && text->data[size - 1] == ' ') size--;
+    } else if (piece[0] == ' ' && (size == 0 || text->data[size - 1] == ' ')) {
+        piece++;
+    }
+    SW_TRY(sw_buffer_resize(text, size));
+    return sw_buffer_append_text(text, piece);
+}
+
+/* Works on the user's text, because decoding all ids would lose its case and spacing. */
+static sw_status fill_masks(const sw_tokenizer *tokenizer, const char *text, sw_buffer *piece,
+                            sw_prediction *out)
 {
     const char *mask = sw_tokenizer_token(tokenizer, sw_tokenizer_get_info(tokenizer)->mask_id);
     const char *found;
     for (int64_t i = 0; i < out->place_count && (found = strstr(text, mask)); i++) {
-        const char *token = out->candidates[i * out->candidate_count].token, *end = found;
-        if (strncmp(token, CONTINUATION, strlen(CONTINUATION)) == 0) {
-            token += strlen(CONTINUATION);
-            while (end > text && end[-1] == ' ') end--;
-        }
-        SW_TRY(sw_buffer_append(&out->text, text, (size_t)(end - text)));
-        SW_TRY(sw_buffer_append_text(&out->text, token));
+        const sw_candidate *best = &out->candidates[i * out->candidate_count];
+        SW_TRY(sw_buffer_resize(piece, 0));
+        SW_TRY(sw_tokenizer_decode(tokenizer, &best->id, 1, false, piece));
+        SW_TRY(sw_buffer_append(&out->text, text, (size_t)(found - text)));
+        SW_TRY(append_piece(&out->text, piece->data));
         text = found + strlen(mask);
     }
     return sw_buffer_append_text(&out->text, text);
@@ -105,10 +112,12 @@ static sw_status complete_masks(sw_job *job, const char *text, const sw_predict_
                                 sw_ids *ids, sw_prediction *out)
 {
     sw_ids rows = {0};
+    sw_buffer piece = {0};
     sw_status status = find_masks(&job->source, text, ids, &rows);
     if (status == SW_OK) status = rank_candidates(job, ids, &rows, out);
-    if (status == SW_OK) status = fill_masks(job->source.tokenizer, text, out);
+    if (status == SW_OK) status = fill_masks(job->source.tokenizer, text, &piece, out);
     if (status == SW_OK && options->show) options->show(out->text.data);
+    sw_buffer_free(&piece);
     sw_ids_free(&rows);
     return status;
 }
@@ -122,12 +131,33 @@ typedef struct continuation {
      * decoding starts from those that were shown last, at `context`. */
     size_t context, shown;
     sw_buffer decoded;
+    size_t told_size; /* of the text; the rest may turn out to be the end of the turn */
+    bool has_ended;
+    json_t *generation_config;
 } continuation;
 
+static void tell_up_to(continuation *state, size_t end)
+{
+    char *text = state->out->text.data, next = text[end];
+    text[end] = '\0';
+    if (state->options->show) state->options->show(text + state->told_size);
+    text[end] = next;
+    state->told_size = end;
+}
+
+/* The end of a turn is looked for in the text, since it may take several tokens. */
 static sw_status append(continuation *state, const char *piece)
 {
-    if (state->options->show) state->options->show(piece);
-    return sw_buffer_append_text(&state->out->text, piece);
+    sw_buffer *text = &state->out->text;
+    SW_TRY(sw_buffer_append_text(text, piece));
+    const char *turn_end = state->options->turn_end;
+    size_t size = turn_end ? strlen(turn_end) : 0, at = size ? state->told_size : text->size;
+    while (at < text->size &&
+           strncmp(text->data + at, turn_end, size < text->size - at ? size : text->size - at) != 0)
+        at++;
+    tell_up_to(state, at);
+    state->has_ended = size > 0 && text->size - at >= size;
+    return state->has_ended ? sw_buffer_resize(text, at) : SW_OK;
 }
 
 static sw_status decode_up_to(continuation *state, size_t end)
@@ -153,9 +183,21 @@ static sw_status append_new_tokens(continuation *state, bool is_end)
     return append(state, text + old_size);
 }
 
-static bool ends_text(const sw_source *source, int32_t id)
+/* transformers too does without one that can't be read. */
+static sw_status read_generation_config(const sw_source *source, json_t **out)
 {
-    return id == source->end_id || sw_end_token_is_listed(sw_arch_config(source->arch), id);
+    sw_path path;
+    const char *folder = source->adapter.folder.text;
+    if (!folder[0] || !sw_dir_has(folder, SW_GENERATION_CONFIG_FILE)) folder = source->folder.text;
+    SW_TRY(sw_path_format(&path, "%s/" SW_GENERATION_CONFIG_FILE, folder));
+    sw_status status = sw_path_exists(path.text) ? sw_json_read(path.text, out) : SW_OK;
+    return status == SW_ERR_MEMORY ? status : SW_OK;
+}
+
+static bool ends_text(const sw_source *source, const json_t *generation_config, int32_t id)
+{
+    return id == source->end_id || sw_end_token_is_listed(sw_arch_config(source->arch), id) ||
+           sw_end_token_is_listed(generation_config, id);
 }
 
 static sw_status generate(sw_job *job, continuation *state, int64_t token_count, float *logits)
@@ -163,18 +205,26 @@ static sw_status generate(sw_job *job, continuation *state, int64_t token_count,
     int64_t class_count = sw_arch_get_facts(job->source.arch)->class_count;
     sw_ids *ids = state->ids;
     sw_prediction *out = state->out;
+    const sw_drawing *drawing = &state->options->drawing;
+    SW_TRY(read_generation_config(&job->source, &state->generation_config));
     SW_TRY(sw_runner_begin_text(job->runner, (int64_t)ids->count + token_count - 1));
-    for (size_t known = 0; out->place_count < token_count;) {
+    for (size_t known = 0; out->place_count < token_count && !state->has_ended;) {
         SW_TRY(sw_runner_extend_text(job->runner, ids->items + known, (int64_t)(ids->count - known),
                                      logits));
         known = ids->count;
+        int32_t id = SW_NO_TOKEN;
+        if (drawing->temperature > 0)
+            SW_TRY(sw_next_token_draw(drawing, out->place_count, logits, class_count, &id));
         sw_candidate *best = out->candidates + out->place_count++ * out->candidate_count;
         SW_TRY(pick_candidates(state->tokenizer, logits, class_count, best, out->candidate_count));
-        if (ends_text(&job->source, best->id)) break;
-        SW_TRY(sw_ids_push(ids, best->id));
+        if (id == SW_NO_TOKEN) id = best->id;
+        if (ends_text(&job->source, state->generation_config, id)) break;
+        SW_TRY(sw_ids_push(ids, id));
         SW_TRY(append_new_tokens(state, false));
     }
-    return append_new_tokens(state, true);
+    if (!state->has_ended) SW_TRY(append_new_tokens(state, true));
+    tell_up_to(state, out->text.size);
+    return SW_OK;
 }
 
 static sw_status continue_text(sw_job *job, const char *text, const sw_predict_options *options,
@@ -182,17 +232,22 @@ static sw_status continue_text(sw_job *job, const char *text, const sw_predict_o
 {
     const sw_arch_facts *facts = sw_arch_get_facts(job->source.arch);
     if (!job->source.tokenizer) return SW_FAIL(SW_ERR_INPUT, "--model has no tokenizer");
-    SW_TRY(encode(&job->source, text, ids));
+    SW_TRY(encode(&job->source, text, !options->turn_end, ids));
     if (ids->count == 0)
         return SW_FAIL(SW_ERR_INPUT, "the text is empty, so there is nothing to continue");
     /* The last new token needs no position. */
     int64_t token_count =
         sw_min(options->max_new_tokens, facts->max_positions + 1 - (int64_t)ids->count);
     continuation state = {job->source.tokenizer, options, ids, out, .shown = ids->count};
+    if (options->turn_end) {
+        state.context = state.shown;
+        text = "";
+    }
     out->candidates = sw_calloc((size_t)(token_count * out->candidate_count), sizeof(sw_candidate));
     float *logits = sw_calloc((size_t)facts->class_count, sizeof *logits);
     sw_status status = logits && out->candidates ? append(&state, text) : SW_ERR_MEMORY;
     if (status == SW_OK) status = generate(job, &state, token_count, logits);
+    json_decref(state.generation_config);
     sw_buffer_free(&state.decoded);
     sw_free(logits);
     return status;
@@ -205,7 +260,7 @@ sw_status sw_predict(sw_job *job, const char *text, const sw_predict_options *op
     sw_ids ids = {0};
     *out = (sw_prediction){.candidate_count =
                                sw_min(sw_max(options->candidate_count, 1), facts->class_count)};
-    sw_status status = facts->objective == SW_CAUSAL_LM
+    sw_status status = facts->head == SW_HEAD_NEXT_TOKEN
                            ? continue_text(job, text, options, &ids, out)
                            : complete_masks(job, text, options, &ids, out);
     sw_ids_free(&ids);

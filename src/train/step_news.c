@@ -15,6 +15,8 @@ static void merge(void *into, const void *from, size_t size_bytes)
     news->next_label_count += other->next_label_count;
     news->signal = (int32_t)sw_max(news->signal, other->signal);
     news->is_saving |= other->is_saving;
+    news->has_newcomer |= other->has_newcomer;
+    news->wants_copy |= other->wants_copy;
 }
 
 sw_status sw_step_news_share(sw_comm *comm, sw_step_news *news)

@@ -8,127 +8,38 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "train/optimizer.h"
-#include "train/reports/journal.h"
+#include "train/recovery/recovery.h"
 #include "train/reports/metrics.h"
-#include "train/reports/timeline.h"
-#include "train/saving/export.h"
+#include "train/review.h"
 #include "train/saving/output.h"
-#include "train/saving/resume.h"
-#include "train/step_news.h"
 
 #define REPLICA_CHECK_INTERVAL 100
 /* If gradients overflow even so, a lower scale won't mend them. */
 #define MIN_LOSS_SCALE 0x1p-16
 
-typedef struct trainer {
-    sw_settings *settings; /* a copy, which a resume adjusts */
-    const sw_reporter *reporter;
-    sw_job job;
-    sw_optimizer *optimizer;
-    sw_model *ema; /* NULL without one */
-    sw_summary summary;
-    sw_file *metrics; /* these two are NULL except on rank 0 */
-    sw_journal *journal;
-    bool shares_out;
-    int64_t steps_per_epoch, total_steps;
-    sw_place place;
-    sw_step_news news; /* as of that place */
-    int64_t saved_step;
-    sw_checkpoint *resumed; /* during set-up, or NULL */
-    sw_comm_stats reported; /* as of the last step's news, plus what was sent for no step since */
-    sw_saver saver;
-    sw_timeline timeline;
-} trainer;
-
-static sw_status create_optimizer(trainer *run)
-{
-    SW_TRY(sw_job_create_optimizer(&run->job, run->settings, run->total_steps, &run->optimizer));
-    if (!run->ema) return SW_OK;
-    return sw_optimizer_set_ema(run->optimizer, run->ema, run->settings->ema_decay);
-}
-
-static sw_status open_output(trainer *run)
-{
-    const sw_observer *observer = &run->reporter->observer;
-    SW_TRY(sw_saver_open(&run->saver, &run->job, run->settings, run->total_steps, run->optimizer,
-                         run->ema, observer));
-    if (!run->metrics) return SW_OK;
-    return sw_journal_open(run->metrics, run->settings->out, &run->summary, observer,
-                           &run->journal);
-}
-
-static sw_status set_up(trainer *run, sw_comm *comm)
-{
-    sw_settings *settings = run->settings;
-    const sw_observer *observer = &run->reporter->observer;
-    SW_TRY(sw_output_check(comm, settings, observer, &run->metrics));
-    SW_TRY(sw_job_open(&run->job, comm, settings, observer));
-
-    settings->sample_count = sw_feed_info(run->job.data)->sample_count;
-    run->steps_per_epoch = sw_ceil_div(settings->sample_count, settings->batch_size);
-    run->total_steps =
-        settings->steps != SW_AUTO ? settings->steps : settings->epochs * run->steps_per_epoch;
-    if (settings->resume)
-        SW_TRY(sw_resume_open(&run->job, settings, run->total_steps, observer, &run->place,
-                              &run->resumed));
-    SW_TRY(sw_comm_agree(comm, sw_summarize(&run->job, settings, run->total_steps, &run->summary)));
-    run->reporter->planned(run->reporter->context, &run->summary);
-
-    SW_TRY(sw_job_load(&run->job, settings, observer));
-    if (run->resumed) SW_TRY(sw_resume_weights(run->resumed, run->job.model));
-    if (settings->ema_decay != SW_AUTO) SW_TRY(sw_model_clone(run->job.model, &run->ema));
-    SW_TRY(sw_comm_agree(comm, create_optimizer(run)));
-    if (run->resumed)
-        SW_TRY(sw_resume_optimizer(run->resumed, &run->job, settings, run->optimizer, run->ema));
-    SW_TRY(sw_output_claim(comm, settings, observer, run->place.step, &run->metrics,
-                           &run->shares_out));
-    SW_TRY(sw_timeline_open(&run->timeline, comm, settings->trace));
-    if (!settings->no_checkpoints) run->reporter->became_stoppable(run->reporter->context);
-    return sw_comm_agree(comm, open_output(run));
-}
-
 /* An epoch's last batch may be short. */
-static sw_stretch next_batch(const trainer *run)
+static sw_stretch next_batch(const sw_run *run)
 {
     int64_t left = sw_feed_info(run->job.data)->sample_count - run->place.sample;
     return (sw_stretch){run->place.epoch, run->place.sample,
                         sw_min(run->settings->batch_size, left)};
 }
 
-static void move_past(trainer *run, sw_stretch batch)
+static void move_past(sw_run *run, sw_stretch batch)
 {
     bool ends_epoch = batch.first + batch.count == sw_feed_info(run->job.data)->sample_count;
     run->place = (sw_place){run->place.step + 1, batch.epoch + ends_epoch,
-                            ends_epoch ? 0 : batch.first + batch.count};
-}
-
-static void warn_of_waste(const trainer *run)
-{
-    const sw_observer *observer = &run->reporter->observer;
-    sw_stretch batch = {.count = sw_settings_batch_size(run->settings)};
-    int64_t microbatch_count = sw_feed_microbatch_count(run->job.data, batch);
-    int rank_count = sw_comm_size(run->job.comm);
-    if (microbatch_count < rank_count)
-        sw_observer_noticef(observer,
-                            "warning: %" PRId64
-                            " of %d ranks get no micro-batch; raise --batch-size or lower "
-                            "--micro-batch-size",
-                            rank_count - microbatch_count, rank_count);
-    if (run->settings->warmup_steps > run->total_steps)
-        sw_observer_noticef(observer,
-                            "warning: the run ends after %" PRId64 " steps, within --warmup-steps",
-                            run->total_steps);
+                            ends_epoch ? 0 : batch.first + batch.count, run->place.standing};
 }
 
 /* The one that this rank takes at its `turn`, from 0, or -1 once it has none left. */
-static int64_t own_microbatch(const trainer *run, sw_stretch batch, int64_t turn)
+static int64_t own_microbatch(const sw_run *run, sw_stretch batch, int64_t turn)
 {
     int64_t index = sw_microbatch_index(run->job.model, turn);
     return index < sw_feed_microbatch_count(run->job.data, batch) ? index : -1;
 }
 
-static sw_status accumulate(trainer *run, sw_stretch batch, int64_t *token_count)
+static sw_status accumulate(sw_run *run, sw_stretch batch, int64_t *token_count)
 {
     sw_job *job = &run->job;
     /* Dividing before backward, and not after it, keeps fp16 gradients in range. */
@@ -150,7 +61,7 @@ static sw_status accumulate(trainer *run, sw_stretch batch, int64_t *token_count
 
 /* Completes this rank's `news` of the last step, and merges it with the others'. A signal doesn't
  * stop a run that has only its model left to write. */
-static sw_status share_news(trainer *run, sw_step_news news)
+static sw_status share_news(sw_run *run, sw_step_news news)
 {
     if (run->place.step < run->total_steps) {
         sw_trace_phase(run->job.comm, "counting labels");
@@ -160,19 +71,16 @@ static sw_status share_news(trainer *run, sw_step_news news)
         if (!run->settings->no_checkpoints)
             news.signal = run->reporter->stop_signal(run->reporter->context);
     }
+    if (run->survival && run->place.step < run->total_steps) {
+        news.has_newcomer = sw_comm_has_newcomer(run->job.comm);
+        news.wants_copy = sw_recovery_wants_copy(run);
+    }
     news.is_saving = sw_saver_is_busy(&run->saver);
     run->news = news;
     return sw_step_news_share(run->job.comm, &run->news);
 }
 
-/* Releases `entry`. */
-static sw_status record(trainer *run, json_t *entry)
-{
-    sw_status status = sw_journal_add(run->journal, entry);
-    return status == SW_OK ? SW_OK : sw_comm_abort(run->job.comm, status);
-}
-
-static sw_status check_finite(const sw_step_report *report)
+sw_status sw_step_check_finite(const sw_step_report *report)
 {
     const sw_step_result *result = &report->result;
     bool is_rescaled = report->scales_loss && result->loss_scale > MIN_LOSS_SCALE;
@@ -191,7 +99,7 @@ static sw_comm_stats stats_of(sw_comm *comm)
     return stats;
 }
 
-static sw_status take_step(trainer *run)
+static sw_status take_step(sw_run *run)
 {
     sw_comm *comm = run->job.comm;
     double started_s = sw_now_s(), waited_before_s = stats_of(comm).wait_s;
@@ -206,10 +114,16 @@ static sw_status take_step(trainer *run)
     if (status != SW_OK) return sw_comm_abort(run->job.comm, status);
     sw_trace_phase(comm, "optimizer step");
     sw_save_detach(run->saver.save);
-    SW_TRY(sw_optimizer_step(run->optimizer, &report.result));
-    move_past(run, batch);
-    /* News can't count its own messages, so a step has those of the news that counted its labels.
-     */
+    status = sw_optimizer_step(run->optimizer, &report.result);
+    /* A step may be complete on this rank though its call failed. */
+    if (report.result.step > run->place.step) move_past(run, batch);
+    if (run->survival && report.result.step) {
+        report.seconds = sw_now_s() - started_s;
+        run->survival->history.last_report = report;
+        run->survival->history.last_batch = batch;
+    }
+    SW_TRY(status);
+    /* News can't count its own messages, so a step has those of the news before it. */
     sw_comm_stats stats = stats_of(comm);
     mine.wait_ns = llround((stats.wait_s - waited_before_s) * 1e9);
     mine.sent_bytes = stats.bytes_sent - run->reported.bytes_sent;
@@ -223,13 +137,13 @@ static sw_status take_step(trainer *run)
     report.wait_seconds = 1e-9 * (double)run->news.wait_ns / sw_comm_size(comm);
     report.seconds = sw_now_s() - started_s;
 
-    if (run->journal) SW_TRY(record(run, sw_metrics_of_step(&report)));
-    SW_TRY(check_finite(&report));
+    if (run->journal) SW_TRY(sw_run_record(run, sw_metrics_of_step(&report)));
+    SW_TRY(sw_step_check_finite(&report));
     run->reporter->stepped(run->reporter->context, &report);
     return SW_OK;
 }
 
-static sw_status evaluate_model(trainer *run, sw_model *model, sw_stop_check *stop,
+static sw_status evaluate_model(sw_run *run, sw_model *model, sw_stop_check *stop,
                                 sw_evaluation *out)
 {
     sw_job *job = &run->job;
@@ -238,37 +152,51 @@ static sw_status evaluate_model(trainer *run, sw_model *model, sw_stop_check *st
     return sw_runner_set_model(job->runner, job->model);
 }
 
-static sw_status evaluate(trainer *run, sw_stop_check *stop)
+static bool is_evaluation_counted(const sw_run *run)
+{
+    return !sw_settings_compare_losses(run->settings) ||
+           sw_standing_has(&run->place.standing, run->place.step);
+}
+
+/* It may be `repeated` for a checkpoint that was saved before it, and counted already if rank 0 was
+ * lost before it could record it. */
+static sw_status evaluate(sw_run *run, sw_stop_check *stop, bool repeated)
 {
     sw_trace_phase(run->job.comm, "evaluation");
     sw_eval_report report = {.step = run->place.step, .has_ema = run->ema != NULL};
     SW_TRY(evaluate_model(run, run->job.model, stop, &report.model));
     if (run->ema) SW_TRY(evaluate_model(run, run->ema, stop, &report.ema));
-    if (run->journal) SW_TRY(record(run, sw_metrics_of_eval(&report)));
+    if (run->journal && !repeated) SW_TRY(sw_run_record(run, sw_metrics_of_eval(&report)));
     run->reporter->evaluated(run->reporter->context, &report);
+    if (is_evaluation_counted(run)) return SW_OK;
+    double loss = report.model.loss;
+    /* Before it counts, so that an offer which a loss of ranks cuts short is made again. */
+    if (run->settings->keep_best) SW_TRY(sw_results_offer_best(&run->results, report.step, loss));
+    sw_standing_add(&run->place.standing, sw_standing_data(run->job.eval_data), report.step, loss);
     return SW_OK;
 }
 
 /* Every `interval` steps unless that is 0, and after the last step. */
-static bool is_due(const trainer *run, int64_t interval)
+static bool is_due(const sw_run *run, int64_t interval)
 {
     return run->place.step == run->total_steps || (interval && run->place.step % interval == 0);
 }
 
-static bool is_evaluation_due(const trainer *run)
+static bool is_evaluation_due(const sw_run *run)
 {
     if (run->place.step == 0) return run->settings->eval_at_start;
-    return run->job.eval_data && is_due(run, run->settings->eval_every);
+    return run->job.eval_data &&
+           is_due(run, sw_settings_eval_interval(run->settings, run->total_steps));
 }
 
-static sw_status save(trainer *run, bool waits)
+static sw_status save(sw_run *run, bool waits)
 {
     if (run->saved_step == run->place.step) return waits ? sw_saver_wait(&run->saver) : SW_OK;
     run->saved_step = run->place.step;
     return sw_saver_save(&run->saver, run->place, run->metrics, waits);
 }
 
-static sw_status save_and_stop(trainer *run, int signal)
+static sw_status save_and_stop(sw_run *run, int signal)
 {
     SW_TRY(save(run, true));
     sw_output_warn_of_old_model(run->settings->out, &run->reporter->observer);
@@ -278,7 +206,7 @@ static sw_status save_and_stop(trainer *run, int signal)
                    run->place.step, run->total_steps, signal ? strsignal(signal) : "--stop-after");
 }
 
-static bool is_past_stop(const trainer *run)
+static bool is_past_stop(const sw_run *run)
 {
     int64_t stop_after = run->settings->stop_after;
     return stop_after && run->place.step >= stop_after && run->place.step < run->total_steps;
@@ -286,15 +214,15 @@ static bool is_past_stop(const trainer *run)
 
 /* An evaluation may outlast the time between a signal and the kill that follows it. So no save is
  * left open during one, a signal ends it, and a resume makes up for it. */
-static sw_status evaluate_or_stop(trainer *run)
+static sw_status evaluate_or_stop(sw_run *run, bool repeated)
 {
     SW_TRY(sw_saver_wait(&run->saver));
     sw_stop_check stop = {.signal = run->reporter->stop_signal, .context = run->reporter->context};
-    sw_status status = evaluate(run, run->settings->no_checkpoints ? NULL : &stop);
+    sw_status status = evaluate(run, run->settings->no_checkpoints ? NULL : &stop, repeated);
     return stop.agreed_signal ? save_and_stop(run, stop.agreed_signal) : status;
 }
 
-static sw_status save_if_due(trainer *run)
+static sw_status save_if_due(sw_run *run)
 {
     if (run->settings->no_checkpoints) return SW_OK;
     if (run->news.signal) return save_and_stop(run, run->news.signal);
@@ -304,36 +232,38 @@ static sw_status save_if_due(trainer *run)
     return save(run, is_last || is_evaluation_due(run) || is_past_stop(run));
 }
 
-static sw_status make_first_evaluation(trainer *run)
+static sw_status make_first_evaluation(sw_run *run)
 {
     if (!is_evaluation_due(run)) return SW_OK;
     int64_t evaluated_step = run->journal ? sw_journal_evaluated_step(run->journal) : -1;
     SW_TRY(sw_comm_broadcast(run->job.comm, &evaluated_step, sizeof evaluated_step, 0));
-    return evaluated_step == run->place.step ? SW_OK : evaluate_or_stop(run);
+    bool is_recorded = evaluated_step == run->place.step;
+    return is_recorded && is_evaluation_counted(run) ? SW_OK : evaluate_or_stop(run, is_recorded);
 }
 
-static bool is_replica_check_due(const trainer *run)
+static bool is_replica_check_due(const sw_run *run)
 {
     return sw_model_mesh(run->job.model)->replicate_count > 1 &&
            is_due(run, REPLICA_CHECK_INTERVAL);
 }
 
-static bool has_chores(const trainer *run)
+static bool has_chores(const sw_run *run)
 {
     bool saves = !run->settings->no_checkpoints &&
                  (run->news.signal || is_due(run, run->settings->save_every) ||
                   (run->saver.save && !run->news.is_saving));
     return saves || is_replica_check_due(run) || is_evaluation_due(run) ||
-           run->timeline.steps_left > 0;
+           run->timeline.steps_left > 0 || run->news.wants_copy;
 }
 
 /* What they send belongs to no step. */
-static sw_status do_chores(trainer *run)
+static sw_status do_chores(sw_run *run)
 {
     sw_comm_stats before = stats_of(run->job.comm);
     if (is_replica_check_due(run)) SW_TRY(sw_model_check_replicas(run->job.model));
+    if (run->news.wants_copy) SW_TRY(sw_recovery_copy(run));
     SW_TRY(save_if_due(run));
-    if (is_evaluation_due(run)) SW_TRY(evaluate_or_stop(run));
+    if (is_evaluation_due(run)) SW_TRY(evaluate_or_stop(run, false));
     SW_TRY(sw_timeline_add_step(&run->timeline, &run->reporter->observer));
     sw_comm_stats after = stats_of(run->job.comm);
     run->reported.bytes_sent += after.bytes_sent - before.bytes_sent;
@@ -341,36 +271,51 @@ static sw_status do_chores(trainer *run)
     return SW_OK;
 }
 
-static sw_status run_steps(trainer *run)
+static sw_status finish_early(sw_run *run)
 {
-    warn_of_waste(run);
-    run->saved_step = run->place.step;
+    const sw_standing *standing = &run->place.standing;
+    sw_observer_noticef(&run->reporter->observer,
+                        "Finished early, after step %" PRId64 " of %" PRId64
+                        ": the held-out loss has not fallen since step %" PRId64
+                        ". Only a higher --patience lets --resume go on",
+                        run->place.step, run->total_steps, standing->step);
+    if (sw_model_mesh(run->job.model)->replicate_count > 1)
+        SW_TRY(sw_model_check_replicas(run->job.model));
+    /* Even if this step has a checkpoint: that was saved before the evaluation. */
+    if (run->settings->no_checkpoints) return SW_OK;
+    return sw_saver_save(&run->saver, run->place, run->metrics, true);
+}
+
+static sw_status run_steps(sw_run *run)
+{
+    const sw_settings *settings = run->settings;
+    if (!settings->owns_out)
+        sw_review_warn(&run->job, settings, run->total_steps, &run->reporter->observer);
+    /* A loss of ranks may have cut this step's save short. */
+    if (run->is_from_backup && !settings->no_checkpoints && is_due(run, settings->save_every))
+        SW_TRY(save(run, true));
     SW_TRY(make_first_evaluation(run));
     run->reported = stats_of(run->job.comm);
     SW_TRY(share_news(run, (sw_step_news){0}));
+    if (run->survival) sw_recovery_settle(run);
     SW_TRY(sw_timeline_start(&run->timeline));
     while (run->place.step < run->total_steps) {
+        int64_t patience = settings->patience;
+        if (patience && run->place.standing.miss_count >= patience) return finish_early(run);
         if (is_past_stop(run)) return save_and_stop(run, 0);
         SW_TRY(take_step(run));
+        if (run->survival) sw_recovery_free_unneeded(run);
         /* Else this rank may be serving the others' next step already, which must count. */
         if (has_chores(run)) SW_TRY(do_chores(run));
+        if (run->survival && run->news.has_newcomer) {
+            run->survival->admits = true;
+            break;
+        }
     }
     return SW_OK;
 }
 
-/* Without a model, removes an older one of this name. */
-static sw_status save_model(trainer *run, sw_model *model, const char *name)
-{
-    sw_path folder;
-    SW_TRY(sw_path_format(&folder, "%s/%s", run->settings->out, name));
-    if (!model)
-        return sw_comm_agree(run->job.comm, run->metrics ? sw_path_remove(folder.text) : SW_OK);
-    SW_TRY(sw_export_model(&run->job.source, model, folder.text, run->shares_out));
-    sw_observer_noticef(&run->reporter->observer, "Saved %s", folder.text);
-    return SW_OK;
-}
-
-static void release_training_memory(trainer *run)
+static void release_training_memory(sw_run *run)
 {
     sw_optimizer_destroy(run->optimizer);
     sw_runner_destroy(run->job.runner);
@@ -378,20 +323,33 @@ static void release_training_memory(trainer *run)
     run->job.runner = NULL;
 }
 
-sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter *reporter)
+sw_status sw_run_on_ranks(sw_comm *comm, const sw_settings *settings, const sw_reporter *reporter,
+                          sw_survival *survival)
 {
     sw_settings copy = *settings;
-    trainer run = {.settings = &copy, .reporter = reporter};
-    sw_status status = set_up(&run, comm);
-    sw_checkpoint_close(run.resumed);
+    sw_run run = {.settings = &copy, .reporter = reporter, .survival = survival};
+    run.results = (sw_results){&run.job, &copy, .observer = &reporter->observer};
+    sw_status status = sw_run_set_up(&run, comm);
     if (status == SW_OK) status = run_steps(&run);
     sw_timeline_close(&run.timeline);
-    status = sw_saver_close(&run.saver, status);
-    /* The buffers for saving must not add to the run's peak. */
-    release_training_memory(&run);
-    if (status == SW_OK) status = save_model(&run, run.job.model, SW_OUTPUT_MODEL);
-    if (status == SW_OK) status = save_model(&run, run.ema, SW_OUTPUT_EMA);
+    status = sw_saver_finish(&run.saver, status);
+    /* The buffers for saving must not add to the run's peak, unless the state may be needed yet. */
+    if (!survival) release_training_memory(&run);
+    bool admits = survival && survival->admits;
+    if (status == SW_OK && !admits)
+        status = sw_results_finish(&run.results, run.ema, &run.place.standing);
+    if (status == SW_OK && survival && !admits) {
+        /* Once any rank has finished, none takes the journal over. */
+        sw_journal_close(run.journal, SW_OK);
+        run.journal = NULL;
+        status = sw_comm_finish(comm);
+    }
 
+    bool regroups = survival && (status == SW_OK ? admits : sw_comm_lost_rank(comm));
+    if (regroups) sw_recovery_salvage(&run);
+    sw_saver_close(&run.saver);
+    release_training_memory(&run);
+    if (regroups) sw_journal_hand_over(run.journal);
     sw_journal_close(run.journal, status);
     sw_file_close(run.metrics);
     sw_model_destroy(run.ema);

@@ -33,11 +33,14 @@ typedef struct sw_reporter {
     void (*became_stoppable)(void *context);
     int (*stop_signal)(void *context);
     void (*stopped)(void *context, int signal);
+    /* Under --min-ranks, after each change of ranks and before `planned` again. */
+    void (*regrouped)(void *context);
+    sw_status (*compare_flags)(void *context); /* collective */
     void *context;
 } sw_reporter;
 
 /* Bad input fails before anything is written. A run that saved and stopped before its end is
- * SW_ERR_INTERRUPTED. Collective. */
+ * SW_ERR_INTERRUPTED, unless --patience ended it. Collective. */
 sw_status sw_train(sw_comm *comm, const sw_settings *settings, const sw_reporter *reporter);
 
 #endif

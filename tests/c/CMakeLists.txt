@@ -46,10 +46,21 @@ foreach(source ${tests})
   set_tests_properties(${target} PROPERTIES LABELS ${layer} TIMEOUT 600)
 endforeach()
 
+add_executable(tokenizer_probe data/probe/main.c) # run by the Python tests
+target_link_libraries(tokenizer_probe PRIVATE sw_data)
+add_dependencies(data_tests tokenizer_probe)
+
 add_dependencies(optim_test_examples example_programs)
 target_compile_definitions(optim_test_examples PRIVATE SW_EXAMPLES_DIR="${PROJECT_BINARY_DIR}/examples")
 if(SW_SANITIZE STREQUAL thread) # their own arithmetic is slow there, and has no threads
   set_tests_properties(optim_test_examples PROPERTIES DISABLED TRUE)
+endif()
+
+target_link_libraries(models_helpers PUBLIC sw_optim)
+target_link_options(models_test_same_bits PRIVATE -Wl,--wrap=sw_cpu_choose)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64") # optimising it would take longer than running it
+  set_source_files_properties(models/wide_vectors.c PROPERTIES COMPILE_OPTIONS
+                              "-mavx2;-mfma;-O0;-fno-sanitize=all;-Wno-psabi")
 endif()
 
 # `make test-arm` builds this itself. The target gives the linter its compile command.

@@ -3,6 +3,11 @@ add_custom_target(fuzzers)
 add_library(fuzz_harness OBJECT EXCLUDE_FROM_ALL harness.c)
 target_link_libraries(fuzz_harness PUBLIC sw_base)
 
+# No target runs a kernel, and instrumenting their unrolled loops takes Clang many minutes.
+if(SW_BUILD_FUZZERS)
+  target_compile_options(sw_nn PRIVATE $<$<COMPILE_LANGUAGE:C>:-fno-sanitize=all>)
+endif()
+
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */fuzz_*.c)
 foreach(source ${sources})
   get_filename_component(layer ${source} DIRECTORY)

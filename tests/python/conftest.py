@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -11,8 +12,9 @@ pytest.register_assert_rewrite("support")
 # Before PyTorch is imported: the references are tiny, and idle threads would spin beside the ranks.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ["SHARDWRIGHT_PYTHON"] = sys.executable
 
-from support import command, models  # noqa: E402
+from support import chats, command, models  # noqa: E402
 
 
 @pytest.hookimpl(wrapper=True)
@@ -37,6 +39,11 @@ def shardwright():
 def small_bert(tmp_path_factory):
     """A model folder with weights and a tokenizer."""
     return models.make_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory):
+    return chats.make_chat_model(tmp_path_factory.mktemp("chat"))
 
 
 @pytest.fixture(scope="session")

@@ -8,13 +8,12 @@ import shutil
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, pre_tokenizers
-from tokenizers.models import BPE
+from tokenizers import Tokenizer
 
 from support import models, reference
 from support.command import read_metrics, weights_digest
+from support.models import byte_tokenizer
 
-END = "<|end|>"
 END_ID = 256
 POSITIONS = 160  # more than one tile of attention
 COMMON = {"vocab_size": 261, "bos_token_id": END_ID, "eos_token_id": END_ID}
@@ -63,15 +62,6 @@ RECIPES = {
     "sgd": {"lr": 0.05, "momentum": 0.9, "max_grad_norm": 0},
     "adamw": {"lr": 2e-3, "eps": 1e-6, "weight_decay": 0.1, "warmup_steps": 3},
 }
-
-
-def byte_tokenizer():
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens([END])
-    return tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -219,7 +209,7 @@ def test_weights_of_a_bare_model_in_bf16_and_several_files(
 @pytest.mark.parametrize(
     ("kind", "changes", "named"),
     [
-        ("gpt2", {"model_type": "mistral"}, '"model_type" is "mistral"'),
+        ("gpt2", {"model_type": "mixtral"}, '"model_type" is "mixtral"'),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
         ("gpt2", {"activation_function": "mish"}, '"activation_function" is "mish"'),
         ("gpt2", {"n_head": 5}, "n_head"),

@@ -8,6 +8,8 @@ import shutil
 import signal
 import time
 
+import pytest
+
 from support.running import Running
 from support.saved import checkpoints, outcome, steps
 
@@ -15,6 +17,7 @@ KILLS = int(os.environ.get("SW_TEST_KILLS", 4))
 # A checkpoint after every step, and only one kept, so that most kills fall into a save.
 RECIPE = {"optimizer": "lamb", "lr": 0.01, "ema": 0.9, "precision": "fp16", "threads": 1}
 RECIPE |= {"steps": 8, "batch_size": 25, "micro_batch_size": 5, "save_every": 1, "keep": 1}
+RECIPE |= {"keep_best": True, "eval_every": 3}
 LAYOUTS = [
     {"ranks": 1},
     {"ranks": 2, "strategy": "ddp"},
@@ -38,8 +41,12 @@ def kill_at_random(run, rng, step_seconds):
     return run.process.wait() != 0
 
 
-def test_a_killed_run_resumes_to_the_same_bytes(shardwright, small_bert, text_file, tmp_path):
-    recipe = {"model": small_bert, "data": text_file, **RECIPE}
+@pytest.mark.parametrize("lora_rank", [None, 3])
+def test_a_killed_run_resumes_to_the_same_bytes(
+    shardwright, small_bert, text_file, tmp_path, lora_rank
+):
+    recipe = {"model": small_bert, "data": text_file, "eval_data": text_file, **RECIPE}
+    recipe["lora_rank"] = lora_rank
     started = time.monotonic()
     shardwright("train", **recipe, out=tmp_path / "unbroken", ranks=2)
     step_seconds = (time.monotonic() - started) / RECIPE["steps"]

@@ -110,6 +110,15 @@ def test_run_starts_ranks_and_passes_on_a_failure(shardwright):
     assert message == "rank 1 exited with status 5"
 
 
+def test_run_fails_by_a_loss_that_the_others_never_regroup_after(shardwright):
+    # Without the flag rank 0 would add to the one line of the error.
+    script = '[ "$SHARDWRIGHT_RANK" != 1 ] || kill -9 $$; [ $SHARDWRIGHT_ROSTER_FD ] || echo no >&2'
+    message = shardwright.error("run", "--survive-losses", "sh", "-c", script, ranks=2, status=1)
+    assert message.startswith("rank 1 was killed by signal 9")
+    message = shardwright.error("run", "--max-replacements", "1", "true", ranks=2)
+    assert message == "--max-replacements needs --survive-losses"
+
+
 def test_a_full_standard_output_is_a_failure(shardwright):
     with open("/dev/full", "w") as full:
         result = subprocess.run(shardwright.argv("--version"), stdout=full, stderr=subprocess.PIPE)

@@ -9,7 +9,6 @@ import pytest
 from support import models
 
 TURNS = [{"role": "user", "content": "ba"}, {"role": "assistant", "content": "be"}]
-SHARED_TURNS = [{"from": "human", "value": "ba"}, {"from": "gpt", "value": "be"}]
 PAIR = {"prompt": "ba", "completion": " be"}
 ALPACA = {"instruction": "ba", "input": "be", "output": " bi"}
 ALPACA_FLAGS = {"prompt_column": "instruction", "completion_column": "output"}
@@ -42,12 +41,7 @@ def write(tmp_path):
 
 
 TEXTS_REFUSED = {
-    "messages": ([{"messages": TURNS}], {}, '"messages" holds a chat'),
-    "messages as JSON text": ([{"chat": json.dumps(TURNS)}], {}, '"chat" holds a chat'),
-    "messages beside a prompt": ([{"prompt": "ba", "messages": TURNS}], {}, "chats are not"),
-    "ShareGPT": ([{"id": "0", "conversations": SHARED_TURNS}], {}, '"conversations"'),
-    "a chosen chat": ([{"id": 1, "x": SHARED_TURNS}], {"text_column": "x"}, '"x" holds a chat'),
-    "pairs of chats": ([{"prompt": TURNS[:1], "completion": TURNS[1:]}], {}, "holds a chat"),
+    "no template": ([{"messages": TURNS}], {}, "--chat-template"),
     "a turn a record": (TURNS, {}, "the turns of a chat"),
     "KTO": ([PAIR | {"label": True}, PAIR | {"label": False}], {}, '"label" is false'),
     "DPO": ([{"prompt": "ba", "chosen": "be", "rejected": "bi"}], {}, "preferences"),

@@ -4,7 +4,6 @@ import csv
 import gzip
 import io
 import json
-import lzma
 import random
 import struct
 
@@ -217,10 +216,9 @@ BINARIES = {
 @pytest.mark.parametrize("case", BINARIES)
 def test_binary_files_are_not_decoded(shardwright, byte_model, save, case):
     named = save("train.bin", BINARIES[case])
-    for path, encoding in [(named, None), (named, "UTF-16LE"), (named, "latin1")]:
-        assert "token ids" in shardwright.error(
-            "tokenize", path, model=byte_model, encoding=encoding
-        )
+    for encoding in [None, "UTF-16LE", "latin1"]:
+        as_text = {"model": byte_model, "encoding": encoding, "data_format": "text"}
+        assert "token ids" in shardwright.error("tokenize", named, **as_text)
     message = shardwright.error("tokenize", save("train", BINARIES[case]), model=byte_model)
     assert "is binary" in message and "--encoding" not in message
 
@@ -282,9 +280,8 @@ BAD = {
     "cut-off UTF-16": ("a.txt", "a\nb".encode("utf-16")[:-1], ", line 2: the text is not valid"),
     "cut-off gzip": ("a.txt.gz", gzip.compress(b"text\n" * 99)[:-9], ": the gzip data is cut off"),
     "spreadsheet": ("a.csv", b"PK\3\4....", ": the file is a zip archive"),
-    "xz": ("a.txt", lzma.compress(b"text"), ": the file is packed with xz"),
+    "bzip2": ("a.txt", b"BZh91AY&SY", ": the file is packed with bzip2"),
     "NumPy": ("a.npy", b"\x93NUMPY\1\0", ": the file is a NumPy array"),
-    "Parquet": ("a.parquet", b"PAR1\x15\0", ": the file is Parquet"),
 }
 
 

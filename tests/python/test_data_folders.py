@@ -84,10 +84,7 @@ def test_licences_and_readmes_are_left_out(shardwright, small_bert, corpus):
     assert shardwright.json("tokenize", corpus / "LICENSE.txt", model=small_bert) == [2, 5, 3]
 
 
-@pytest.mark.parametrize(
-    "name, kind",
-    [("a.parquet", "Parquet"), ("a.arrow", "Arrow"), ("a.jsonl.zst", "zstd"), ("a.txt.xz", "xz")],
-)
+@pytest.mark.parametrize("name, kind", [("a.avro", "Avro"), ("a.jsonl.bz2", "bzip2")])
 def test_records_that_cannot_be_read(shardwright, small_bert, corpus, name, kind):
     (corpus / "data").mkdir()
     (corpus / "data" / name).write_bytes(b"\0")
@@ -107,4 +104,63 @@ def test_other_binaries_are_named(shardwright, small_bert, corpus):
     (corpus / "train.bin").write_bytes(b"\0")
     assert "train.bin" in shardwright("tokenize", corpus, model=small_bert).stderr
     (corpus / "train.txt").rename(corpus / "readme.txt")
-    assert "token ids" in shardwright.error("tokenize", corpus, model=small_bert)
+    (corpus / "train.bin").rename(corpus / "train.npy")
+    assert "NumPy" in shardwright.error("tokenize", corpus, model=small_bert)
+
+
+def touch(folder, *names):
+    """Files whose only token is their place among the names."""
+    for index, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(json.dumps({"input_ids": [index]}))
+
+
+TREE = ["a.jsonl", "b.dat", "d/c.jsonl", "d/e/c.jsonl", "r[1]/x.jsonl", "r1/x.jsonl", ".h/y.jsonl"]
+
+
+@pytest.mark.parametrize(
+    "pattern, expected",
+    [
+        ("*.jsonl", [0]),
+        ("[ba].*", [0, 1]),
+        ("**/*.jsonl", [0, 2, 3, 5, 4]),
+        ("**/**/c.json?", [2, 3]),
+        ("**/*", [0, 1, 2, 3, 5, 4]),
+        ("d/**", [2, 3]),
+        ("?/", [2, 3]),
+        ("*/*/*", [3]),
+        (".*/*", [6]),
+        ("r[1]/x.jsonl", [4]),
+        ("r[1]/*", [4]),
+        ("r[12]/*", [5]),
+    ],
+)
+def test_patterns(shardwright, small_bert, tmp_path, pattern, expected):
+    touch(tmp_path, *TREE, "README.md")
+    (tmp_path / "d/loop").symlink_to(tmp_path / "d")
+    for given in [pattern, tmp_path / pattern] if pattern[-1] != "/" else [pattern]:
+        result = shardwright("tokenize", given, model=small_bert, cwd=tmp_path)
+        assert result.stdout.split() == [f"[{index}]" for index in expected]
+
+
+@pytest.mark.parametrize("pattern", ["*.csv", "missing/*.txt"])
+def test_a_pattern_must_match(shardwright, small_bert, corpus, pattern):
+    message = shardwright.error("tokenize", corpus, corpus / pattern, model=small_bert)
+    assert message == f"{corpus / pattern} matches no data file"
+
+
+def test_patterns_leave_out_held_out_files_and_output(train, corpus):
+    models.write_text(corpus / "test-1.txt", 7, seed=1)
+    settings = {"data": corpus / "**/*", "eval_data": corpus / "test-*", "out": corpus / "run"}
+    train(**settings, stop_after=1)
+    said = train(**settings, resume=True, ranks=2)
+    assert "\nData    20 samples" in said and "\nEval    7 samples" in said
+    assert "read together" not in said
+
+
+@pytest.mark.parametrize("paths", [["."], ["*.txt"], ["train.txt", "dev.txt"]])
+def test_mixing_splits_gets_a_warning(shardwright, small_bert, corpus, paths):
+    models.write_text(corpus / "dev.txt", 7)
+    result = shardwright("tokenize", *paths, model=small_bert, cwd=corpus)
+    assert len(result.stdout.splitlines()) == 27
+    assert "warning" in result.stderr and "dev.txt is read together with" in result.stderr

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -226,6 +227,8 @@ def test_partial_files_of_huggingface_hub_are_only_read(use, hub, blob, files, s
 
 def test_download_is_enough_to_train_offline(shardwright, hub, files, text_file, tmp_path):
     companions = models.add_sentence_modules(tmp_path / "modules")
+    companions["additional_chat_templates/tool_use.jinja"] = b"{{ tools }}"
+    companions["tokenizer.model"] = b"\n\x0e\0\xff"
     hub.publish(files | companions)
     folder = shardwright("download", REPO).stdout.removesuffix("\n")
     assert models.read_files(folder) == files | companions
@@ -244,23 +247,44 @@ def with_config(files, **changes):
 
 
 def test_what_is_refused_is_refused_before_its_weights(shardwright, refusal, hub, files):
-    adapter = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"."}
+    adapter = {"adapter_config.json": b'{"peft_type": "IA3"}', "adapter_model.safetensors": b"."}
     for named, published in [
         ('"model_type" is "t5"', with_config(files, model_type="t5")),
         ("Unigram", files | {"tokenizer.json": b'{"model": {"type": "Unigram"}}'}),
-        ("PEFT adapter", files | adapter),
-        ("PEFT adapter", adapter),
+        ("IA3", files | adapter),
+        ("IA3", adapter),
     ]:
         hub.publish(published)
         assert named in refusal(ranks=2) and named in shardwright.error("download", REPO)
     assert not hub.store.requests
 
 
-def test_a_classifier_is_downloaded_for_its_backbone(shardwright, use, refusal, hub, files):
-    hub.publish(with_config(files, architectures=["BertForTokenClassification"]))
-    assert "BertForTokenClassification" in refusal() and not hub.store.requests
+def test_another_head_is_downloaded_for_its_backbone(shardwright, use, refusal, hub, files):
+    hub.publish(with_config(files, architectures=["BertForQuestionAnswering"]))
+    assert "BertForQuestionAnswering" in refusal() and not hub.store.requests
     assert "--task masked-lm" in shardwright("download", REPO).stderr
     use(task="masked-lm", env={"HF_HUB_OFFLINE": "1"})
+
+
+def test_an_adapter_brings_its_base(shardwright, use, hub, records_file, tmp_path):
+    settings = {"data": records_file, "lora_rank": 2, "steps": 1, "lr": 0.1, "threads": 1}
+    hub.refs["base"] = hub.refs["main"]
+    shardwright("train", model=f"{REPO}@base", out=tmp_path / "run", **settings)
+    adapter, expected = tmp_path / "run/adapter", use(tmp_path / "run/adapter").stdout
+    config = json.loads((adapter / "adapter_config.json").read_text())
+    assert (config["base_model_name_or_path"], config["revision"]) == (REPO, "base")
+    hub.publish(models.read_files(adapter))
+    for number, model in enumerate([REPO, adapter]):
+        home = {"HF_HOME": str(tmp_path / str(number))}
+        shardwright("download", model, env=home)
+        assert use(model, env=home | {"HF_HUB_OFFLINE": "1"}).stdout == expected
+    fresh = [{"HF_HOME": str(tmp_path / name)} for name in ["plan", "export", "eval"]]
+    hub.store.requests.clear()
+    shardwright("plan", model=REPO, env=fresh[0])
+    assert {request.name for request in hub.store.requests} == {"adapter_model.safetensors"}
+    shutil.rmtree(tmp_path / "hub")
+    shardwright("export", tmp_path / "run", out=tmp_path / "exported", env=fresh[1])
+    assert use(ranks=2, env=fresh[2]).stdout == expected != use(f"{REPO}@base").stdout
 
 
 def test_runs_at_once_share_one_download(use, hub):

@@ -95,8 +95,10 @@ def evaluate(shardwright, records_file):
 def test_another_head_is_dropped_only_on_purpose(shardwright, train, tmp_path, class_name, head):
     folder = make(class_name, tmp_path / "model")
     task = "masked-lm" if class_name.startswith("Bert") else "causal-lm"
-    for asked in [None, "classification"]:
-        message = train(folder, call=shardwright.error, task=asked)
+    message = train(folder, call=shardwright.error)
+    if "Classification" in class_name:
+        assert "label" in message
+    else:
         assert class_name in message and f"--task {task}" in message
     assert not (tmp_path / "run").exists()
     assert head in train(folder, task=task).stderr
@@ -161,17 +163,6 @@ def test_an_untied_head_of_bert_is_refused(shardwright, evaluate, tmp_path):
     assert f"{name} differs" in evaluate(folder, call=shardwright.error)
 
 
-def test_an_adapter_is_refused(shardwright, evaluate, train, llama, tmp_path):
-    alone, within = tmp_path / "alone", shutil.copytree(llama, tmp_path / "within")
-    for folder in [llama, alone]:
-        models.write_files(folder, {"adapter_config.json": b"{}", "adapter_model.safetensors": b""})
-    edit_weights(within, lambda tensors: tensors | {"q_proj.lora_A.weight": torch.ones(1)})
-    for folder in [llama, alone, within]:
-        message = evaluate(folder, call=shardwright.error)
-        assert "PEFT adapter" in message and "merge_and_unload" in message
-    train(llama, from_scratch=True)
-
-
 @pytest.fixture
 def short_text(tmp_path):
     (tmp_path / "text.txt").write_text("abc\n" * 8)
@@ -219,13 +210,16 @@ def test_generation_settings_and_templates_are_carried_over(train, llama, tmp_pa
         "generation_config.json": b'{"do_sample": true, "top_p": 0.9, "eos_token_id": [4, 1]}',
         "chat_template.jinja": b"{{ messages }}",
         "additional_chat_templates/tool_use.jinja": b"{{ tools }}",
+        "tokenizer.model": b"\n\x0e\0\xff",
     }
     models.write_files(llama, files | {"additional_chat_templates/odd name.jinja": b""})
     assert "odd name.jinja is not carried over" in train(llama).stderr
     assert files.items() <= models.read_files(tmp_path / "run/model").items()
 
     edit_json(llama / "generation_config.json", eos_token_id=[2, 4])
+    edit_json(llama / "config.json", eos_token_id=[2, 4])
     train(llama, overwrite=True)
+    assert read_json(tmp_path / "run/model/config.json")["eos_token_id"] == [1, 4]
     saved = transformers.GenerationConfig.from_pretrained(tmp_path / "run/model")
     assert (saved.top_p, saved.eos_token_id) == (0.9, [1, 4])
 
@@ -265,18 +259,66 @@ def test_the_end_token_is_in_a_checkpoint_and_no_bar_to_resuming(
     assert "Resuming" in train(llama, data=short_text, resume=True).stderr
 
 
-def test_the_way_out_for_added_tokens_works(shardwright, train, llama, tmp_path):
-    tokenizer = add_tokenizer(llama, eos_token="</s>")
-    tokenizer.add_tokens(["<tool>"])
-    tokenizer.save(str(llama / "tokenizer.json"))
-    (tmp_path / "text.txt").write_text("a <tool>\n")
-    advice = "resize_token_embeddings(len(tokenizer))"
-    assert advice in train(llama, data=tmp_path / "text.txt", call=shardwright.error)
-    assert advice in shardwright.error("predict", "<tool>", model=llama)
-    model = reference.load_model(llama)
-    model.resize_token_embeddings(tokenizer.get_vocab_size())
-    model.save_pretrained(llama)
-    assert advice not in train(llama, data=tmp_path / "text.txt").stderr
+def add_tokens(folder):
+    tokenizer = add_tokenizer(folder, eos_token="</s>", mask_token="<unk>")
+    tokenizer.add_tokens([f"<tool{number}>" for number in range(40)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return tokenizer.get_vocab_size()
+
+
+@pytest.mark.parametrize("class_name", ["LlamaForCausalLM", "GPT2LMHeadModel", "BertForMaskedLM"])
+def test_added_tokens_get_rows(shardwright, train, tmp_path, class_name):
+    folder, is_llama = make(class_name, tmp_path / "model"), class_name.startswith("Llama")
+    if is_llama:
+        edit_json(folder / "config.json", tie_word_embeddings=False)
+        edit_weights(
+            folder, lambda tensors: tensors | {"lm_head.weight": torch.rand(VOCAB_SIZE, 16)}
+        )
+    count = add_tokens(folder)
+    records = models.make_records(14, vocab_size=count)
+    data = models.write_records(tmp_path / "added.jsonl", records)
+    assert "resize_token_embeddings" in shardwright.error("eval", model=folder, data=data)
+
+    model = reference.load_model(folder)
+    model.resize_token_embeddings(count, mean_resizing=False)
+    for weights in model.parameters():
+        if len(weights) == count:
+            weights.data[VOCAB_SIZE:] = weights.data[:VOCAB_SIZE].mean(0)
+    model.save_pretrained(tmp_path / "grown")
+    recipe = {"optimizer": "sgd", "lr": 0.5, "steps": 3, "batch_size": 7}
+    settings = {"data": data, "no_shuffle": True, "dropout": 0, "micro_batch_size": 2} | recipe
+    said = train(folder, ranks=4, stop_after=1, **settings).stderr
+    assert f"grows from {VOCAB_SIZE} to {count}" in said
+    train(folder, ranks=2, resume=True, **settings)
+    expected = reference.train(tmp_path / "grown", records, **recipe)
+    reference.assert_run_close(tmp_path / "run", expected)
+    assert reference.load_model(tmp_path / "run/model").config.vocab_size == count
+    frozen = {"freeze": next(model.named_parameters())[0], "out": tmp_path / "frozen"}
+    assert "stay alike" in train(folder, **frozen, **settings).stderr
+    train(folder, out=tmp_path / "alone", **settings)
+    assert models.read_files(tmp_path / "alone/model") == models.read_files(tmp_path / "run/model")
+
+
+def test_added_tokens_that_the_data_lacks_change_nothing(shardwright, train, llama, tmp_path):
+    train(llama, out=tmp_path / "before")
+    add_tokens(llama)
+    assert "the embedding stays as it is" in train(llama).stderr
+    saved = (tmp_path / "run/model" / WEIGHTS).read_bytes()
+    assert saved == (tmp_path / "before/model" / WEIGHTS).read_bytes()
+    assert "resize_token_embeddings" in shardwright.error("predict", "<tool3>", model=llama)
+    sample = shardwright.json("tokenize", model=llama, labels=True, stdin="<tool3>\n")
+    assert sample["input_ids"][0] == VOCAB_SIZE + 3
+
+
+def test_a_head_for_other_labels_is_refused_or_made_anew(shardwright, train, tmp_path):
+    folder = make("BertForSequenceClassification", tmp_path / "model")
+    edit_json(folder / "config.json", id2label=dict(enumerate("abc")))
+    records = [{"input_ids": [5, 6 + i], "label": "abc"[i % 3]} for i in range(6)]
+    data = models.write_records(tmp_path / "labelled.jsonl", records)
+    message = train(folder, data=data, call=shardwright.error)
+    assert "classifier.weight has shape [2, 16]" in message and "--new-head" in message
+    said = train(folder, data=data, new_head=True).stderr
+    assert "2 tensors start afresh: classifier.weight, classifier.bias" in said
 
 
 def test_a_run_is_not_taken_for_its_model(shardwright, train, evaluate, llama, tmp_path):

@@ -86,6 +86,16 @@ def test_optimizer_state_and_ema(plan_for, settings, slots):
     assert fsdp["ema_bytes"] == pytest.approx(plan["parameters"], rel=0.002)
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_state_in_bf16_takes_half(plan_for, optimizer):
+    wide, narrow = (
+        plan_for(4, 1024, optimizer=optimizer, optimizer_state=state)["strategies"]["fsdp"]
+        for state in ["fp32", "bf16"]
+    )
+    assert wide["optimizer_bytes"] == 2 * narrow["optimizer_bytes"]
+    assert wide["peak_bytes"] - narrow["peak_bytes"] == narrow["optimizer_bytes"]
+
+
 def test_freezing_spares_a_gpu_what_it_spares_the_cpu(plan_for):
     settings = {"strategy": "fsdp", "precision": "bf16", "freeze": "*.attention"}
     on_cpu, on_gpu = (

@@ -57,6 +57,8 @@ def test_equal_copies_train_as_one(shardwright, job, hosts, tmp_path):
         ("--weight-decay 0.010000000000000002", "but 0.010000000000000002 on rank 1"),
         ("--freeze cls", '--freeze is [] on ranks 0, 2 but ["cls"] on rank 1'),
         ("--eval-data text.txt", "--eval-data is not given on"),
+        ("--keep-best", "--keep-best is not given on"),
+        ("--lora-rank 2", "--lora-rank is 0 on ranks 0, 2 but 2 on rank 1"),
         ("--from-scratch", "--from-scratch is not given on"),
     ],
 )
@@ -73,6 +75,16 @@ def test_one_weight(shardwright, job, hosts, strategy):
     save_file(tensors, path)
     message = shardwright.error("train", **job(), strategy=strategy)
     assert "weights" in message and "on ranks 0, 2" in message and "on rank 1" in message
+
+
+def test_one_weight_of_an_adapter(shardwright, job, hosts, tmp_path):
+    shardwright("train", **JOB, lora_rank=2, cwd=hosts[0], out=tmp_path / "first")
+    copies = [shutil.copytree(tmp_path / "first/adapter", host / "adapter") for host in hosts]
+    tensors = load_file(copies[1] / "adapter_model.safetensors")
+    tensors[max(tensors)][0, 0] += 1
+    save_file(tensors, copies[1] / "adapter_model.safetensors")
+    message = shardwright.error("train", **job() | {"model": "adapter"})
+    assert "the adapter" in message and "on rank 1" in message
 
 
 def test_another_folder_that_the_rank_can_see(shardwright, job, hosts):

@@ -172,18 +172,17 @@ def test_long_runs(compare, family):
 @pytest.mark.parametrize(
     "part, change, name",
     [
-        ("normalizer", {"type": "NFKC"}, "NFKC"),
-        ("pre_tokenizer", {"type": "Metaspace"}, "Metaspace"),
-        ("pre_tokenizer", {"type": "Split", "behavior": "Contiguous"}, "Contiguous"),
+        ("normalizer", {"type": "Precompiled"}, "Precompiled"),
+        ("pre_tokenizer", {"type": "UnicodeScripts"}, "UnicodeScripts"),
+        ("pre_tokenizer", {"type": "Split", "behavior": "Novel"}, "Novel"),
         (
             "pre_tokenizer",
             {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": r"\h+"}},
             r"\h",
         ),
         ("post_processor", {"type": "Novel"}, "Novel"),
-        ("decoder", {"type": "Metaspace"}, "Metaspace"),
+        ("decoder", {"type": "CTC"}, "CTC"),
         ("model", {"type": "Unigram"}, "Unigram"),
-        ("model", {"byte_fallback": True}, "byte_fallback"),
         ("model", {"dropout": 0.1}, "dropout"),
     ],
 )

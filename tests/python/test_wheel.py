@@ -15,7 +15,7 @@ BUILD_TIMEOUT_S = 1200  # only against a hang
 
 
 def run(*words, cwd, status=0, **variables):
-    ours = ("PYTHONPATH", "SHARDWRIGHT_BUILD")
+    ours = ("PYTHONPATH", "SHARDWRIGHT_BUILD", "SHARDWRIGHT_PYTHON")
     env = {key: value for key, value in os.environ.items() if key not in ours} | variables
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     result = subprocess.run(words, cwd=cwd, env=env, timeout=BUILD_TIMEOUT_S, **pipes)
@@ -59,8 +59,10 @@ def test_the_command_and_the_binding_run_from_a_wheel(git_url, text_file, tmp_pa
         outside -= {*runtime, "libstdc++", "linux-vdso"}
         assert all("ld-linux" in name for name in outside), outside
 
+    write = "parquet.write_table(table({'text': ['ba be']}), 'rows.parquet')"
+    run(python, "-c", f"import jinja2; from pyarrow import parquet, table; {write}", cwd=tmp_path)
     flags = ["-n", "2", "--model", "bert-tiny", "--steps", "1", "--batch-size", "8", "--out", "run"]
-    run(command, "train", "--data", text_file, *flags, cwd=tmp_path)
+    run(command, "train", "--data", text_file, "rows.parquet", *flags, cwd=tmp_path)
     assert (tmp_path / "run/model/model.safetensors").exists()
 
     # Only now does the environment get PyTorch, which the command doesn't need.

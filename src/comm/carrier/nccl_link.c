@@ -8,6 +8,7 @@
 
 #define BUSY_POLL_S 20e-6
 #define IDLE_POLL_S 0.1
+#define ABORT_POLL_S 1e-3
 #define ABORT_LIMIT_S 5.0
 
 typedef enum job_kind {
@@ -24,7 +25,9 @@ struct sw_nccl_link {
     pthread_t thread;
     sw_doorbell work; /* wakes the thread */
     _Atomic int user_count;
-    _Atomic bool is_stopping, has_failed;
+    _Atomic bool is_stopping, has_failed, has_aborted;
+    bool may_blame_peer; /* for the failure */
+    double stopped_at_s;
     pthread_mutex_t ringing; /* keeps a stop from overtaking a ring of the owner's doorbell */
     char failure[SW_ERROR_CAPACITY];
     _Atomic(sw_clique *) cliques;
@@ -66,6 +69,7 @@ static sw_status check(sw_nccl_link *self, const char *call, int result)
 {
     self->is_in_progress |= result == SW_NCCL_IN_PROGRESS;
     if (result == SW_NCCL_SUCCESS || result == SW_NCCL_IN_PROGRESS) return SW_OK;
+    self->may_blame_peer = result == SW_NCCL_SYSTEM_ERROR || result == SW_NCCL_REMOTE_ERROR;
     return failure_in(&self->nccl, call, result);
 }
 
@@ -204,6 +208,7 @@ static void *run(void *context)
     for (const sw_clique *clique = self->cliques; clique; clique = clique->next)
         if (clique->handle) self->nccl.comm_abort(clique->handle);
     self->nccl.group_end();
+    self->has_aborted = true;
     let_go(self);
     return NULL;
 }
@@ -233,9 +238,17 @@ sw_status sw_nccl_link_open(const sw_nccl *nccl, const sw_device *device, sw_doo
 void sw_nccl_link_stop(sw_nccl_link *link)
 {
     pthread_mutex_lock(&link->ringing);
+    if (!link->is_stopping) link->stopped_at_s = sw_now_s();
     link->is_stopping = true;
     pthread_mutex_unlock(&link->ringing);
     sw_doorbell_ring(&link->work);
+}
+
+bool sw_nccl_link_await_abort(const sw_nccl_link *link)
+{
+    while (!link->has_aborted && sw_now_s() < link->stopped_at_s + ABORT_LIMIT_S)
+        sw_sleep_s(ABORT_POLL_S);
+    return link->has_aborted;
 }
 
 void sw_nccl_link_close(sw_nccl_link *link)
@@ -267,9 +280,11 @@ bool sw_nccl_link_is_free(const sw_nccl_link *link)
     return link->job == NO_JOB;
 }
 
-sw_status sw_nccl_link_status(const sw_nccl_link *link)
+sw_status sw_nccl_link_status(const sw_nccl_link *link, bool survives_losses)
 {
-    return link->has_failed ? sw_set_error(SW_ERR_SYSTEM, link->failure) : SW_OK;
+    if (!link->has_failed) return SW_OK;
+    return sw_set_error(survives_losses && link->may_blame_peer ? SW_ERR_PEER : SW_ERR_SYSTEM,
+                        link->failure);
 }
 
 static void give(sw_nccl_link *link, job_kind job, sw_clique *clique)

@@ -18,6 +18,8 @@ sw_status sw_nccl_link_open(const sw_nccl *nccl, const sw_device *device, sw_doo
                             sw_nccl_link **out);
 /* Starts the abort. Work that was under way may yet touch its buffers. */
 void sw_nccl_link_stop(sw_nccl_link *link);
+/* Whether the abort has ended, which it gets a few seconds from the stop for. */
+bool sw_nccl_link_await_abort(const sw_nccl_link *link);
 /* Waits a few seconds for the abort, and then leaves it to itself. */
 void sw_nccl_link_close(sw_nccl_link *link);
 
@@ -28,7 +30,8 @@ sw_clique *sw_nccl_link_cliques(const sw_nccl_link *link);
 
 /* The thread takes one job at a time, which is done once NCCL has it and reports no error. */
 bool sw_nccl_link_is_free(const sw_nccl_link *link);
-sw_status sw_nccl_link_status(const sw_nccl_link *link);
+/* With `survives_losses`, what a peer's death may have caused is SW_ERR_PEER. */
+sw_status sw_nccl_link_status(const sw_nccl_link *link, bool survives_losses);
 
 /* Takes over `clique`, which is one allocation with its pieces. */
 void sw_nccl_link_join(sw_nccl_link *link, sw_clique *clique, const sw_nccl_id *id);

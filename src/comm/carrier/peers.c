@@ -14,6 +14,7 @@ struct sw_share {
     char *own;
     bool is_closed, is_unmapped;
     int mapper_count; /* the peers that have yet to unmap `own` */
+    int place_count;
     sw_share *next;
     char *mapped[]; /* by a rank's place on the host */
 };
@@ -30,7 +31,11 @@ static sw_status offer(sw_comm *comm, int window, size_t size_bytes, bool is_pin
     const sw_device *device = comm->device;
     sw_share *share = sw_calloc(1, sizeof *share + (size_t)comm->reached_size * sizeof(char *));
     if (!share) return SW_ERR_MEMORY;
-    *share = (sw_share){window, size_bytes, is_pinned, .mapper_count = comm->reached_size - 1,
+    *share = (sw_share){window,
+                        size_bytes,
+                        is_pinned,
+                        .mapper_count = comm->reached_size - 1,
+                        .place_count = comm->reached_size,
                         .next = comm->shares};
     share->own = (is_pinned ? device->alloc_shared_pinned
                             : device->alloc_shared)(device, size_bytes, &share->handle);
@@ -101,13 +106,18 @@ char *sw_peers_find(const sw_comm *comm, int window, int rank, size_t offset_byt
     return share->mapped[rank % run] + offset_bytes;
 }
 
+static void release_all_mapped(const sw_comm *comm, sw_share *share)
+{
+    for (int place = 0; place < share->place_count; place++)
+        release_mapped(comm->device, share, share->mapped[place]);
+}
+
 /* Locked, but drops the lock meanwhile, as does the next. */
 static void unmap_peers(sw_comm *comm, sw_share *share)
 {
     sw_group host = sw_group_around(comm->rank, comm->reached_size);
     sw_comm_unlock(comm);
-    for (int place = 0; place < host.count; place++)
-        release_mapped(comm->device, share, share->mapped[place]);
+    release_all_mapped(comm, share);
     sw_comm_lock(comm);
     share->is_unmapped = true;
     for (int rank = host.first; rank < host.first + host.count; rank++)
@@ -138,6 +148,12 @@ void sw_peers_tidy(sw_comm *comm, bool is_last)
             link = &share->next;
     }
     sw_comm_unlock(comm);
+}
+
+void sw_peers_unmap_all(sw_comm *comm)
+{
+    for (sw_share *share = comm->shares; share; share = share->next)
+        if (!share->is_unmapped) release_all_mapped(comm, share);
 }
 
 void sw_peers_free(sw_comm *comm, bool clean)

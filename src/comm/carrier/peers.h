@@ -5,7 +5,8 @@
  * for the whole GPU, which a service thread must never do. So closing a window only notes that. At
  * its caller's next collective a rank unmaps the peers' buffers and tells them, and at one after it
  * has heard from them all, it frees its own. After a failure the memory is left to the process's
- * end, since another library's kernel may be waiting for the rank that died. */
+ * end, since another library's kernel may be waiting for the rank that died. Ranks that regroup
+ * unmap before the new world forms, and free after. */
 #ifndef SW_COMM_PEERS_H
 #define SW_COMM_PEERS_H
 
@@ -30,7 +31,8 @@ char *sw_peers_find(const sw_comm *comm, int window, int rank, size_t offset_byt
 
 /* For the caller's thread, and not locked. With `is_last`, all windows count as closed. */
 void sw_peers_tidy(sw_comm *comm, bool is_last);
-/* Once the service thread has stopped. */
+/* Both once the service thread has stopped. */
+void sw_peers_unmap_all(sw_comm *comm);
 void sw_peers_free(sw_comm *comm, bool clean);
 
 #endif

@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/config.h"
 #include "base/numbers.h"
+#include "comm/launch/roster.h"
 #include "comm/state.h"
-#include "comm/transport/segment.h"
 
 typedef enum join_method {
     BY_SEGMENT,
@@ -88,19 +89,34 @@ const char *sw_launcher_name(void)
     return found ? found->name : NULL;
 }
 
-static sw_status join_mpi(const launcher *found, const sw_comm_config *config, sw_transport **out)
+static sw_status check_joined(const launcher *found, int joined)
 {
-    sw_status status = sw_transport_mpi_create(NULL, config, out);
-    if (status != SW_OK) return SW_FAIL_WITHIN(status, "can't join the ranks of %s", found->name);
-    int joined = (*out)->size, rank = variable_value(found->rank_variable);
+    int rank = variable_value(found->rank_variable);
     int size = found->size_variable ? variable_value(found->size_variable) : -1;
     if (size < 0 ? rank < joined : size == joined) return SW_OK;
-    (*out)->ops->destroy(*out, false);
     if (size < 0)
         return SW_FAIL(SW_ERR_UNSUPPORTED, "%s says that this is rank %d, but MPI joined %d; %s",
                        found->rank_variable, rank, joined, found->advice);
     return SW_FAIL(SW_ERR_UNSUPPORTED, "%s started %d ranks, but MPI joined %d; %s", found->name,
                    size, joined, found->advice);
+}
+
+static sw_status join_mpi(const launcher *found, const sw_comm_config *config, sw_transport **out)
+{
+    sw_status status = sw_transport_mpi_create(NULL, config, out);
+    if (status != SW_OK) return SW_FAIL_WITHIN(status, "can't join the ranks of %s", found->name);
+    status = check_joined(found, (*out)->size);
+    if (status != SW_OK) (*out)->ops->destroy(*out, false);
+    return status;
+}
+
+static sw_status join_mpi_to_survive(const launcher *found, sw_membership **out)
+{
+    int size;
+    SW_TRY(sw_membership_mpi_create(NULL, &size, out));
+    sw_status status = check_joined(found, size);
+    if (status != SW_OK) (*out)->ops->destroy(*out, sw_last_error());
+    return status;
 }
 
 static sw_status join(const launcher *found, const sw_comm_config *config, sw_transport **out)
@@ -118,12 +134,34 @@ static sw_status join(const launcher *found, const sw_comm_config *config, sw_tr
     return sw_transport_shm_create(fd, variable_value(SW_RANK_VARIABLE), out);
 }
 
+static bool asks_to_survive(const sw_comm_config *config)
+{
+    sw_comm_config ours = SW_COMM_CONFIG_INIT;
+    return sw_config_read(&ours, config, "sw_comm_config") == SW_OK && ours.survives_losses;
+}
+
+/* Leaves `*out` NULL where the launcher offers none, which the ranks then refuse together. */
+static sw_status find_membership(const launcher *found, sw_membership **out)
+{
+    if (!found) return sw_membership_alone_create(out);
+    if (found->method == BY_MPI) return join_mpi_to_survive(found, out);
+    if (found->method != BY_SEGMENT) return SW_OK;
+    int socket = variable_value(SW_ROSTER_FD_VARIABLE);
+    if (socket >= 0)
+        return sw_membership_seat_create(socket, variable_value(SW_RANK_VARIABLE), out);
+    return variable_value(SW_SIZE_VARIABLE) == 1 ? sw_membership_alone_create(out) : SW_OK;
+}
+
 sw_status sw_comm_create(const sw_comm_config *config, sw_comm **out)
 {
     if (!out) return SW_FAIL(SW_ERR_ARGUMENT, "%s: out is NULL", __func__);
     *out = NULL;
+    const launcher *found = find_launcher();
+    sw_membership *membership = NULL;
+    if (asks_to_survive(config)) SW_TRY(find_membership(found, &membership));
+    if (membership) return sw_comm_start_surviving(membership, config, out);
     sw_transport *transport;
-    SW_TRY(join(find_launcher(), config, &transport));
+    SW_TRY(join(found, config, &transport));
     return sw_comm_start(transport, config, out);
 }
 
@@ -131,6 +169,11 @@ sw_status sw_comm_create_from_mpi(const void *mpi_comm, const sw_comm_config *co
 {
     if (out) *out = NULL;
     if (!out || !mpi_comm) return SW_FAIL(SW_ERR_ARGUMENT, "%s: an argument is NULL", __func__);
+    if (asks_to_survive(config)) {
+        sw_membership *membership;
+        SW_TRY(sw_membership_mpi_create(mpi_comm, &(int){0}, &membership));
+        return sw_comm_start_surviving(membership, config, out);
+    }
     sw_transport *transport;
     SW_TRY(sw_transport_mpi_create(mpi_comm, config, &transport));
     return sw_comm_start(transport, config, out);

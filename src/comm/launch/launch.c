@@ -1,21 +1,25 @@
-/* The launcher: starts ranks around one shared segment, passes signals on, and reaps them. */
+/* The launcher: starts ranks around one shared segment, passes signals on, and reaps them.
+ * Where the job survives losses, it also keeps the roster and starts replacements. */
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/config.h"
+#include "base/file.h"
 #include "base/memory.h"
-#include "comm/transport/segment.h"
+#include "comm/launch/roster.h"
 
 /* After a rank has failed, the time that the others get to notice and say so. */
 #define GRACE_S 7.0
-#define POLL_S 0.05
-#define OWN_VARIABLE_COUNT 3
+#define POLL_MS 50
+#define OWN_VARIABLE_COUNT 4
 
 typedef struct job {
     sw_launch_config config;
@@ -24,10 +28,14 @@ typedef struct job {
     sw_segment *segment;
     char **environment;
     char variables[OWN_VARIABLE_COUNT][64];
-    sigset_t watched_signals, callers_mask;
-    pid_t pids[SW_MAX_LOCAL_RANKS]; /* 0 unless running */
+    int signal_fd;
+    sigset_t callers_mask, passed_signals;
+    sw_roster roster;
     int running_count;
     double kill_at_s; /* 0 until a rank fails */
+    bool wants_replacement[SW_MAX_LOCAL_RANKS];
+    int replacement_count;
+    int lost_rank, lost_status, lost_generation; /* a world's first loss; the status is 0 if none */
 } job;
 
 static bool is_variable(const char *entry, const char *name)
@@ -41,10 +49,12 @@ static sw_status build_environment(job *self)
     while (environ[count]) count++;
     self->environment = sw_calloc(count + OWN_VARIABLE_COUNT + 1, sizeof *self->environment);
     if (!self->environment) return SW_ERR_MEMORY;
-    for (; kept < OWN_VARIABLE_COUNT; kept++) self->environment[kept] = self->variables[kept];
+    size_t own_count = OWN_VARIABLE_COUNT - !self->config.survives_losses;
+    for (; kept < own_count; kept++) self->environment[kept] = self->variables[kept];
     for (char **entry = environ; *entry; entry++)
         if (!is_variable(*entry, SW_RANK_VARIABLE) && !is_variable(*entry, SW_SIZE_VARIABLE) &&
-            !is_variable(*entry, SW_SEGMENT_FD_VARIABLE))
+            !is_variable(*entry, SW_SEGMENT_FD_VARIABLE) &&
+            !is_variable(*entry, SW_ROSTER_FD_VARIABLE))
             self->environment[kept++] = *entry;
     snprintf(self->variables[1], sizeof self->variables[1], SW_SIZE_VARIABLE "=%d",
              self->config.rank_count);
@@ -54,29 +64,31 @@ static sw_status build_environment(job *self)
 }
 
 /* Runs between fork and exec. A failure's errno goes back through the pipe. */
-static _Noreturn void become_rank(const job *self, pid_t launcher, int error_pipe)
+static _Noreturn void become_rank(const job *self, pid_t launcher, int roster_fd, int error_pipe)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launcher) _exit(1);
     sigprocmask(SIG_SETMASK, &self->callers_mask, NULL);
     fcntl(self->segment_fd, F_SETFD, 0);
+    if (roster_fd >= 0) fcntl(roster_fd, F_SETFD, 0);
     execvpe(self->config.program, self->config.argv, self->environment);
     int cause = errno;
     _exit(write(error_pipe, &cause, sizeof cause) < 0 ? 126 : 127);
 }
 
-static sw_status start_rank(job *self, int rank)
+static sw_status start_process(job *self, int rank, int roster_fd)
 {
     int error_pipe[2], cause = 0;
     snprintf(self->variables[0], sizeof self->variables[0], SW_RANK_VARIABLE "=%d", rank);
+    snprintf(self->variables[3], sizeof self->variables[3], SW_ROSTER_FD_VARIABLE "=%d", roster_fd);
     if (pipe2(error_pipe, O_CLOEXEC) != 0)
         return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "could not start rank %d", rank);
     pid_t launcher = getpid(), pid = fork();
-    if (pid == 0) become_rank(self, launcher, error_pipe[1]);
+    if (pid == 0) become_rank(self, launcher, roster_fd, error_pipe[1]);
     if (pid < 0) cause = errno;
     close(error_pipe[1]);
     if (pid > 0) {
-        self->pids[rank] = pid;
+        self->roster.seats[rank].pid = pid;
         self->running_count++;
         while (read(error_pipe[0], &cause, sizeof cause) < 0 && errno == EINTR) continue;
     }
@@ -87,61 +99,158 @@ static sw_status start_rank(job *self, int rank)
                          self->config.program);
 }
 
-static void signal_all(const job *self, int number)
+static sw_status start_rank(job *self, int seat)
 {
-    for (int rank = 0; rank < self->config.rank_count; rank++)
-        if (self->pids[rank] > 0) kill(self->pids[rank], number);
+    int fd = -1;
+    sw_status status =
+        self->config.survives_losses ? sw_roster_connect(&self->roster, seat, &fd) : SW_OK;
+    if (status == SW_OK) status = start_process(self, seat, fd);
+    if (fd >= 0) close(fd);
+    return status;
 }
 
-static void note_end(job *self, int rank, int wait_status)
+/* Newcomers that wait are left out. */
+static void signal_ranks(const job *self, int number)
 {
-    self->pids[rank] = 0;
-    self->running_count--;
-    self->segment->ranks[rank].wait_status = wait_status;
-    self->segment->ranks[rank].reaped = true;
-    self->result.killed_count += WIFSIGNALED(wait_status);
-    if (wait_status == 0 || self->result.failed_rank >= 0) return;
+    for (int i = 0; i < self->config.rank_count; i++) {
+        const sw_seat *seat = &self->roster.seats[i];
+        if (seat->pid > 0 && seat->rank >= 0) kill(seat->pid, number);
+    }
+}
+
+static void pass_signals_on(job *self)
+{
+    for (struct signalfd_siginfo info; read(self->signal_fd, &info, sizeof info) > 0;) {
+        int number = (int)info.ssi_signo;
+        if (number == SIGCHLD) continue;
+        self->result.passed_signal = number;
+        sigaddset(&self->passed_signals, number);
+        /* A terminal's Ctrl-C comes from the kernel, and has reached the ranks too. */
+        if (number != SIGINT || info.ssi_code != SI_KERNEL) signal_ranks(self, number);
+    }
+}
+
+static void note_failure(job *self, int rank, int wait_status)
+{
+    if (self->result.failed_rank >= 0) return;
     self->result.failed_rank = rank;
     self->result.signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0;
     self->result.exit_status = WIFSIGNALED(wait_status) ? 1 : WEXITSTATUS(wait_status);
     if (self->kill_at_s == 0) self->kill_at_s = sw_now_s() + GRACE_S;
 }
 
+static bool is_loss(const job *self, int wait_status)
+{
+    if (!self->config.survives_losses || !WIFSIGNALED(wait_status)) return false;
+    return self->roster.is_finished || (sw_roster_is_open(&self->roster) &&
+                                        !sigismember(&self->passed_signals, WTERMSIG(wait_status)));
+}
+
+/* Whether a rank was lost, and no world has been formed without it. */
+static bool has_open_loss(const job *self)
+{
+    return self->lost_status != 0 && self->lost_generation == self->roster.generation;
+}
+
+static void note_end(job *self, int seat, int wait_status)
+{
+    int rank = self->roster.seats[seat].rank;
+    self->roster.seats[seat].pid = 0;
+    self->running_count--;
+    pass_signals_on(self); /* one that came to the whole group may be the cause */
+    sw_roster_listen(&self->roster, seat);
+    bool is_lost = is_loss(self, wait_status);
+    sw_roster_vacate(&self->roster, seat, wait_status, is_lost);
+    self->wants_replacement[seat] = is_lost;
+    if (rank < 0) return; /* the job does without a newcomer that never joined */
+    self->result.killed_count += WIFSIGNALED(wait_status);
+    if (!is_lost && wait_status != 0) note_failure(self, rank, wait_status);
+    if (!is_lost || has_open_loss(self)) return;
+    self->lost_rank = rank;
+    self->lost_status = wait_status;
+    self->lost_generation = self->roster.generation;
+}
+
 static void reap(job *self)
 {
-    for (int rank = 0; rank < self->config.rank_count; rank++) {
+    for (int seat = 0; seat < self->config.rank_count; seat++) {
         int wait_status = 0;
-        if (self->pids[rank] > 0 && waitpid(self->pids[rank], &wait_status, WNOHANG) != 0)
-            note_end(self, rank, wait_status);
+        pid_t pid = self->roster.seats[seat].pid;
+        if (pid > 0 && waitpid(pid, &wait_status, WNOHANG) != 0) note_end(self, seat, wait_status);
     }
 }
 
-static bool are_all_stopped(const job *self)
+static bool takes_newcomers(const job *self)
 {
-    for (int rank = 0; rank < self->config.rank_count; rank++) {
-        siginfo_t info = {0};
-        if (self->pids[rank] == 0) continue;
-        waitid(P_PID, (id_t)self->pids[rank], &info, WSTOPPED | WNOHANG | WNOWAIT);
-        if (info.si_pid == 0) return false;
+    bool has_ranks = false;
+    for (int seat = 0; seat < self->config.rank_count; seat++)
+        has_ranks |= self->roster.seats[seat].rank >= 0;
+    return has_ranks && sw_roster_is_open(&self->roster) && !self->result.passed_signal;
+}
+
+static void tend_newcomers(job *self)
+{
+    bool takes = takes_newcomers(self);
+    for (int i = 0; i < self->config.rank_count; i++) {
+        sw_seat *seat = &self->roster.seats[i];
+        if (!takes && seat->rank < 0) sw_seat_kill(seat);
+        /* Only a program that has joined once is known to wait for its turn. */
+        if (!takes || !self->roster.segment || !self->wants_replacement[i] ||
+            self->replacement_count >= self->config.max_replacements)
+            continue;
+        self->wants_replacement[i] = false;
+        self->replacement_count++;
+        (void)start_rank(self, i); /* the others go on without */
     }
-    return true;
+}
+
+static void await_news(job *self)
+{
+    struct pollfd sources[1 + SW_MAX_LOCAL_RANKS] = {{.fd = self->signal_fd, .events = POLLIN}};
+    int seat_count = self->config.survives_losses ? self->config.rank_count : 0;
+    for (int seat = 0; seat < seat_count; seat++)
+        sources[1 + seat] =
+            (struct pollfd){.fd = self->roster.seats[seat].socket, .events = POLLIN};
+    poll(sources, 1 + (nfds_t)seat_count, POLL_MS);
+    pass_signals_on(self);
+    for (int seat = 0; seat < seat_count; seat++)
+        if (sources[1 + seat].revents) sw_roster_listen(&self->roster, seat);
 }
 
 static void supervise(job *self)
 {
+    sw_roster *roster = &self->roster;
     for (reap(self); self->running_count > 0; reap(self)) {
         /* A stopped rank has nothing to say, however long it is given. */
-        if (self->kill_at_s > 0 && (sw_now_s() >= self->kill_at_s || are_all_stopped(self)))
-            signal_all(self, SIGKILL);
-        struct timespec limit = sw_timespec(POLL_S);
-        siginfo_t info;
-        int number = sigtimedwait(&self->watched_signals, &info, &limit);
-        if (number <= 0 || number == SIGCHLD) continue;
-        self->result.passed_signal = number;
-        /* A terminal's Ctrl-C comes from the kernel, and has reached the ranks too. */
-        if (number != SIGINT || info.si_code != SI_KERNEL) signal_all(self, number);
+        if (self->kill_at_s > 0 &&
+            (sw_now_s() >= self->kill_at_s || sw_roster_are_all_stopped(roster)))
+            signal_ranks(self, SIGKILL);
+        if (self->config.survives_losses) {
+            tend_newcomers(self);
+            sw_roster_decide(roster);
+        }
+        await_news(self);
     }
-    self->result.reported = self->segment->reporter != 0;
+    if (has_open_loss(self) && !roster->is_finished)
+        note_failure(self, self->lost_rank, self->lost_status);
+    self->result.reported =
+        self->segment->reporter != 0 || (roster->segment && roster->segment->reporter != 0);
+}
+
+static sw_status start_and_supervise(job *self)
+{
+    sw_status status = SW_OK;
+    for (int rank = 0; rank < self->config.rank_count && status == SW_OK; rank++)
+        status = start_rank(self, rank);
+    if (status == SW_OK) {
+        supervise(self);
+        return SW_OK;
+    }
+    char cause[SW_ERROR_CAPACITY];
+    snprintf(cause, sizeof cause, "%s", sw_last_error());
+    self->kill_at_s = sw_now_s();
+    supervise(self);
+    return sw_set_error(status, cause);
 }
 
 static sw_status run(job *self)
@@ -149,28 +258,30 @@ static sw_status run(job *self)
     SW_TRY(sw_segment_create(self->config.rank_count, true, &self->segment_fd));
     SW_TRY(sw_segment_open(self->segment_fd, &self->segment));
     SW_TRY(build_environment(self));
+    sw_roster_init(&self->roster, self->config.rank_count, self->segment);
 
-    sigemptyset(&self->watched_signals);
-    sigaddset(&self->watched_signals, SIGCHLD);
-    sigaddset(&self->watched_signals, SIGINT);
-    sigaddset(&self->watched_signals, SIGTERM);
-    sigaddset(&self->watched_signals, SIGUSR1);
+    sigset_t watched;
+    sigemptyset(&self->passed_signals);
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGCHLD);
+    sigaddset(&watched, SIGINT);
+    sigaddset(&watched, SIGTERM);
+    sigaddset(&watched, SIGUSR1);
     struct sigaction on_hangup; /* under nohup, it is none of our business */
     if (sigaction(SIGHUP, NULL, &on_hangup) == 0 && on_hangup.sa_handler != SIG_IGN)
-        sigaddset(&self->watched_signals, SIGHUP);
+        sigaddset(&watched, SIGHUP);
+    self->signal_fd = sw_fd_above_standard(signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK));
+    if (self->signal_fd < 0) return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "could not watch for signals");
     /* An inherited SIG_IGN would have the kernel reap the ranks, and hide their failures. */
     struct sigaction callers_action, default_action = {.sa_handler = SIG_DFL};
     sigaction(SIGCHLD, &default_action, &callers_action);
-    pthread_sigmask(SIG_BLOCK, &self->watched_signals, &self->callers_mask);
+    pthread_sigmask(SIG_BLOCK, &watched, &self->callers_mask);
 
-    sw_status status = SW_OK;
-    for (int rank = 0; rank < self->config.rank_count && status == SW_OK; rank++)
-        status = start_rank(self, rank);
-    if (status != SW_OK) self->kill_at_s = sw_now_s();
-    supervise(self);
+    sw_status status = start_and_supervise(self);
 
     pthread_sigmask(SIG_SETMASK, &self->callers_mask, NULL);
     sigaction(SIGCHLD, &callers_action, NULL);
+    close(self->signal_fd);
     return status;
 }
 
@@ -180,10 +291,16 @@ sw_status sw_launch(const sw_launch_config *config, sw_launch_result *result)
     SW_TRY(sw_config_read(&self.config, config, "sw_launch_config"));
     if (!self.config.argv || !self.config.argv[0])
         return SW_FAIL(SW_ERR_ARGUMENT, "%s: there is no program to start", __func__);
+    if (self.config.max_replacements < 0 ||
+        (self.config.max_replacements > 0 && !self.config.survives_losses))
+        return SW_FAIL(SW_ERR_ARGUMENT,
+                       "%s: max_replacements is %d; it must be 0, or more with survives_losses",
+                       __func__, self.config.max_replacements);
     if (!self.config.program) self.config.program = self.config.argv[0];
 
     sw_status status = run(&self);
     sw_config_write(result, &self.result);
+    sw_roster_free(&self.roster);
     sw_free(self.environment);
     sw_segment_close(self.segment);
     if (self.segment_fd >= 0) close(self.segment_fd);

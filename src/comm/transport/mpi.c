@@ -19,11 +19,9 @@ sw_status sw_transport_mpi_create(const void *mpi_comm, const sw_comm_config *co
 
 #else
 
-#include <limits.h>
-#include <mpi.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "comm/transport/mpi_library.h"
 #include "comm/transport/segment.h"
 #include "comm/transport/spares.h"
 
@@ -33,8 +31,6 @@ sw_status sw_transport_mpi_create(const void *mpi_comm, const sw_comm_config *co
 #define SENDS_A_BATCH 16
 #define FAREWELL_LIMIT_S 10.0
 #define LONGEST_FAREWELL_PAUSE_S 0.01
-#define TCP_EAGER_BYTES "4200000" /* a stripe, and its header */
-#define HOST_SIZE_VARIABLE "SHARDWRIGHT_TEST_HOST_SIZE"
 
 _Static_assert(sizeof(MPI_Request) <= sizeof(uint64_t), "a request is kept in sw_transfer");
 
@@ -73,28 +69,6 @@ typedef struct mpi_transport {
     int next_arrival;
     int64_t sent_less_read, sent_less_read_by_all;
 } mpi_transport;
-
-/* MPI can be started only once in a process, so it is ended at exit and not with a communicator.
- * Ending it waits for all ranks, and is left out unless each communicator was closed by all. */
-static _Atomic int unclosed_count;
-
-static void finalize_at_exit(void)
-{
-    int finalized = 1;
-    MPI_Finalized(&finalized);
-    if (!finalized && unclosed_count == 0) MPI_Finalize();
-}
-
-static sw_status check(int code, const char *call)
-{
-    if (code == MPI_SUCCESS) return SW_OK;
-    char text[MPI_MAX_ERROR_STRING] = "";
-    int length;
-    MPI_Error_string(code, text, &length);
-    return SW_FAIL(SW_ERR_PEER, "%s failed: %s", call, text);
-}
-
-#define MPI_TRY(function, ...) SW_TRY(check(function(__VA_ARGS__), #function))
 
 /* Requests outlive the function that makes them, which the analyzer can't follow. */
 /* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker) */
@@ -269,8 +243,7 @@ static void mpi_destroy(sw_transport *base, bool clean)
     bool is_quiet = clean && say_farewell(self) == SW_OK;
     sw_free(self->peers);
     if (!is_quiet) return; /* MPI may still use the buffers of unfinished messages */
-    MPI_Comm_free(&self->world);
-    unclosed_count--;
+    sw_mpi_close(&self->world);
     sw_spares_free(&self->spare_sends);
     sw_free(self);
 }
@@ -284,55 +257,15 @@ static const sw_transport_ops mpi_ops = {
     .destroy = mpi_destroy,
 };
 
-/* Over TCP, Open MPI asks the receiver before it sends more than 64 KiB, and on a busy link the
- * question and its answer wait behind data. The engine sends nothing that lacks room, so it needn't
- * ask. A setting in the environment wins. */
-static void send_eagerly_over_tcp(void)
-{
-    static const char *const limits[] = {"OMPI_MCA_btl_tcp_eager_limit",
-                                         "OMPI_MCA_btl_tcp_rndv_eager_limit",
-                                         "OMPI_MCA_btl_tcp_max_send_size"};
-    size_t count = sizeof limits / sizeof *limits;
-    for (size_t i = 0; i < count; i++)
-        if (getenv(limits[i])) return;
-    for (size_t i = 0; i < count; i++) (void)setenv(limits[i], TCP_EAGER_BYTES, false);
-    /* Each buffer is now that large, and by default they come 32 at a time. */
-    (void)setenv("OMPI_MCA_btl_tcp_free_list_num", "1", false);
-    (void)setenv("OMPI_MCA_btl_tcp_free_list_inc", "1", false);
-}
-
-static sw_status start_mpi(void)
-{
-    int started, finalized, level;
-    MPI_TRY(MPI_Initialized, &started);
-    MPI_TRY(MPI_Finalized, &finalized);
-    if (finalized) return SW_FAIL(SW_ERR_STATE, "MPI_Finalize has been called already");
-    if (started) {
-        MPI_TRY(MPI_Query_thread, &level);
-    } else {
-        send_eagerly_over_tcp();
-        MPI_TRY(MPI_Init_thread, NULL, NULL, MPI_THREAD_MULTIPLE, &level);
-        if (atexit(finalize_at_exit) != 0) return SW_FAIL(SW_ERR_SYSTEM, "atexit failed");
-    }
-    if (level == MPI_THREAD_MULTIPLE) return SW_OK;
-    return SW_FAIL(SW_ERR_UNSUPPORTED, "a thread of ours serves the other ranks, so MPI must be "
-                                       "started by MPI_Init_thread with MPI_THREAD_MULTIPLE");
-}
-
 /* The ranks that count as this host's. */
 static sw_status split_off_host(const mpi_transport *self, MPI_Comm *host)
 {
-    const char *setting = getenv(HOST_SIZE_VARIABLE);
-    char *end = NULL;
-    long run = setting ? strtol(setting, &end, 10) : 0;
-    int rank = self->base.rank;
-    if (setting && (*end || run < 1 || run > INT_MAX))
-        return SW_FAIL(SW_ERR_ARGUMENT, HOST_SIZE_VARIABLE " must be a count of ranks, not \"%s\"",
-                       setting);
+    int run, rank = self->base.rank;
+    SW_TRY(sw_mpi_test_host_size(&run));
     MPI_TRY(MPI_Comm_split_type, self->world, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, host);
-    if (!setting) return SW_OK;
+    if (run == 0) return SW_OK;
     MPI_Comm machine = *host;
-    MPI_TRY(MPI_Comm_split, machine, rank / (int)run, rank, host);
+    MPI_TRY(MPI_Comm_split, machine, rank / run, rank, host);
     MPI_TRY(MPI_Comm_free, &machine);
     return SW_OK;
 }
@@ -358,10 +291,8 @@ static sw_status find_hosts(mpi_transport *self, int *segment_fd)
 
 static sw_status join(mpi_transport *self, const MPI_Comm *adopted, int *segment_fd)
 {
-    SW_TRY(start_mpi());
-    unclosed_count++;
-    MPI_TRY(MPI_Comm_dup, adopted ? *adopted : MPI_COMM_WORLD, &self->world);
-    MPI_TRY(MPI_Comm_set_errhandler, self->world, MPI_ERRORS_RETURN);
+    SW_TRY(sw_mpi_start());
+    SW_TRY(sw_mpi_open(adopted, &self->world));
     MPI_TRY(MPI_Comm_rank, self->world, &self->base.rank);
     MPI_TRY(MPI_Comm_size, self->world, &self->base.size);
     SW_TRY(find_hosts(self, segment_fd));

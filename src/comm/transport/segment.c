@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -155,6 +157,22 @@ bool sw_segment_has_detached(sw_segment *segment, int fd, int rank)
     if (fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK) return true;
     record->seen_at_s = now_s;
     return false;
+}
+
+void sw_segment_note_end(sw_segment *segment, int rank, int wait_status)
+{
+    segment->ranks[rank].wait_status = wait_status;
+    segment->ranks[rank].reaped = true;
+}
+
+void sw_describe_end(int wait_status, char *how, size_t capacity)
+{
+    if (WIFSIGNALED(wait_status))
+        snprintf(how, capacity, "was killed by signal %d (%s)", WTERMSIG(wait_status),
+                 strsignal(WTERMSIG(wait_status)));
+    else
+        snprintf(how, capacity, "exited with status %d before the others were done",
+                 WEXITSTATUS(wait_status));
 }
 
 sw_status sw_segment_map_next(sw_segment *segment, int fd, int rank, size_t size_bytes,

@@ -36,6 +36,12 @@ typedef struct sw_segment {
     _Atomic uint64_t spilled; /* the last such region: where it ends, in alignments, then its id */
     _Atomic int reporter;     /* 1 + the rank that shows the error, or 0 */
     sw_segment_rank ranks[SW_MAX_LOCAL_RANKS];
+
+    /* The launcher's news; see launch/roster.h. */
+    bool survives_losses;
+    _Atomic bool has_newcomer;
+    _Atomic bool has_loss; /* set once `loss` describes the first */
+    char loss[128];
 } sw_segment;
 
 /* The descriptor is close-on-exec. */
@@ -57,6 +63,10 @@ void sw_segment_close(sw_segment *segment);
 /* Shows this process as alive until it ends or closes any descriptor of the file. */
 sw_status sw_segment_attach(sw_segment *segment, int fd, int rank);
 bool sw_segment_has_detached(sw_segment *segment, int fd, int rank);
+/* For the launcher, once it has reaped that rank. */
+void sw_segment_note_end(sw_segment *segment, int rank, int wait_status);
+/* Completes "rank N ". */
+void sw_describe_end(int wait_status, char *how, size_t capacity);
 
 /* All ranks must have mapped a region before one maps the next, or unmaps this one. */
 sw_status sw_segment_map_next(sw_segment *segment, int fd, int rank, size_t size_bytes,

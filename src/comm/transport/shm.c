@@ -1,8 +1,6 @@
 /* Ranks of one host, over cells in shared memory: one kind for control, and one for transfers. */
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 
 #include "base/memory.h"
 #include "comm/transport/cells.h"
@@ -11,6 +9,8 @@
 
 /* How long the launcher gets to find out how a rank ended, before we go without knowing. */
 #define REAP_GRACE_S 1.0
+/* Here not knowing ends a job that could have gone on. */
+#define REAP_GRACE_FOR_LOSSES_S 20.0
 
 /* However many peers are stopped, each of the others can have a control cell. */
 static const sw_cell_sizes control_sizes = {.cell_bytes = 2 << 10,
@@ -76,15 +76,12 @@ static bool shm_has_died(sw_transport *base, int peer, char *how, size_t capacit
     if (!reaped && !sw_segment_has_detached(self->segment, self->fd, peer)) return false;
     if (self->world->left[peer]) return false;
 
-    if (reaped && WIFSIGNALED(record->wait_status)) {
-        int number = WTERMSIG(record->wait_status);
-        snprintf(how, capacity, "was killed by signal %d (%s)", number, strsignal(number));
-    } else if (reaped) {
-        snprintf(how, capacity, "exited with status %d before the others were done",
-                 WEXITSTATUS(record->wait_status));
+    if (reaped) {
+        sw_describe_end(record->wait_status, how, capacity);
     } else {
         if (self->detached_at_s[peer] == 0) self->detached_at_s[peer] = sw_now_s();
-        if (self->segment->has_launcher && sw_now_s() < self->detached_at_s[peer] + REAP_GRACE_S)
+        double grace_s = self->segment->survives_losses ? REAP_GRACE_FOR_LOSSES_S : REAP_GRACE_S;
+        if (self->segment->has_launcher && sw_now_s() < self->detached_at_s[peer] + grace_s)
             return false;
         snprintf(how, capacity, "died, or exited before the others were done");
     }
@@ -182,5 +179,15 @@ sw_status sw_transport_shm_create(int segment_fd, int rank, sw_transport **out)
         *out = &self->base;
     else
         shm_destroy(&self->base, false);
+    return status;
+}
+
+sw_status sw_transport_shm_adopt(int segment_fd, int rank, sw_transport **out)
+{
+    sw_status status = sw_transport_shm_create(segment_fd, rank, out);
+    if (status == SW_OK)
+        ((shm_transport *)*out)->owns_fd = true;
+    else
+        close(segment_fd);
     return status;
 }

@@ -79,6 +79,8 @@ struct sw_transport {
 
 /* Joins the segment behind `segment_fd`, which is borrowed; -1 makes a world of one. */
 sw_status sw_transport_shm_create(int segment_fd, int rank, sw_transport **out);
+/* The same, but takes over `segment_fd`, also on failure. */
+sw_status sw_transport_shm_adopt(int segment_fd, int rank, sw_transport **out);
 
 /* `mpi_comm` points at the caller's MPI_Comm. NULL starts MPI if need be and takes its world. */
 sw_status sw_transport_mpi_create(const void *mpi_comm, const sw_comm_config *config,

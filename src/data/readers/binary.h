@@ -10,9 +10,11 @@ typedef struct sw_binary_kind {
     bool holds_records;  /* nearly always, where an archive or an array may be anything */
 } sw_binary_kind;
 
-extern const sw_binary_kind sw_binary_token_ids, sw_binary_unknown;
+extern const sw_binary_kind sw_binary_token_ids, sw_binary_unknown, sw_binary_idx;
+/* Parquet or Arrow, which have a reader of their own. */
+extern const sw_binary_kind sw_binary_columnar;
 
-/* These give NULL where they know none. */
+/* These give NULL where they know none. An ending such as .zst is looked through. */
 const sw_binary_kind *sw_binary_by_name(const char *path);
 const sw_binary_kind *sw_binary_by_signature(const sw_buffer *start);
 

@@ -5,8 +5,11 @@
 #include <strings.h>
 
 #include "base/numbers.h"
-#include "data/readers/chat.h"
 #include "data/utf8.h"
+
+#define TURNS_ADVICE                                                                               \
+    "these are the turns of a chat; give each chat a record, with the list of its turns as "       \
+    "\"messages\""
 
 typedef struct header {
     const char *const *names;
@@ -25,6 +28,12 @@ bool sw_column_is_called(const char *name, const char *wanted)
     return end - begin == strlen(wanted) && strncasecmp(name + begin, wanted, end - begin) == 0;
 }
 
+bool sw_column_is_among(const char *name, const char *const *wanted)
+{
+    while (*wanted && !sw_column_is_called(name, *wanted)) wanted++;
+    return *wanted != NULL;
+}
+
 static search find(header in, const char *given, const char *usual)
 {
     search result = {given ? given : usual, SW_NO_COLUMN, 0};
@@ -38,6 +47,11 @@ static search find(header in, const char *given, const char *usual)
             result.match_count++;
         }
     return result;
+}
+
+size_t sw_column_find(const char *const *names, size_t count, const char *wanted)
+{
+    return find((header){names, count}, NULL, wanted).index;
 }
 
 static bool has(header in, const char *name)
@@ -80,17 +94,14 @@ static const char *advice_for_shape(header in)
     static const struct {
         const char *names[2], *advice;
     } shapes[] = {
-        {{"messages"}, "\"messages\" is taken for a chat, and " SW_CHAT_ADVICE},
-        {{"conversations"}, "\"conversations\" is taken for a chat, and " SW_CHAT_ADVICE},
-        {{"role", "content"}, "these are the turns of a chat, and " SW_CHAT_ADVICE},
-        {{"from", "value"}, "these are the turns of a chat, and " SW_CHAT_ADVICE},
-        {{"instruction", "output"},
-         "these are Alpaca's columns, and its template is not implemented; --prompt-column "
-         "instruction --completion-column output makes plain pairs of them, with any \"input\" "
-         "after the instruction"},
+        {{"role", "content"}, TURNS_ADVICE},
+        {{"from", "value"}, TURNS_ADVICE},
         {{"chosen", "rejected"},
          "training on preferences is not implemented; to learn the chosen answers alone, name "
          "their column with --completion-column, or with --text-column if there is no prompt"},
+        {{"label"},
+         "for a classifier give --task classification, or else choose one with --text-column"},
+        {{"ner_tags"}, "for these tags give --task token-classification"},
         {{"input_ids"}, "\"input_ids\" are read only from an array in JSON"}};
     for (size_t i = 0; i < SW_COUNT_OF(shapes); i++)
         if (has(in, shapes[i].names[0]) && (!shapes[i].names[1] || has(in, shapes[i].names[1])))
@@ -113,11 +124,18 @@ static sw_status settle(header in, search found, const char *flag, sw_columns *c
         columns->is_by_name = false;
         return SW_OK;
     }
-    bool is_text = strcmp(flag, "--text-column") == 0;
+    bool is_text = strcmp(flag, "--text-column") == 0 && columns->label == SW_NO_COLUMN;
     const char *known = is_text && strcmp(found.wanted, "text") == 0 ? advice_for_shape(in) : NULL;
     snprintf(advice, sizeof advice, "choose one with %s%s", flag,
              is_text ? ", or two with --prompt-column and --completion-column" : "");
     return refuse_missing(in, found.wanted, known ? known : advice);
+}
+
+sw_status sw_column_settle(const char *const *names, size_t count, const char *wanted,
+                           const char *flag, sw_columns *columns, size_t *out)
+{
+    header in = {names, count};
+    return settle(in, find(in, NULL, wanted), flag, columns, out);
 }
 
 /* Half of a pair, or ids, is no text to fall back on. */
@@ -162,7 +180,7 @@ sw_status sw_columns_choose(const sw_data_source *source, const char *const *nam
     search text = find(in, source->text_column, "text");
     search prompt = find(in, source->prompt_column, "prompt");
     search completion = find(in, source->completion_column, "completion");
-    *out = (sw_columns){SW_NO_COLUMN, SW_NO_COLUMN, SW_NO_COLUMN, SW_NO_COLUMN, true};
+    *out = sw_no_columns();
 
     bool takes_pair = source->prompt_column || source->completion_column;
     if (!takes_pair && !source->text_column) {
@@ -183,39 +201,47 @@ sw_status sw_columns_choose(const sw_data_source *source, const char *const *nam
     return SW_OK;
 }
 
-sw_status sw_columns_join(const sw_columns *columns,
-                          sw_status (*append)(void *context, size_t column, sw_buffer *out),
-                          void *context, sw_buffer *joined, sw_record *out)
+sw_status sw_columns_join(const sw_columns *columns, const sw_fields *fields, sw_buffer *joined,
+                          sw_record *out)
 {
     joined->size = 0;
     out->has_prompt = columns->prompt != SW_NO_COLUMN;
-    if (out->has_prompt) SW_TRY(append(context, columns->prompt, joined));
+    if (out->has_prompt) SW_TRY(sw_field_append_text(fields, columns->prompt, joined));
     if (columns->input != SW_NO_COLUMN) {
         size_t instruction_size = joined->size;
         if (instruction_size > 0) SW_TRY(sw_buffer_append_text(joined, "\n\n"));
         size_t input_start = joined->size;
-        SW_TRY(append(context, columns->input, joined));
+        SW_TRY(sw_field_append_text(fields, columns->input, joined));
         if (joined->size == input_start) joined->size = instruction_size;
     }
     out->prompt_size = joined->size;
-    SW_TRY(append(context, columns->text, joined));
+    SW_TRY(sw_field_append_text(fields, columns->text, joined));
     out->text = joined->data;
     out->text_size = joined->size;
     return SW_OK;
 }
 
-sw_status sw_columns_check_verdict(const char *value, size_t size)
+sw_status sw_columns_check_verdict(const sw_fields *fields, size_t column)
 {
-    if (size != strlen("false") || strncasecmp(value, "false", size) != 0) return SW_OK;
+    if (column == SW_NO_COLUMN) return SW_OK;
+    sw_json_span value = sw_field_source(fields, column);
+    if (value.size != strlen("false") || strncasecmp(value.text, "false", value.size) != 0)
+        return SW_OK;
     return SW_FAIL(
         SW_ERR_INPUT,
-        "\"label\" is false, so the model would learn a completion that is not wanted; "
+        "\"%s\" is false, so the model would learn a completion that is not wanted; "
         "training on preferences (KTO) is not implemented, so keep only the records that "
-        "are labelled true");
+        "are labelled true",
+        fields->names[column]);
 }
 
-sw_status sw_column_list_add(sw_buffer *list, sw_column_role role, const char *name)
+sw_status sw_column_list_add(sw_buffer *list, sw_column_role role, const char *const *names,
+                             size_t column)
 {
+    char number[32] = "";
+    if (sw_column_is_called(names[column], ""))
+        snprintf(number, sizeof number, "column %zu", column + 1);
+    const char *name = number[0] ? number : names[column];
     SW_TRY(sw_buffer_append(list, &(char){(char)role}, 1));
     return sw_buffer_append(list, name, strlen(name) + 1);
 }
@@ -225,12 +251,18 @@ sw_status sw_columns_list(const sw_columns *columns, const char *const *names, s
 {
     list->size = 0;
     for (size_t i = 0; i < count; i++) {
-        char number[32] = "";
-        if (sw_column_is_called(names[i], "")) snprintf(number, sizeof number, "column %zu", i + 1);
         sw_column_role role = i == columns->prompt || i == columns->text ? SW_COLUMN_USED
                               : i == columns->input                      ? SW_COLUMN_INPUT
                                                                          : SW_COLUMN_PASSED;
-        SW_TRY(sw_column_list_add(list, role, number[0] ? number : names[i]));
+        SW_TRY(sw_column_list_add(list, role, names, i));
     }
     return SW_OK;
+}
+
+void sw_record_parts_free(sw_record_parts *parts)
+{
+    sw_buffer_free(&parts->text);
+    sw_buffer_free(&parts->label_text);
+    sw_buffer_free(&parts->column_list);
+    sw_buffer_free(&parts->scratch);
 }

@@ -40,7 +40,7 @@ static sw_status refuse_classes(reader in)
     if (labels ? labels->value.text[0] == '[' : !sw_json_object_find(in.object, "label"))
         return SW_OK;
     return SW_FAIL(SW_ERR_INPUT,
-                   "\"%s\" is for a classifier, and training one is not implemented; to train the "
+                   "\"%s\" is for a classifier: give --task classification, or to train the "
                    "language model on these tokens, take it out of the records",
                    labels ? "labels" : "label");
 }
@@ -67,13 +67,23 @@ static sw_status refuse_packing(const char *what)
                    what);
 }
 
+static sw_status read_types(reader in, bool takes_pairs)
+{
+    sw_ids *types = &in.tokens->scratch;
+    SW_TRY(read_companion(in, "token_type_ids", false, types));
+    size_t length = in.out->id_count, at = types->count > 0 ? 0 : length;
+    while (at < length && types->items[at] == 0) at++;
+    in.out->first_size = at;
+    while (takes_pairs && at < length && types->items[at] == 1) at++;
+    if (at == length) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT, "\"token_type_ids\" %s",
+                   takes_pairs ? "must be zeros, and then ones if any"
+                               : "other than 0 are only for a classifier");
+}
+
 static sw_status check_one_sequence(reader in)
 {
     sw_ids *values = &in.tokens->scratch;
-    SW_TRY(read_companion(in, "token_type_ids", false, values));
-    for (size_t i = 0; i < values->count; i++)
-        if (values->items[i] != 0)
-            return SW_FAIL(SW_ERR_INPUT, "\"token_type_ids\" other than 0 are not supported");
     SW_TRY(read_companion(in, "position_ids", false, values));
     for (size_t i = 0; i < values->count && i < in.out->id_count; i++)
         if (values->items[i] != (int32_t)i)
@@ -135,16 +145,18 @@ static sw_status read_labels(reader in)
     return SW_OK;
 }
 
-sw_status sw_json_tokens_read(sw_json_tokens *tokens, sw_json_object *object, sw_record *out)
+sw_status sw_json_tokens_read(sw_json_tokens *tokens, sw_json_object *object,
+                              bool is_for_classifier, sw_record *out)
 {
     reader in = {tokens, object, out};
-    SW_TRY(refuse_classes(in));
+    if (!is_for_classifier) SW_TRY(refuse_classes(in));
     SW_TRY(read_array(in, "input_ids", false, &tokens->ids));
     SW_TRY(measure_unpadded(in, &out->id_count));
     if (out->id_count == 0) return SW_FAIL(SW_ERR_INPUT, "\"input_ids\" has no tokens");
     out->ids = tokens->ids.items;
+    SW_TRY(read_types(in, is_for_classifier));
     SW_TRY(check_one_sequence(in));
-    return read_labels(in);
+    return is_for_classifier ? SW_OK : read_labels(in);
 }
 
 void sw_json_tokens_free(sw_json_tokens *tokens)

@@ -10,8 +10,10 @@ typedef struct sw_json_tokens {
     sw_ids ids, labels, scratch;
 } sw_json_tokens;
 
-/* Marks the members that it uses. `out` points into `tokens`. */
-sw_status sw_json_tokens_read(sw_json_tokens *tokens, sw_json_object *object, sw_record *out);
+/* Marks the members that it uses. `out` points into `tokens`. A classifier's labels are left to the
+ * caller. */
+sw_status sw_json_tokens_read(sw_json_tokens *tokens, sw_json_object *object,
+                              bool is_for_classifier, sw_record *out);
 void sw_json_tokens_free(sw_json_tokens *tokens);
 
 #endif

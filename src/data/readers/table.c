@@ -6,8 +6,8 @@
 #include <strings.h>
 
 #include "base/numbers.h"
-#include "data/readers/columns.h"
-#include "data/readers/row.h"
+#include "data/readers/chat.h"
+#include "data/readers/labelled.h"
 
 #define PROBED_ROWS 32
 
@@ -16,10 +16,13 @@ typedef struct table {
     sw_text_file *file;
     sw_dialect dialect;
     sw_row header, row;
+    int64_t header_line;
     sw_columns columns;
+    bool has_columns; /* which a table of chats needn't */
+    bool has_chats, has_chat_strings;
     size_t column_count, named_width;
     size_t listed_width; /* of the columns that a record has listed */
-    sw_buffer joined, column_list;
+    sw_record_parts parts;
     int64_t short_count, first_short_line;
 } table;
 
@@ -31,9 +34,10 @@ typedef struct probe {
         bool is_full, follows_blank;
     } rows[PROBED_ROWS];
     int row_count;
-    int named;  /* the first row with a column that we look for, or -1 */
-    int usual;  /* the first row with the commonest number of fields above one, or -1 */
-    int shared; /* how many have that number */
+    int named;          /* the first row with a column that we look for, or -1 */
+    int usual;          /* the first row with the commonest number of fields above one, or -1 */
+    int shared;         /* how many have that number */
+    bool has_chat_name; /* in the last row */
 } probe;
 
 static void find_usual(probe *found)
@@ -46,6 +50,29 @@ static void find_usual(probe *found)
         if (found->rows[i].count < 2 || shared <= found->shared) continue;
         found->usual = i;
         found->shared = shared;
+    }
+}
+
+static bool names_a_column(const sw_data_source *source, const sw_row *row)
+{
+    return sw_kind_is_labelled(source->kind)
+               ? sw_labelled_columns_are_mentioned(source, row->fields, row->count)
+               : sw_columns_are_mentioned(source, row->fields, row->count) ||
+                     (!sw_columns_are_chosen(source) &&
+                      sw_columns_are_instructions(row->fields, row->count));
+}
+
+/* A word such as "chat" shows a header only if there is a chat below it. */
+static void look_for_header(const sw_data_source *source, const sw_row *row, probe *found)
+{
+    if (found->named >= 0 || source->has_no_header) return;
+    if (names_a_column(source, row)) found->named = found->row_count;
+    bool follows_chat_name = found->has_chat_name;
+    found->has_chat_name = false;
+    for (size_t i = 0; i < row->count; i++) {
+        found->has_chat_name |= sw_is_chat_name(row->fields[i]);
+        if (follows_chat_name && sw_is_chat(row->fields[i], row->sizes[i]))
+            found->named = found->row_count - 1;
     }
 }
 
@@ -64,9 +91,7 @@ static sw_status run_probe(table *in, char delimiter, probe *found)
         if (status == SW_ERR_MEMORY) return status;
         if (status != SW_OK || used == 0) break;
         if (row->filled_count > 0) {
-            if (found->named < 0 && !in->reading->source->has_no_header &&
-                sw_columns_are_mentioned(in->reading->source, row->fields, row->count))
-                found->named = found->row_count;
+            look_for_header(in->reading->source, row, found);
             found->rows[found->row_count++] = (struct probed_row){
                 at, row->count, row->filled_count + 1 >= row->count && row->filled_count > 1,
                 follows_blank};
@@ -166,29 +191,18 @@ static sw_status next_row(table *in, size_t *used)
     }
 }
 
-static sw_status take_header(table *in)
+static void take_header(table *in)
 {
-    const sw_data_source *source = in->reading->source;
     const sw_row *row = &in->row;
-    sw_status status = sw_columns_choose(source, row->fields, row->count, &in->columns);
-    if (status != SW_OK)
-        return SW_FAIL(
-            status, "%s; if this is not the header, see --header-line, --no-header and --delimiter",
-            sw_last_error());
+    in->header_line = in->file->line;
     in->column_count = row->count;
     in->named_width = row->width;
     if (row->count == 1) in->dialect.delimiter = SW_NO_DELIMITER;
     /* A header typed as "id, text, score" says that the rows are too. */
     in->dialect.skips_spaces = row->width > 1;
     for (size_t i = 1; i < row->width; i++) in->dialect.skips_spaces &= row->fields[i][0] == ' ';
-    if (!in->columns.is_by_name)
-        sw_observer_noticef(&source->observer,
-                            "%s: took line %" PRId64
-                            " for the header (see --no-header), and the column \"%.40s\"",
-                            in->reading->name, in->file->line, row->fields[in->columns.text]);
     in->header = in->row;
     in->row = (sw_row){0};
-    return SW_OK;
 }
 
 /* Makes up a header of numbers for the first row. */
@@ -206,9 +220,7 @@ static sw_status number_columns(table *in)
     if (status == SW_OK)
         status =
             sw_row_parse(header, (sw_dialect){.delimiter = ','}, text.data, text.size, true, &used);
-    if (status == SW_OK)
-        status =
-            sw_columns_choose(in->reading->source, header->fields, header->count, &in->columns);
+    in->header_line = in->file->line;
     in->column_count = in->row.count;
     in->named_width = in->row.width;
     if (in->row.count == 1) in->dialect.delimiter = SW_NO_DELIMITER;
@@ -216,46 +228,109 @@ static sw_status number_columns(table *in)
     return status;
 }
 
-/* A short row's missing fields are empty. */
-static sw_status append_field(void *context, size_t column, sw_buffer *out)
+/* Columns at the end that have no name count only once a row fills them. */
+static sw_fields fields_of(table *in)
 {
-    const sw_row *row = context;
-    return column < row->count ? sw_buffer_append(out, row->fields[column], row->sizes[column])
-                               : SW_OK;
+    size_t width = (size_t)sw_max((int64_t)in->row.width, (int64_t)in->named_width);
+    return (sw_fields){.names = in->header.fields,
+                       .count = width < in->column_count ? width : in->column_count,
+                       .row = &in->row};
 }
 
-/* Columns at the end that have no name count only once a row fills them. */
-static sw_status list_columns(table *in, sw_record_notes *notes)
+static sw_status read_chat(table *in, sw_record *out)
 {
-    size_t width = in->row.width > in->named_width ? in->row.width : in->named_width;
-    if (width <= in->listed_width) return SW_OK;
-    in->listed_width = width;
-    SW_TRY(sw_columns_list(&in->columns, in->header.fields, width, &in->column_list));
-    notes->column_list = in->column_list.data;
-    notes->column_list_size = in->column_list.size;
+    sw_fields fields = fields_of(in);
+    return sw_chat_read(in->reading->source, &fields, in->has_columns ? &in->columns : NULL,
+                        in->has_chat_strings, &in->parts, out);
+}
+
+/* Only the first row shows whether a column holds chats. */
+static sw_status choose_columns(table *in)
+{
+    const sw_data_source *source = in->reading->source;
+    const sw_row *header = &in->header;
+    sw_fields all = {.names = header->fields, .count = header->count, .row = &in->row};
+    bool is_labelled = sw_kind_is_labelled(source->kind);
+    if (!is_labelled) SW_TRY(sw_chat_strings_detect(source, &all, &in->has_chat_strings));
+    sw_status status = is_labelled ? sw_labelled_choose(source, all.names, all.count, &in->columns)
+                                   : sw_columns_choose(source, all.names, all.count, &in->columns);
+    in->has_columns = status == SW_OK;
+    sw_record first = {0};
+    if (!is_labelled) SW_TRY(read_chat(in, &first));
+    in->has_chats = first.form == SW_FORM_CHAT;
+    if (in->has_chats) return SW_OK;
+    if (status != SW_OK) in->file->line = in->header_line;
+    if (source->has_no_header) return status;
+    if (status != SW_OK)
+        return SW_FAIL(
+            status, "%s; if this is not the header, see --header-line, --no-header and --delimiter",
+            sw_last_error());
+    if (!in->columns.is_by_name)
+        sw_observer_noticef(&source->observer,
+                            "%s: took line %" PRId64
+                            " for the header (see --no-header), and the column \"%.40s\"",
+                            in->reading->name, in->header_line, all.names[in->columns.text]);
     return SW_OK;
 }
 
-static sw_status take_record(table *in)
+static sw_status check_width(table *in)
 {
     const sw_row *row = &in->row;
-    size_t text = in->columns.text, prompt = in->columns.prompt;
-    bool has_prompt = prompt != SW_NO_COLUMN;
-    if (row->width > in->column_count || text >= row->count || (has_prompt && prompt >= row->count))
+    const sw_columns *used = &in->columns;
+    const size_t needed[] = {used->text, used->prompt, used->second, used->label};
+    bool fits = row->width <= in->column_count;
+    for (size_t i = 0; in->has_columns && i < SW_COUNT_OF(needed); i++)
+        fits &= needed[i] == SW_NO_COLUMN || needed[i] < row->count;
+    if (!fits)
         return SW_FAIL(
             SW_ERR_INPUT, "the row has %zu field%s, and the header has %zu%s", row->count,
             sw_plural((int64_t)row->count), in->column_count,
             row->count > in->column_count ? "; text that holds the delimiter needs quotes" : "");
     if (row->count < in->named_width && in->short_count++ == 0)
         in->first_short_line = in->file->line;
+    return SW_OK;
+}
 
-    sw_record record = {.text = row->fields[text], .text_size = row->sizes[text]};
-    if (has_prompt)
-        SW_TRY(sw_columns_join(&in->columns, append_field, &in->row, &in->joined, &record));
-    size_t verdict = in->columns.verdict;
-    if (verdict < row->count)
-        SW_TRY(sw_columns_check_verdict(row->fields[verdict], row->sizes[verdict]));
-    SW_TRY(list_columns(in, &record.notes));
+static sw_status read_plain(table *in, sw_record *out)
+{
+    const sw_columns *columns = &in->columns;
+    sw_fields fields = fields_of(in);
+    *out = (sw_record){.text = in->row.fields[columns->text],
+                       .text_size = in->row.sizes[columns->text]};
+    if (columns->prompt != SW_NO_COLUMN)
+        SW_TRY(sw_columns_join(columns, &fields, &in->parts.text, out));
+    SW_TRY(sw_columns_check_verdict(&fields, columns->verdict));
+    in->parts.column_list.size = 0;
+    if (fields.count <= in->listed_width) return SW_OK;
+    in->listed_width = fields.count;
+    return sw_columns_list(columns, fields.names, fields.count, &in->parts.column_list);
+}
+
+/* Tables that were joined, or exported by the page, have their header again. */
+static bool repeats_header(const table *in)
+{
+    const sw_buffer *row = &in->row.text, *header = &in->header.text;
+    return !in->reading->source->has_no_header && row->size == header->size &&
+           memcmp(row->data, header->data, row->size) == 0;
+}
+
+static sw_status take_record(table *in)
+{
+    const sw_data_source *source = in->reading->source;
+    if (!in->has_columns && !in->has_chats) SW_TRY(choose_columns(in));
+    bool is_labelled = sw_kind_is_labelled(source->kind);
+    if ((is_labelled || in->has_chats) && repeats_header(in)) return SW_OK;
+    SW_TRY(check_width(in));
+
+    sw_record record = {0};
+    sw_fields fields = fields_of(in);
+    if (is_labelled)
+        SW_TRY(sw_labelled_read(source, &fields, &in->columns, &in->parts, &record));
+    else
+        SW_TRY(in->has_chats ? read_chat(in, &record) : read_plain(in, &record));
+    if (!record.text) return SW_FAIL(SW_ERR_INPUT, "the row has no chat, as the first one has");
+    record.notes.column_list = in->parts.column_list.data;
+    record.notes.column_list_size = in->parts.column_list.size;
     return sw_reading_emit(in->reading, record, false);
 }
 
@@ -266,8 +341,14 @@ static sw_status read_rows(table *in, sw_data_format format)
         SW_TRY(next_row(in, &used));
         if (used == 0) break;
         if (in->column_count == 0 && in->reading->source->has_no_header) SW_TRY(number_columns(in));
-        SW_TRY(in->column_count == 0 ? take_header(in) : take_record(in));
+        if (in->column_count == 0)
+            take_header(in);
+        else
+            SW_TRY(take_record(in));
     }
+    /* What seems a header alone may be a record that lacks one. */
+    in->row.count = in->row.width = 0;
+    if (in->column_count > 0 && !in->has_columns && !in->has_chats) SW_TRY(choose_columns(in));
     if (in->short_count > 0)
         sw_observer_noticef(
             &in->reading->source->observer,
@@ -283,7 +364,6 @@ sw_status sw_read_table(sw_reading *reading, sw_data_format format)
     sw_status status = read_rows(&in, format);
     sw_row_free(&in.header);
     sw_row_free(&in.row);
-    sw_buffer_free(&in.column_list);
-    sw_buffer_free(&in.joined);
+    sw_record_parts_free(&in.parts);
     return status;
 }

@@ -149,7 +149,6 @@ sw_status sw_text_file_start(sw_text_file *file, sw_input_stream *stream, const 
 void sw_text_file_close(sw_text_file *file)
 {
     if (file->encoding) iconv_close(file->converter);
-    sw_stream_close(file->stream);
     sw_buffer_free(&file->raw);
     sw_buffer_free(&file->converted);
 }

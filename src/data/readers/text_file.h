@@ -20,7 +20,7 @@ typedef struct sw_text_file {
     bool has_cr_line_ends;
 } sw_text_file;
 
-/* Takes the stream. `encoding`, which may be NULL, counts unless there is a byte-order mark. What
+/* Borrows the stream. `encoding`, which may be NULL, counts unless there is a byte-order mark. What
  * isn't text is refused. Close `file` whatever the outcome. Messages leave out the file's name. */
 sw_status sw_text_file_start(sw_text_file *file, sw_input_stream *stream, const char *path,
                              const char *encoding);

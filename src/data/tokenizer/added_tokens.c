@@ -3,62 +3,92 @@
 #include "data/tokenizer/unicode.h"
 #include "data/utf8.h"
 
+/* The patterns form a trie. A node is named by the index of the edge that leads to it, plus one,
+ * and an edge's value is the index of the token that ends there, plus one. */
+static uint64_t edge_key(size_t node, char byte)
+{
+    return (uint64_t)node << 8 | (unsigned char)byte;
+}
+
 sw_status sw_added_tokens_add(sw_added_tokens *added, const char *pattern, size_t size,
                               sw_added_token token)
 {
-    if (size == 0 || sw_string_map_find(&added->patterns, pattern, size)) return SW_OK;
-    size_t index = added->patterns.count;
-    SW_TRY(sw_reserve(&added->tokens, &added->capacity, index + 1, sizeof *added->tokens));
-    SW_TRY(sw_string_map_set(&added->patterns, pattern, size, (int64_t)index));
-    added->tokens[index] = token;
+    sw_string_entry *edge = NULL;
+    for (size_t at = 0, node = 0; at < size; at++) {
+        uint64_t key = edge_key(node, pattern[at]);
+        edge = sw_string_map_insert(&added->edges, (const char *)&key, sizeof key);
+        if (!edge) return SW_ERR_MEMORY;
+        node = (size_t)(edge - added->edges.entries) + 1;
+    }
+    if (!edge || edge->value != 0) return SW_OK;
+    SW_TRY(sw_reserve(&added->tokens, &added->capacity, added->count + 1, sizeof *added->tokens));
+    added->tokens[added->count++] = token;
+    edge->value = (int64_t)added->count;
     added->starts_with[(unsigned char)pattern[0]] = true;
-    if (sw_ids_contain(added->sizes.items, added->sizes.count, (int32_t)size)) return SW_OK;
-    return sw_ids_push(&added->sizes, (int32_t)size);
+    return SW_OK;
 }
 
-static const sw_string_entry *longest_match(const sw_added_tokens *added, const char *text,
-                                            size_t size)
+/* The longest that starts at `span->begin`, or NULL. */
+static const sw_added_token *longest_match(const sw_added_tokens *added, sw_passage passage,
+                                           sw_text_span *span)
 {
-    const sw_string_entry *longest = NULL;
-    for (size_t i = 0; i < added->sizes.count; i++) {
-        size_t length = (size_t)added->sizes.items[i];
-        if (length > size || (longest && length < longest->key_size)) continue;
-        const sw_string_entry *match = sw_string_map_find(&added->patterns, text, length);
-        if (match) longest = match;
+    const sw_added_token *longest = NULL;
+    for (size_t at = span->begin, node = 0; at < passage.size; at++) {
+        uint64_t key = edge_key(node, passage.text[at]);
+        const sw_string_entry *edge =
+            sw_string_map_find(&added->edges, (const char *)&key, sizeof key);
+        if (!edge) break;
+        node = (size_t)(edge - added->edges.entries) + 1;
+        if (edge->value == 0) continue;
+        longest = &added->tokens[edge->value - 1];
+        span->end = at + 1;
     }
     return longest;
 }
 
-static bool stands_alone(const char *text, size_t size, sw_text_span span)
+static bool stands_alone(sw_passage passage, sw_text_span span)
 {
+    const char *text = passage.text;
     return !(span.begin > 0 && sw_is_word_character(sw_utf8_previous(text, &span.begin))) &&
-           !(span.end < size && sw_is_word_character(sw_utf8_next(text, &span.end)));
+           !(span.end < passage.size && sw_is_word_character(sw_utf8_next(text, &span.end)));
 }
 
-int32_t sw_added_tokens_next(const sw_added_tokens *added, const char *text, size_t size,
-                             size_t from, sw_text_span *span)
+/* Takes in the white space that the token strips. The token before it reached `done`. */
+static sw_text_span widen(const sw_added_token *token, sw_passage passage, sw_text_span span,
+                          size_t done)
 {
-    for (size_t at = from; at < size && added->patterns.count > 0; at++) {
-        if (!added->starts_with[(unsigned char)text[at]]) continue;
-        const sw_string_entry *match = longest_match(added, text + at, size - at);
-        if (!match) continue;
-        const sw_added_token *token = &added->tokens[match->value];
-        *span = (sw_text_span){at, at + match->key_size};
-        if (token->single_word && !stands_alone(text, size, *span)) {
-            at = span->end - 1;
-            continue;
-        }
-        if (token->lstrip) span->begin = from + sw_utf8_skip_spaces_back(text + from, at - from);
-        if (token->rstrip) span->end = sw_utf8_skip_spaces(text, size, span->end);
+    if (token->lstrip) {
+        size_t gap = span.begin > done ? span.begin - done : 0;
+        span.begin = done + sw_utf8_skip_spaces_back(passage.text + done, gap);
+    }
+    if (token->rstrip)
+        span.end =
+            sw_utf8_skip_spaces(passage.text, passage.size, span.end > done ? span.end : done);
+    return span;
+}
+
+int32_t sw_added_tokens_next(const sw_added_tokens *added, sw_passage passage, size_t *from,
+                             sw_text_span *span)
+{
+    for (size_t at = *from; at < passage.size && added->count > 0; at++) {
+        if (!added->starts_with[(unsigned char)passage.text[at]]) continue;
+        sw_text_span match = {at, at};
+        const sw_added_token *token = longest_match(added, passage, &match);
+        if (!token) continue;
+        at = match.end - 1;
+        if (token->single_word && !stands_alone(passage, match)) continue;
+        sw_text_span widened = widen(token, passage, match, span->end);
+        if (widened.begin >= widened.end) continue;
+        *from = match.end;
+        *span = widened;
         return token->id;
     }
-    *span = (sw_text_span){size, size};
+    *span = (sw_text_span){passage.size, passage.size};
     return SW_NO_TOKEN;
 }
 
 void sw_added_tokens_free(sw_added_tokens *added)
 {
-    sw_string_map_free(&added->patterns);
+    sw_string_map_free(&added->edges);
     sw_free(added->tokens);
-    sw_ids_free(&added->sizes);
 }

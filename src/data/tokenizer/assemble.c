@@ -29,17 +29,20 @@ static sw_status mark_special(sw_tokenizer_info *info, int32_t id)
 
 static sw_status add_normalized(sw_tokenizer *tokenizer, const char *content, sw_added_token token)
 {
-    sw_buffer pattern = {0};
-    sw_status status =
-        sw_normalizer_apply(&tokenizer->normalizer, content, strlen(content), &pattern);
+    sw_normalizer_scratch scratch = {0};
+    sw_passage pattern = {content, strlen(content), NULL};
+    sw_status status = sw_normalizer_apply(&tokenizer->normalizer, &scratch, &pattern);
     if (status == SW_OK)
         status =
-            sw_added_tokens_add(&tokenizer->normalized_added, pattern.data, pattern.size, token);
-    sw_buffer_free(&pattern);
+            sw_added_tokens_add(&tokenizer->normalized_added, pattern.text, pattern.size, token);
+    if (status == SW_OK && pattern.size > 0)
+        status =
+            sw_string_map_set(&tokenizer->normalized_ids, pattern.text, pattern.size, token.id);
+    sw_normalizer_scratch_free(&scratch);
     return status;
 }
 
-static sw_status read_added_token(sw_tokenizer *tokenizer, const json_t *spec)
+static sw_status read_added_token(sw_tokenizer *tokenizer, const json_t *spec, bool splits_special)
 {
     const char *name = "added_tokens", *content = "";
     bool special = false;
@@ -58,13 +61,15 @@ static sw_status read_added_token(sw_tokenizer *tokenizer, const json_t *spec)
     SW_TRY(sw_json_get_bool(spec, "lstrip", name, &token.lstrip));
     SW_TRY(sw_json_get_bool(spec, "rstrip", name, &token.rstrip));
     if (special) SW_TRY(mark_special(&tokenizer->info, token.id));
+    if (special && splits_special) return SW_OK;
     if (normalized) return add_normalized(tokenizer, content, token);
     return sw_added_tokens_add(&tokenizer->raw_added, content, strlen(content), token);
 }
 
 static sw_status index_by_id(sw_tokenizer *tokenizer)
 {
-    const sw_string_map *maps[] = {sw_tokenizer_vocab(tokenizer), &tokenizer->added_ids};
+    const sw_string_map *maps[] = {sw_tokenizer_vocab(tokenizer), &tokenizer->added_ids,
+                                   &tokenizer->normalized_ids};
     int64_t size = 0;
     for (size_t m = 0; m < SW_COUNT_OF(maps); m++)
         for (size_t i = 0; i < maps[m]->count; i++)
@@ -83,12 +88,14 @@ static sw_status index_by_id(sw_tokenizer *tokenizer)
 static sw_status assign_roles(sw_tokenizer *tokenizer, const json_t *settings)
 {
     sw_tokenizer_info *info = &tokenizer->info;
-    info->unk_id = tokenizer->pre_tokenizer.is_byte_level ? tokenizer->bpe.unk_id
-                                                          : tokenizer->wordpiece.unk_id;
+    info->unk_id = tokenizer->is_bpe ? tokenizer->bpe.unk_id : tokenizer->wordpiece.unk_id;
     info->eos_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "eos_token"));
     info->names_eos = info->eos_id != SW_NO_TOKEN && sw_json_member(settings, "eos_token");
     info->pad_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "pad_token"));
     info->mask_id = sw_tokenizer_id(tokenizer, sw_token_for_role(settings, "mask_token"));
+    /* RoBERTa's files leave it to the tokenizer's class. */
+    if (info->mask_id == SW_NO_TOKEN && !sw_json_member(settings, "mask_token"))
+        info->mask_id = sw_tokenizer_id(tokenizer, "<mask>");
     for (size_t i = 0; i < SW_COUNT_OF(roles); i++)
         SW_TRY(mark_special(
             info, sw_tokenizer_id(tokenizer, sw_token_for_role(settings, roles[i].role))));
@@ -99,8 +106,7 @@ static sw_status assign_roles(sw_tokenizer *tokenizer, const json_t *settings)
     return SW_OK;
 }
 
-/* Old files leave the model's type out, and its members tell. */
-static const char *model_type(const json_t *spec)
+const char *sw_model_type(const json_t *spec)
 {
     const char *type = json_string_value(json_object_get(spec, "type"));
     if (type) return type;
@@ -109,35 +115,54 @@ static const char *model_type(const json_t *spec)
     return json_is_array(json_object_get(spec, "vocab")) ? "Unigram" : "WordLevel";
 }
 
+/* Without a decoder `tokenizers` would show the vocabulary's spelling, which nobody wants. */
+static sw_status read_decoder(sw_tokenizer *tokenizer, const json_t *spec)
+{
+    if (spec || (tokenizer->is_bpe && !tokenizer->pre_tokenizer.is_byte_level))
+        return sw_decoder_read(&tokenizer->decoder, spec);
+    json_t *implied = tokenizer->is_bpe ? json_pack("{ss}", "type", "ByteLevel")
+                                        : json_pack("{ss ss}", "type", "WordPiece", "prefix",
+                                                    tokenizer->wordpiece.prefix);
+    if (!implied) return SW_FAIL(SW_ERR_MEMORY, "out of memory for the decoder");
+    sw_status status = sw_decoder_read(&tokenizer->decoder, implied);
+    json_decref(implied);
+    return status;
+}
+
 static sw_status read_stages(sw_tokenizer *tokenizer, const json_t *spec)
 {
     SW_TRY(sw_json_require(spec, "model", "the tokenizer"));
     const json_t *model = sw_json_member(spec, "model");
-    const char *type = model_type(model);
-    bool is_bpe = strcmp(type, "BPE") == 0;
-    if (!is_bpe && strcmp(type, "WordPiece") != 0)
-        return SW_FAIL(SW_ERR_INPUT, "the model %s is not supported", type);
+    const char *type = sw_model_type(model);
+    tokenizer->is_bpe = strcmp(type, "BPE") == 0;
+    if (!tokenizer->is_bpe && strcmp(type, "WordPiece") != 0)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "the model %s is not supported, only BPE and WordPiece; tokenize the data "
+                       "into \"input_ids\" with transformers, and train a copy of the model's "
+                       "folder without this file",
+                       type);
     SW_TRY(sw_normalizer_read(&tokenizer->normalizer, sw_json_member(spec, "normalizer")));
     SW_TRY(sw_pre_tokenizer_read(&tokenizer->pre_tokenizer, sw_json_member(spec, "pre_tokenizer")));
-    if (is_bpe != tokenizer->pre_tokenizer.is_byte_level)
-        return SW_FAIL(SW_ERR_INPUT, "the model %s is not supported %s a ByteLevel pre-tokenizer",
-                       type, is_bpe ? "without" : "with");
-    const json_t *decoder = sw_json_member(spec, "decoder");
-    if (decoder && !sw_part_is(decoder, is_bpe ? "ByteLevel" : "WordPiece"))
-        return sw_part_refuse(decoder, "decoder");
-    return is_bpe ? sw_bpe_read(&tokenizer->bpe, model)
-                  : sw_wordpiece_read(&tokenizer->wordpiece, model);
+    bool is_byte_level = tokenizer->pre_tokenizer.is_byte_level;
+    if (is_byte_level && !tokenizer->is_bpe)
+        return SW_FAIL(SW_ERR_INPUT, "the model WordPiece is not supported after ByteLevel");
+    SW_TRY(tokenizer->is_bpe ? sw_bpe_read(&tokenizer->bpe, model, is_byte_level)
+                             : sw_wordpiece_read(&tokenizer->wordpiece, model));
+    return read_decoder(tokenizer, sw_json_member(spec, "decoder"));
 }
 
 sw_status sw_tokenizer_assemble(sw_tokenizer *tokenizer, const json_t *spec, const json_t *settings)
 {
     SW_TRY(read_stages(tokenizer, spec));
-    SW_TRY(sw_post_processor_read(sw_json_member(spec, "post_processor"), &tokenizer->info.prefix,
-                                  &tokenizer->info.suffix));
+    SW_TRY(sw_post_processor_read(sw_json_member(spec, "post_processor"), &tokenizer->info,
+                                  &tokenizer->trimming));
     json_t *added = NULL;
+    bool splits_special = false;
+    SW_TRY(sw_json_get_bool(settings, "split_special_tokens", "tokenizer_config.json",
+                            &splits_special));
     SW_TRY(sw_json_get_array(spec, "added_tokens", "the tokenizer", &added));
     for (size_t i = 0; i < json_array_size(added); i++)
-        SW_TRY(read_added_token(tokenizer, json_array_get(added, i)));
+        SW_TRY(read_added_token(tokenizer, json_array_get(added, i), splits_special));
     SW_TRY(index_by_id(tokenizer));
     return assign_roles(tokenizer, settings);
 }

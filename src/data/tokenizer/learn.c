@@ -15,6 +15,7 @@
 typedef struct learner {
     sw_tokenizer *tokenizer;         /* splits as the result will; only its model grows */
     sw_string_map words, candidates; /* to how often they occur */
+    sw_normalizer_scratch normalized;
     sw_splitter splitter;
     sw_buffer scratch, vocab_txt;
 } learner;
@@ -29,21 +30,21 @@ static sw_status tally(sw_string_map *counts, const char *key, size_t size, int6
     return SW_OK;
 }
 
-static sw_status count_word(void *context, const char *word, size_t size)
+static sw_status count_word(void *context, const sw_passage *word)
 {
     learner *learn = context;
-    if (sw_wordpiece_is_too_long(&learn->tokenizer->wordpiece, word, size)) return SW_OK;
-    return tally(&learn->words, word, size, 1);
+    if (sw_wordpiece_is_too_long(&learn->tokenizer->wordpiece, word->text, word->size))
+        return SW_OK;
+    return tally(&learn->words, word->text, word->size, 1);
 }
 
 static sw_status count_words(void *context, const sw_record *record)
 {
     learner *learn = context;
     if (!record->text) return SW_OK;
-    sw_buffer *text = &learn->scratch;
-    SW_TRY(
-        sw_normalizer_apply(&learn->tokenizer->normalizer, record->text, record->text_size, text));
-    return sw_splitter_run(&learn->splitter, text->data, text->size);
+    sw_passage passage = {record->text, record->text_size, NULL};
+    SW_TRY(sw_normalizer_apply(&learn->tokenizer->normalizer, &learn->normalized, &passage));
+    return sw_splitter_run(&learn->splitter, &passage);
 }
 
 static sw_status propose(learner *learn, const char *word, sw_text_span span, int64_t count)
@@ -143,6 +144,7 @@ sw_status sw_vocab_learn(const sw_data_source *source, int32_t vocab_size, sw_bu
     sw_tokenizer_destroy(learn.tokenizer);
     sw_string_map_free(&learn.words);
     sw_string_map_free(&learn.candidates);
+    sw_normalizer_scratch_free(&learn.normalized);
     sw_splitter_free(&learn.splitter);
     sw_buffer_free(&learn.scratch);
     return status;

@@ -1,124 +1,113 @@
 #include "data/tokenizer/parts.h"
 
-#include <limits.h>
-#include <utf8proc.h>
-
-#include "data/tokenizer/unicode.h"
+#include "base/numbers.h"
 #include "data/utf8.h"
 
-#define DROPPED 0xFF
+static sw_status read_prepend(sw_normalize_step *step, const json_t *spec)
+{
+    const char *start = "";
+    SW_TRY(sw_json_require(spec, "prepend", "Prepend"));
+    SW_TRY(sw_json_get_string(spec, "prepend", "Prepend", &start));
+    step->start = sw_strdup(start);
+    return step->start ? SW_OK : SW_ERR_MEMORY;
+}
 
-typedef struct pass {
-    const sw_normalizer *normalizer;
-    sw_buffer *out;
-    sw_ids marks; /* a run of combining marks that are kept, and that NFD has yet to sort */
-} pass;
+static sw_status read_step(sw_normalize_step *step, const json_t *spec)
+{
+    static const struct {
+        const char *type;
+        sw_normal_form form;
+    } forms[] = {{"NFD", {false, false}},
+                 {"NFC", {true, false}},
+                 {"NFKD", {false, true}},
+                 {"NFKC", {true, true}}};
+    for (size_t i = 0; i < SW_COUNT_OF(forms); i++) {
+        if (!sw_part_is(spec, forms[i].type)) continue;
+        step->kind = SW_NORMALIZE_TO_FORM;
+        step->form = forms[i].form;
+        return SW_OK;
+    }
+    if (sw_part_is(spec, "BertNormalizer") || sw_part_is(spec, "Lowercase")) {
+        step->kind = SW_NORMALIZE_AS_BERT;
+        return sw_bert_normalizer_read(&step->bert, spec);
+    }
+    if (sw_part_is(spec, "Replace")) {
+        step->kind = SW_NORMALIZE_BY_REPLACING;
+        return sw_replacement_read(&step->replacement, spec);
+    }
+    if (sw_part_is(spec, "Prepend")) {
+        step->kind = SW_NORMALIZE_BY_PREPENDING;
+        return read_prepend(step, spec);
+    }
+    if (!sw_part_is(spec, "Strip")) return sw_part_refuse(spec, "normalizer");
+    step->kind = SW_NORMALIZE_BY_STRIPPING;
+    SW_TRY(sw_json_get_bool(spec, "strip_left", "Strip", &step->strips_left));
+    return sw_json_get_bool(spec, "strip_right", "Strip", &step->strips_right);
+}
 
 sw_status sw_normalizer_read(sw_normalizer *normalizer, const json_t *spec)
 {
-    const char *name = "normalizer";
+    if (!spec) return SW_OK;
     if (sw_part_is(spec, "Sequence")) {
         const json_t *parts = json_object_get(spec, "normalizers");
-        if (json_array_size(parts) <= 1)
-            return sw_normalizer_read(normalizer, json_array_get(parts, 0));
-        return sw_part_refuse(json_array_get(parts, 0), "normalizer Sequence that starts with");
+        for (size_t i = 0; i < json_array_size(parts); i++)
+            SW_TRY(sw_normalizer_read(normalizer, json_array_get(parts, i)));
+        return SW_OK;
     }
-    if (spec && !sw_part_is(spec, "BertNormalizer")) return sw_part_refuse(spec, name);
-    normalizer->is_active = spec != NULL;
-    normalizer->clean = normalizer->space_ideographs = normalizer->lowercase = spec != NULL;
-    SW_TRY(sw_json_get_bool(spec, "clean_text", name, &normalizer->clean));
-    SW_TRY(sw_json_get_bool(spec, "handle_chinese_chars", name, &normalizer->space_ideographs));
-    SW_TRY(sw_json_get_bool(spec, "lowercase", name, &normalizer->lowercase));
-    normalizer->strip_accents = normalizer->lowercase;
-    SW_TRY(sw_json_get_bool(spec, "strip_accents", name, &normalizer->strip_accents));
-
-    for (int32_t code = 0; code < 128; code++) {
-        int32_t becomes = normalizer->lowercase ? utf8proc_tolower(code) : code;
-        if (normalizer->clean && sw_is_space(code)) becomes = ' ';
-        if (normalizer->clean && sw_is_control(code)) becomes = DROPPED;
-        normalizer->ascii[code] = (uint8_t)becomes;
-    }
-    return SW_OK;
+    if (normalizer->step_count == SW_MAX_STEPS)
+        return SW_FAIL(SW_ERR_INPUT, "there are more than %d normalizers", SW_MAX_STEPS);
+    return read_step(&normalizer->steps[normalizer->step_count++], spec);
 }
 
-static sw_status write_code(pass *run, int32_t code)
+void sw_normalizer_free(sw_normalizer *normalizer)
 {
-    int32_t codes[SW_MAX_EXPANSION] = {code};
-    int count = run->normalizer->lowercase ? sw_lowercase(code, codes) : 1;
-    utf8proc_uint8_t bytes[4 * SW_MAX_EXPANSION];
-    size_t size = 0;
-    for (int i = 0; i < count; i++) size += (size_t)utf8proc_encode_char(codes[i], bytes + size);
-    return sw_buffer_append(run->out, bytes, size);
-}
-
-/* One pass for each class that occurs: a stable sort in time linear in the run. */
-static sw_status write_marks(pass *run)
-{
-    for (int current = 0; run->marks.count > 0;) {
-        int next = INT_MAX;
-        for (size_t i = 0; i < run->marks.count; i++) {
-            int combining_class = sw_combining_class(run->marks.items[i]);
-            if (combining_class == current) SW_TRY(write_code(run, run->marks.items[i]));
-            if (combining_class > current && combining_class < next) next = combining_class;
-        }
-        if (next == INT_MAX) run->marks.count = 0;
-        current = next;
+    for (int i = 0; i < normalizer->step_count; i++) {
+        sw_replacement_free(&normalizer->steps[i].replacement);
+        sw_free(normalizer->steps[i].start);
     }
-    return SW_OK;
 }
 
-static sw_status write_stripped(pass *run, int32_t code)
+static sw_passage strip(const sw_normalize_step *step, sw_passage passage)
 {
-    if (!run->normalizer->strip_accents) return write_code(run, code);
-    int32_t parts[SW_MAX_EXPANSION];
-    int count = sw_decompose(code, parts);
-    for (int i = 0; i < count; i++) {
-        bool combines = sw_combining_class(parts[i]) != 0;
-        if (!combines) SW_TRY(write_marks(run));
-        if (sw_is_accent(parts[i])) continue;
-        SW_TRY(combines ? sw_ids_push(&run->marks, parts[i]) : write_code(run, parts[i]));
+    size_t end = passage.size;
+    if (step->strips_right) end = sw_utf8_skip_spaces_back(passage.text, end);
+    size_t begin = step->strips_left ? sw_utf8_skip_spaces(passage.text, end, 0) : 0;
+    return sw_passage_part(passage, begin, end);
+}
+
+static sw_status run_step(const sw_normalize_step *step, sw_normalizer_scratch *scratch,
+                          sw_passage passage, size_t size_limit, sw_rewrite *out)
+{
+    SW_TRY(sw_rewrite_start(out, passage));
+    switch (step->kind) {
+    case SW_NORMALIZE_AS_BERT:
+        return sw_bert_normalizer_apply(&step->bert, &scratch->run, passage, out);
+    case SW_NORMALIZE_TO_FORM: return sw_normal_form_apply(step->form, &scratch->run, passage, out);
+    case SW_NORMALIZE_BY_REPLACING:
+        return sw_replacement_apply(&step->replacement, &scratch->search, passage, size_limit, out);
+    case SW_NORMALIZE_BY_PREPENDING:
+        return sw_rewrite_prepend(out, scratch->is_continuation ? "" : step->start, passage);
+    default: return sw_rewrite_copy(out, strip(step, passage));
+    }
+}
+
+sw_status sw_normalizer_apply(const sw_normalizer *normalizer, sw_normalizer_scratch *scratch,
+                              sw_passage *passage)
+{
+    size_t size_limit = sw_growth_limit(passage->size);
+    scratch->run.count = scratch->run.origin_count = 0; /* a failure may have left some */
+    for (int i = 0; i < normalizer->step_count && passage->size > 0; i++) {
+        sw_rewrite *out = &scratch->results[i % 2];
+        SW_TRY(run_step(&normalizer->steps[i], scratch, *passage, size_limit, out));
+        *passage = sw_rewrite_result(out);
     }
     return SW_OK;
 }
 
-static sw_status normalize_code(pass *run, int32_t code)
+void sw_normalizer_scratch_free(sw_normalizer_scratch *scratch)
 {
-    if (run->normalizer->clean && sw_is_control(code)) return SW_OK;
-    if (run->normalizer->clean && sw_is_space(code)) code = ' ';
-    bool spaced = run->normalizer->space_ideographs && sw_is_cjk_ideograph(code);
-    if (spaced) SW_TRY(write_stripped(run, ' '));
-    SW_TRY(write_stripped(run, code));
-    return spaced ? write_stripped(run, ' ') : SW_OK;
-}
-
-/* Takes the run of ASCII at `*at`, a byte at a time through a table. */
-static sw_status normalize_ascii(pass *run, const char *text, size_t size, size_t *at)
-{
-    size_t used = run->out->size, i = *at;
-    SW_TRY(sw_buffer_resize(run->out, used + size - i));
-    const uint8_t *table = run->normalizer->ascii;
-    char *out = run->out->data;
-    for (; i < size && (unsigned char)text[i] < 0x80; i++) {
-        uint8_t becomes = table[(unsigned char)text[i]];
-        out[used] = (char)becomes;
-        used += becomes != DROPPED;
-    }
-    *at = i;
-    return sw_buffer_resize(run->out, used);
-}
-
-sw_status sw_normalizer_apply(const sw_normalizer *normalizer, const char *text, size_t size,
-                              sw_buffer *out)
-{
-    pass run = {.normalizer = normalizer, .out = out};
-    sw_status status = sw_buffer_resize(out, 0);
-    for (size_t at = 0; status == SW_OK && at < size;) {
-        if ((unsigned char)text[at] < 0x80 && run.marks.count == 0)
-            status = normalize_ascii(&run, text, size, &at);
-        else
-            status = normalize_code(&run, sw_utf8_next(text, &at));
-    }
-    if (status == SW_OK) status = write_marks(&run);
-    sw_ids_free(&run.marks);
-    return status;
+    sw_rewrite_free(&scratch->results[0]);
+    sw_rewrite_free(&scratch->results[1]);
+    sw_decomposition_free(&scratch->run);
+    sw_search_free(&scratch->search);
 }

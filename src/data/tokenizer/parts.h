@@ -4,16 +4,61 @@
 #define SW_DATA_TOKENIZER_PARTS_H
 
 #include "base/json.h"
-#include "data/ids.h"
+#include "data/tokenizer.h"
+#include "data/tokenizer/bpe.h"
+#include "data/tokenizer/byte_spelling.h"
+#include "data/tokenizer/normal_form.h"
 #include "data/tokenizer/regex.h"
-#include "data/tokenizer/string_map.h"
 
 #define SW_MAX_TOKEN_ID ((1 << 24) - 1)
+#define SW_MAX_STEPS 8 /* in one stage */
+
+/* What several stages share. */
 
 /* Whether the part's "type" is this one. */
 bool sw_part_is(const json_t *spec, const char *type);
 sw_status sw_part_refuse(const json_t *spec, const char *part);
 sw_status sw_part_read_id(const json_t *value, const char *token, int32_t *out);
+sw_status sw_part_read_pattern(const json_t *spec, const char *part, sw_regex **out);
+
+typedef struct sw_character {
+    char text[5];
+    size_t size;
+} sw_character;
+
+sw_status sw_part_read_character(const json_t *spec, const char *key, const char *part,
+                                 sw_character *out);
+
+typedef struct sw_metaspace {
+    sw_character mark; /* stands for a space */
+    enum {
+        SW_PREPEND_NEVER,
+        SW_PREPEND_FIRST,
+        SW_PREPEND_ALWAYS
+    } prepends;
+    bool splits;
+} sw_metaspace;
+
+sw_status sw_metaspace_read(sw_metaspace *metaspace, const json_t *spec);
+
+typedef struct sw_replacement {
+    sw_regex *pattern;
+    char *content;
+} sw_replacement;
+
+/* A few replacements in a row could fill any memory. */
+#define SW_MAX_GROWTH 64
+
+static inline size_t sw_growth_limit(size_t size)
+{
+    return SW_MAX_GROWTH * (size + 16);
+}
+
+sw_status sw_replacement_read(sw_replacement *replacement, const json_t *spec);
+/* Appends to `out`, and fails rather than grow it past the limit. */
+sw_status sw_replacement_apply(const sw_replacement *replacement, sw_search *search,
+                               sw_passage passage, size_t size_limit, sw_rewrite *out);
+void sw_replacement_free(sw_replacement *replacement);
 
 /* Added tokens: strings that are cut out whole, wherever they stand. */
 
@@ -23,52 +68,100 @@ typedef struct sw_added_token {
 } sw_added_token;
 
 typedef struct sw_added_tokens {
-    sw_string_map patterns; /* to an index in `tokens` */
+    sw_string_map edges;
     sw_added_token *tokens;
-    size_t capacity;
-    sw_ids sizes; /* of the patterns, each once */
+    size_t count, capacity;
     bool starts_with[256];
 } sw_added_tokens;
 
 sw_status sw_added_tokens_add(sw_added_tokens *added, const char *pattern, size_t size,
                               sw_added_token token);
-/* The id of the leftmost, longest one at or after `from`. If there is none, SW_NO_TOKEN and an
- * empty span at the end. */
-int32_t sw_added_tokens_next(const sw_added_tokens *added, const char *text, size_t size,
-                             size_t from, sw_text_span *span);
+/* The id of the leftmost, longest one at or after `*from`. If there is none, SW_NO_TOKEN and an
+ * empty span at the end. `from` and `span` start from zero, and carry on from call to call. A token
+ * may lie in the white space that the one before it stripped. */
+int32_t sw_added_tokens_next(const sw_added_tokens *added, sw_passage passage, size_t *from,
+                             sw_text_span *span);
 void sw_added_tokens_free(sw_added_tokens *added);
 
-/* Normalizer: none, or BertNormalizer. */
+/* Normalizer: BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Replace, Prepend, Strip, or a
+ * Sequence of them. */
+
+typedef struct sw_bert_normalizer {
+    bool clean, space_ideographs, strip_accents, lowercase;
+    uint8_t ascii[128]; /* what each becomes; 128 or more if it is dropped */
+} sw_bert_normalizer;
+
+/* Also reads a Lowercase. */
+sw_status sw_bert_normalizer_read(sw_bert_normalizer *normalizer, const json_t *spec);
+/* Appends to `out`. `waiting` is empty, and only lends its memory. */
+sw_status sw_bert_normalizer_apply(const sw_bert_normalizer *normalizer, sw_decomposition *waiting,
+                                   sw_passage passage, sw_rewrite *out);
+
+typedef struct sw_normalize_step {
+    enum {
+        SW_NORMALIZE_AS_BERT,
+        SW_NORMALIZE_TO_FORM,
+        SW_NORMALIZE_BY_REPLACING,
+        SW_NORMALIZE_BY_PREPENDING,
+        SW_NORMALIZE_BY_STRIPPING
+    } kind;
+    sw_bert_normalizer bert;
+    sw_normal_form form;
+    sw_replacement replacement;
+    char *start;
+    bool strips_left, strips_right;
+} sw_normalize_step;
 
 typedef struct sw_normalizer {
-    bool is_active, clean, space_ideographs, strip_accents, lowercase;
-    uint8_t ascii[128]; /* what each becomes; 128 or more if it is dropped */
+    sw_normalize_step steps[SW_MAX_STEPS];
+    int step_count;
 } sw_normalizer;
 
+/* One for each thread. */
+typedef struct sw_normalizer_scratch {
+    sw_rewrite results[2];
+    sw_decomposition run;
+    sw_search search;
+    bool is_continuation; /* Prepend is left out */
+} sw_normalizer_scratch;
+
 sw_status sw_normalizer_read(sw_normalizer *normalizer, const json_t *spec);
-/* Replaces the contents of `out`. */
-sw_status sw_normalizer_apply(const sw_normalizer *normalizer, const char *text, size_t size,
-                              sw_buffer *out);
+/* Points `passage` at the result, which lasts until `scratch` is used again. */
+sw_status sw_normalizer_apply(const sw_normalizer *normalizer, sw_normalizer_scratch *scratch,
+                              sw_passage *passage);
+void sw_normalizer_scratch_free(sw_normalizer_scratch *scratch);
+void sw_normalizer_free(sw_normalizer *normalizer);
 
-/* Pre-tokenizer: BertPreTokenizer, Digits, Split, ByteLevel, or a Sequence of them. */
+/* Pre-tokenizer: BertPreTokenizer, Digits, Split, Metaspace, ByteLevel, or a Sequence of them. */
 
-#define SW_MAX_SPLIT_STEPS 8
+/* What becomes of the matches. */
+typedef enum sw_split_behavior {
+    SW_SPLIT_ISOLATED,
+    SW_SPLIT_REMOVED,
+    SW_SPLIT_MERGED_WITH_PREVIOUS,
+    SW_SPLIT_MERGED_WITH_NEXT,
+    SW_SPLIT_CONTIGUOUS
+} sw_split_behavior;
 
 typedef struct sw_split_step {
     enum {
         SW_SPLIT_AS_BERT,
         SW_SPLIT_AT_DIGITS,
+        SW_SPLIT_AT_METASPACES,
         SW_SPLIT_BY_PATTERN
     } kind;
     bool isolates_digits;
+    sw_metaspace metaspace;
     sw_regex *regex; /* NULL leaves the text whole */
-    bool adds_space, drops_matches, drops_gaps;
+    sw_split_behavior behavior;
+    bool adds_space, is_inverted;
 } sw_split_step;
 
 typedef struct sw_pre_tokenizer {
-    sw_split_step steps[SW_MAX_SPLIT_STEPS]; /* each splits the pieces of the one before */
+    sw_split_step steps[SW_MAX_STEPS]; /* each splits the pieces of the one before */
     int step_count;
     bool is_byte_level;
+    bool marks_first; /* a step treats the start of the caller's text differently */
     uint8_t ascii_kind[128];
 } sw_pre_tokenizer;
 
@@ -78,17 +171,19 @@ void sw_pre_tokenizer_free(sw_pre_tokenizer *pre_tokenizer);
 /* One thread's use of a pre-tokenizer. Set the first three members. */
 typedef struct sw_splitter {
     const sw_pre_tokenizer *pre_tokenizer;
-    sw_status (*take_word)(void *context, const char *word, size_t size);
+    sw_status (*take_word)(void *context, const sw_passage *word);
     void *context;
-    sw_search searches[SW_MAX_SPLIT_STEPS];
-    sw_buffer spaced;
+    const char *first;    /* the caller's text, for a passage without origins */
+    bool is_continuation; /* Metaspace prepends nothing to the next piece */
+    sw_search searches[SW_MAX_STEPS];
+    sw_rewrite spaced[SW_MAX_STEPS];
 } sw_splitter;
 
 /* Hands over the words in order. None is empty. */
-sw_status sw_splitter_run(sw_splitter *splitter, const char *text, size_t size);
+sw_status sw_splitter_run(sw_splitter *splitter, const sw_passage *passage);
 void sw_splitter_free(sw_splitter *splitter);
 
-/* Model: WordPiece. */
+/* Model: WordPiece, or the BPE of bpe.h. */
 
 typedef struct sw_wordpiece {
     sw_string_map vocab;
@@ -104,43 +199,55 @@ sw_status sw_wordpiece_add(sw_wordpiece *model, const char *token, size_t size, 
 const sw_string_entry *sw_wordpiece_match(const sw_wordpiece *model, const char *word, size_t size,
                                           size_t at);
 bool sw_wordpiece_is_too_long(const sw_wordpiece *model, const char *word, size_t size);
-sw_status sw_wordpiece_encode(const sw_wordpiece *model, const char *word, size_t size,
-                              sw_ids *out);
-/* Appends a token to the text of those before it. */
-sw_status sw_wordpiece_decode(const sw_wordpiece *model, const char *token, bool is_first,
-                              sw_buffer *out);
+/* `sizes`, which may be NULL, gets how many bytes each token covers. */
+sw_status sw_wordpiece_encode(const sw_wordpiece *model, const char *word, size_t size, sw_ids *out,
+                              sw_ids *sizes);
 void sw_wordpiece_free(sw_wordpiece *model);
 
-/* Model: BPE, after a ByteLevel pre-tokenizer. */
+/* Post-processor: TemplateProcessing, BertProcessing, RobertaProcessing, ByteLevel, or a Sequence
+ * of them. */
 
-typedef struct sw_bpe {
-    sw_string_map vocab;
-    sw_string_map whole_words; /* the bytes of words that become one token, to its id */
-    struct sw_merge *merges;   /* a hash table by pair of ids */
-    size_t merge_slot_count;
-    int32_t id_of_byte[256];
-    int32_t unk_id;
-    bool fuses_unknowns;
-} sw_bpe;
+typedef struct sw_offset_trimming {
+    bool is_active;         /* a token's offsets leave out the spaces at its ends */
+    bool keeps_first_space; /* but for one at the start of the text */
+} sw_offset_trimming;
 
-/* One for each thread. */
-typedef struct sw_bpe_scratch {
-    struct sw_symbol *symbols;
-    uint64_t *queue;
-    size_t symbol_capacity, queue_capacity, queued;
-} sw_bpe_scratch;
+/* Fills in what goes around a text and a pair. */
+sw_status sw_post_processor_read(const json_t *spec, sw_tokenizer_info *info,
+                                 sw_offset_trimming *trimming);
 
-sw_status sw_bpe_read(sw_bpe *model, const json_t *spec);
-sw_status sw_bpe_encode(const sw_bpe *model, sw_bpe_scratch *scratch, const char *word, size_t size,
-                        sw_ids *out);
-/* Appends a token's bytes, which may be a part of a character. */
-sw_status sw_bpe_decode(const char *token, sw_buffer *out);
-void sw_bpe_scratch_free(sw_bpe_scratch *scratch);
-void sw_bpe_free(sw_bpe *model);
+/* Decoder: one of these, or a Sequence of them. */
 
-/* Post-processor, for one text: none, TemplateProcessing, BertProcessing, RobertaProcessing,
- * ByteLevel, or a Sequence of them. */
+typedef enum sw_decode_kind {
+    SW_DECODE_BYTE_LEVEL,
+    SW_DECODE_WORDPIECE,
+    SW_DECODE_METASPACE,
+    SW_DECODE_BYTE_FALLBACK,
+    SW_DECODE_BY_REPLACING,
+    SW_DECODE_BY_FUSING,
+    SW_DECODE_BY_STRIPPING
+} sw_decode_kind;
 
-sw_status sw_post_processor_read(const json_t *spec, sw_ids *prefix, sw_ids *suffix);
+typedef struct sw_decode_step {
+    sw_decode_kind kind;
+    char *prefix;
+    bool cleans_up;
+    sw_metaspace metaspace;
+    sw_replacement replacement;
+    sw_character stripped;
+    int64_t left_count, right_count;
+} sw_decode_step;
+
+typedef struct sw_decoder {
+    bool is_present; /* or else tokens are joined with spaces */
+    sw_decode_step steps[SW_MAX_STEPS];
+    int step_count;
+} sw_decoder;
+
+sw_status sw_decoder_read(sw_decoder *decoder, const json_t *spec);
+/* Appends the text of the tokens. */
+sw_status sw_decoder_run(const sw_decoder *decoder, const char *const *tokens, size_t count,
+                         sw_buffer *out);
+void sw_decoder_free(sw_decoder *decoder);
 
 #endif

@@ -22,17 +22,20 @@ struct sw_tokenizer {
     sw_added_tokens raw_added, normalized_added; /* cut out before and after the normalizer */
     sw_normalizer normalizer;
     sw_pre_tokenizer pre_tokenizer;
+    bool is_bpe; /* which of the two models it has */
     sw_wordpiece wordpiece;
-    sw_bpe bpe; /* the model instead, if the pre-tokenizer is byte-level */
+    sw_bpe bpe;
+    sw_offset_trimming trimming;
+    sw_decoder decoder;
     sw_string_map added_ids;
+    sw_string_map normalized_ids; /* of added tokens, which are decoded in that spelling */
     const char **token_of_id;
     sw_buffer files[SW_TOKENIZER_FILE_COUNT]; /* for saving; no data where there is no file */
 };
 
 static inline const sw_string_map *sw_tokenizer_vocab(const sw_tokenizer *tokenizer)
 {
-    return tokenizer->pre_tokenizer.is_byte_level ? &tokenizer->bpe.vocab
-                                                  : &tokenizer->wordpiece.vocab;
+    return tokenizer->is_bpe ? &tokenizer->bpe.vocab : &tokenizer->wordpiece.vocab;
 }
 
 /* Sets up the stages and `info` of a zeroed tokenizer. `spec` is as in tokenizer.json, and
@@ -44,13 +47,18 @@ sw_status sw_tokenizer_assemble(sw_tokenizer *tokenizer, const json_t *spec,
  * default. */
 const char *sw_token_for_role(const json_t *settings, const char *role);
 
-/* The tokenizer.json that stands for a vocab.txt. `added`, as in added_tokens.json, may be NULL.
- * Release `*out` with json_decref(); it is NULL on failure. */
-sw_status sw_spec_from_vocab(const sw_buffer *vocab_txt, const json_t *settings, json_t *added,
-                             json_t **out);
+/* The "type" of a model, which old files leave out. */
+const char *sw_model_type(const json_t *spec);
 
-/* The same for a vocab.json and a merges.txt. */
-sw_status sw_spec_from_merges(json_t *vocab, const sw_buffer *merges_txt, const json_t *settings,
-                              json_t *added, json_t **out);
+/* Release the `*out` of these with json_decref(), whatever the outcome. */
+
+/* The members of a tokenizer.json, from the normalizer to the model, for BERT's class. */
+sw_status sw_bert_stages(json_t *vocab, const json_t *settings, json_t *post_processor,
+                         json_t **out);
+/* The whole tokenizer.json for what sw_vocab_learn() made. */
+sw_status sw_spec_from_learned(const sw_buffer *vocab_txt, json_t **out);
+/* As much of one as a vocab.txt tells, or a vocab.json with merges.txt. A class adds the rest. */
+sw_status sw_spec_from_vocab(const sw_buffer *vocab_txt, json_t **out);
+sw_status sw_spec_from_merges(json_t *vocab, const sw_buffer *merges_txt, json_t **out);
 
 #endif

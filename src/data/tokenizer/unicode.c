@@ -84,19 +84,34 @@ int sw_combining_class(int32_t code)
                                                                                : 0;
 }
 
-int sw_decompose(int32_t code, int32_t out[SW_MAX_EXPANSION])
+static bool has_known_parts(int32_t code)
 {
-    if (code <= 0xFFFF || IS_IN(code, astral_composites)) {
-        int boundary = 0;
-        utf8proc_ssize_t count =
-            utf8proc_decompose_char(code, out, SW_MAX_EXPANSION, UTF8PROC_DECOMPOSE, &boundary);
-        if (count >= 1 && count <= SW_MAX_EXPANSION) return (int)count;
+    return code <= 0xFFFF || IS_IN(code, astral_composites);
+}
+
+int sw_decompose(int32_t code, bool is_compatibility, int32_t out[SW_MAX_DECOMPOSITION])
+{
+    is_compatibility = is_compatibility && IS_IN(code, compatibles);
+    if (is_compatibility || has_known_parts(code)) {
+        int boundary = 0, options = UTF8PROC_DECOMPOSE | (is_compatibility ? UTF8PROC_COMPAT : 0);
+        utf8proc_ssize_t count = utf8proc_decompose_char(code, out, SW_MAX_DECOMPOSITION,
+                                                         (utf8proc_option_t)options, &boundary);
+        if (count >= 1 && count <= SW_MAX_DECOMPOSITION) return (int)count;
     }
     out[0] = code;
     return 1;
 }
 
-int sw_lowercase(int32_t code, int32_t out[SW_MAX_EXPANSION])
+int32_t sw_compose(int32_t starter, int32_t next)
+{
+    if (next == 0x11A7) return 0; /* a Hangul vowel, which utf8proc would swallow */
+    int32_t pair[] = {starter, next};
+    int options = UTF8PROC_COMPOSE | UTF8PROC_STABLE;
+    bool is_joined = utf8proc_normalize_utf32(pair, 2, (utf8proc_option_t)options) == 1;
+    return is_joined && has_known_parts(pair[0]) ? pair[0] : 0;
+}
+
+int sw_lowercase(int32_t code, int32_t out[SW_MAX_LOWERCASE])
 {
     /* Capitals that came after Unicode 15. */
     static const struct {

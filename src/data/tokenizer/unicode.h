@@ -1,12 +1,14 @@
-/* Character properties as the `tokenizers` library has them. Its categories are those of an older
- * Unicode than utf8proc's, and its case mappings those of a newer one. */
+/* Character properties as the `tokenizers` library has them. Its categories and normal forms are
+ * those of an older Unicode than utf8proc's, and its case mappings those of a newer one. */
 #ifndef SW_DATA_TOKENIZER_UNICODE_H
 #define SW_DATA_TOKENIZER_UNICODE_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SW_MAX_EXPANSION 4 /* code points that one can become */
+/* Code points that one can become. */
+#define SW_MAX_DECOMPOSITION 18
+#define SW_MAX_LOWERCASE 2
 
 /* Not tab, LF or CR. */
 bool sw_is_control(int32_t code);
@@ -22,8 +24,10 @@ int32_t sw_stand_in(int32_t code);
 bool sw_is_word_character(int32_t code);
 int sw_combining_class(int32_t code);
 
-/* These return how many code points they wrote. The decomposition is the canonical one. */
-int sw_decompose(int32_t code, int32_t out[SW_MAX_EXPANSION]);
-int sw_lowercase(int32_t code, int32_t out[SW_MAX_EXPANSION]);
+/* These return how many code points they wrote. */
+int sw_decompose(int32_t code, bool is_compatibility, int32_t out[SW_MAX_DECOMPOSITION]);
+int sw_lowercase(int32_t code, int32_t out[SW_MAX_LOWERCASE]);
+/* The character that NFC makes of the two, or 0. */
+int32_t sw_compose(int32_t starter, int32_t next);
 
 #endif

@@ -57,37 +57,29 @@ bool sw_wordpiece_is_too_long(const sw_wordpiece *model, const char *word, size_
     return size > limit && sw_utf8_count(word, size) > limit;
 }
 
-sw_status sw_wordpiece_encode(const sw_wordpiece *model, const char *word, size_t size, sw_ids *out)
+static sw_status push_piece(int32_t id, size_t size, sw_ids *out, sw_ids *sizes)
 {
-    if (sw_wordpiece_is_too_long(model, word, size)) return sw_ids_push(out, model->unk_id);
+    SW_TRY(sw_ids_push(out, id));
+    return sizes ? sw_ids_push(sizes, (int32_t)size) : SW_OK;
+}
+
+sw_status sw_wordpiece_encode(const sw_wordpiece *model, const char *word, size_t size, sw_ids *out,
+                              sw_ids *sizes)
+{
+    if (sw_wordpiece_is_too_long(model, word, size))
+        return push_piece(model->unk_id, size, out, sizes);
     size_t count_before = out->count;
     for (size_t at = 0; at < size;) {
         const sw_string_entry *piece = sw_wordpiece_match(model, word, size, at);
         if (!piece) {
+            if (sizes) sizes->count -= out->count - count_before;
             out->count = count_before;
-            return sw_ids_push(out, model->unk_id);
+            return push_piece(model->unk_id, size, out, sizes);
         }
-        SW_TRY(sw_ids_push(out, (int32_t)piece->value));
+        SW_TRY(push_piece((int32_t)piece->value, piece->key_size, out, sizes));
         at += piece->key_size;
     }
     return SW_OK;
-}
-
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
-sw_status sw_wordpiece_decode(const sw_wordpiece *model, const char *token, bool is_first,
-                              sw_buffer *out)
-{
-    static const char *const clinging[] = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
-    if (!is_first && starts_with(token, model->prefix))
-        return sw_buffer_append_text(out, token + strlen(model->prefix));
-    bool spaced = !is_first;
-    for (size_t i = 0; i < SW_COUNT_OF(clinging); i++) spaced &= !starts_with(token, clinging[i]);
-    if (spaced) SW_TRY(sw_buffer_append_text(out, " "));
-    return sw_buffer_append_text(out, token);
 }
 
 void sw_wordpiece_free(sw_wordpiece *model)

@@ -7,6 +7,7 @@
 
 extern "C" {
 #include "device/cuda/kernels.h"
+#include "device/dither.h"
 #include "device/formulas.h"
 }
 
@@ -73,17 +74,70 @@ struct place {
     {
         store(to.master, values);
         if (!to.copy) return;
-        uint16_t *copy = static_cast<uint16_t *>(to.copy) + first;
         unsigned bits[QUAD];
         UNROLLED (i, QUAD)
             bits[i] = to.copy_dtype == SW_BF16 ? sw_f32_to_bf16(values.at[i])
                                                : sw_f32_to_f16(values.at[i]);
-        if (moves_whole(copy, sizeof(uint2))) {
-            *reinterpret_cast<uint2 *>(copy) = {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
+        store_halves(to.copy, bits);
+    }
+
+    __device__ void store_halves(void *halves, const unsigned *bits) const
+    {
+        uint16_t *to = static_cast<uint16_t *>(halves) + first;
+        if (moves_whole(to, sizeof(uint2))) {
+            *reinterpret_cast<uint2 *>(to) = {bits[0] | bits[1] << 16, bits[2] | bits[3] << 16};
             return;
         }
         UNROLLED (i, QUAD)
-            if (first + i < end) copy[i] = (uint16_t)bits[i];
+            if (first + i < end) to[i] = (uint16_t)bits[i];
+    }
+
+    __device__ quad load_moment(const void *moment, sw_dtype dtype) const
+    {
+        if (!moment || dtype == SW_F32) return load(static_cast<const float *>(moment));
+        const uint16_t *from = static_cast<const uint16_t *>(moment) + first;
+        if (moves_whole(from, sizeof(uint2))) {
+            uint2 whole = *reinterpret_cast<const uint2 *>(from);
+            return {{sw_f32_from_bits(whole.x << 16), sw_f32_from_bits(whole.x & 0xffff0000U),
+                     sw_f32_from_bits(whole.y << 16), sw_f32_from_bits(whole.y & 0xffff0000U)}};
+        }
+        quad values = {};
+        UNROLLED (i, QUAD)
+            if (first + i < end) values.at[i] = sw_bf16_to_f32(from[i]);
+        return values;
+    }
+
+    __device__ void store_dithered(void *to, quad &values, sw_dither dither) const
+    {
+        unsigned bits[QUAD];
+        UNROLLED (i, QUAD) {
+            bits[i] =
+                sw_dithered_bf16(values.at[i], dither, (uint32_t)(first % SW_BLOCK_ELEMS + i));
+            values.at[i] = sw_bf16_to_f32((uint16_t)bits[i]);
+        }
+        if (to) store_halves(to, bits);
+    }
+
+    /* As storing them would. */
+    __device__ void round(const sw_moments &to, quad &firsts, quad &seconds) const
+    {
+        if (to.dtype == SW_F32) return;
+        sw_dithers dithers = sw_dithers_at(&to, first);
+        store_dithered(nullptr, firsts, dithers.first);
+        store_dithered(nullptr, seconds, dithers.second);
+    }
+
+    /* Leaves the values as they were stored. */
+    __device__ void store(const sw_moments &to, quad &firsts, quad &seconds) const
+    {
+        if (to.dtype == SW_F32) {
+            store(static_cast<float *>(to.first), firsts);
+            if (to.second) store(static_cast<float *>(to.second), seconds);
+            return;
+        }
+        sw_dithers dithers = sw_dithers_at(&to, first);
+        store_dithered(to.first, firsts, dithers.first);
+        if (to.second) store_dithered(to.second, seconds, dithers.second);
     }
 };
 
@@ -227,6 +281,16 @@ struct read_op {
     }
 };
 
+__device__ void move_moments(const sw_update_rule &rule, const quad &weights, const quad &gradient,
+                             quad &first, quad &second)
+{
+    UNROLLED (i, QUAD) {
+        float g = effective_gradient(&rule, gradient.at[i], weights.at[i]);
+        first.at[i] = next_first(&rule, first.at[i], g);
+        second.at[i] = next_second(&rule, second.at[i], g);
+    }
+}
+
 struct lamb_op {
     static constexpr int SUMS = 2;
     sw_update_rule rule;
@@ -241,16 +305,16 @@ struct lamb_op {
     __device__ void operator()(place here, quad *values) const
     {
         quad weights = here.load(on.weights.master), gradient = here.load(on.gradient);
-        quad first = here.load(on.first), second = here.load(on.second);
-        UNROLLED (i, QUAD) {
-            float g = effective_gradient(&rule, gradient.at[i], weights.at[i]);
-            first.at[i] = next_first(&rule, first.at[i], g);
-            second.at[i] = next_second(&rule, second.at[i], g);
+        quad first = here.load_moment(on.moments.first, on.moments.dtype);
+        quad second = here.load_moment(on.moments.second, on.moments.dtype);
+        move_moments(rule, weights, gradient, first, second);
+        if (rule.defers_moments)
+            here.round(on.moments, first, second);
+        else
+            here.store(on.moments, first, second);
+        UNROLLED (i, QUAD)
             if (here.first + i < here.end)
                 values[1].at[i] = lamb_direction(&rule, first.at[i], second.at[i], weights.at[i]);
-        }
-        here.store(on.first, first);
-        here.store(on.second, second);
         values[0] = weights;
     }
 };
@@ -266,10 +330,10 @@ struct update_op {
 
     __device__ float stepped(float weight, float gradient, float &first, float &second) const
     {
-        if (rule.algorithm == SW_LAMB && on.first)
+        if (rule.algorithm == SW_LAMB && on.moments.first)
             return weight - rule.step_size * lamb_direction(&rule, first, second, weight);
         float g = effective_gradient(&rule, gradient, weight);
-        if (!on.first) return weight - rule.step_size * g;
+        if (!on.moments.first) return weight - rule.step_size * g;
         first = next_first(&rule, first, g);
         if (rule.algorithm == SW_SGD)
             return weight - rule.step_size * (rule.nesterov ? g + rule.first_keep * first : first);
@@ -279,15 +343,19 @@ struct update_op {
 
     __device__ void step(place here, quad &weights) const
     {
-        bool has_moved = rule.algorithm == SW_LAMB && on.first; /* its moments, in its first pass */
-        bool has_second = rule.algorithm != SW_SGD && on.first;
-        quad gradient = here.load(has_moved ? nullptr : on.gradient);
-        quad first = here.load(on.first), second = here.load(has_second ? on.second : nullptr);
+        const sw_moments &moments = on.moments;
+        bool has_moved = rule.algorithm == SW_LAMB && moments.first; /* before its weights do */
+        quad gradient = here.load(has_moved && !rule.defers_moments ? nullptr : on.gradient);
+        quad first = here.load_moment(moments.first, moments.dtype);
+        quad second = here.load_moment(moments.second, moments.dtype);
+        if (rule.defers_moments) {
+            move_moments(rule, weights, gradient, first, second);
+            here.store(moments, first, second);
+        }
         UNROLLED (i, QUAD)
             weights.at[i] = stepped(weights.at[i], gradient.at[i], first.at[i], second.at[i]);
         here.store(on.weights, weights);
-        if (on.first && !has_moved) here.store(on.first, first);
-        if (has_second && !has_moved) here.store(on.second, second);
+        if (moments.first && !has_moved) here.store(moments, first, second);
     }
 
     __device__ void operator()(place here) const
@@ -303,13 +371,25 @@ struct update_op {
 
 struct momentum_op {
     sw_update_rule rule;
-    float *gradient, *momentum;
-    __device__ void operator()(int64_t i) const
+    float *gradient;
+    sw_moments moments;
+
+    static momentum_op of(const sw_bulk_piece &piece)
     {
-        float gain = rule.first_gain * (gradient[i] * rule.gradient_factor);
-        float next = rule.first_keep * momentum[i] + gain;
-        momentum[i] = next;
-        gradient[i] = rule.nesterov ? rule.first_keep * next + gain : next;
+        return {piece.rule, const_cast<float *>(piece.buffers.gradient), piece.buffers.moments};
+    }
+
+    __device__ void operator()(place here) const
+    {
+        quad values = here.load(gradient), none = {};
+        quad momentum = here.load_moment(moments.first, moments.dtype);
+        UNROLLED (i, QUAD) {
+            float gain = rule.first_gain * (values.at[i] * rule.gradient_factor);
+            float next = momentum.at[i] = rule.first_keep * momentum.at[i] + gain;
+            values.at[i] = rule.nesterov ? rule.first_keep * next + gain : next;
+        }
+        here.store(gradient, values);
+        here.store(moments, momentum, none);
     }
 };
 
@@ -430,8 +510,10 @@ void sw_cuda_kernels_open(sw_device *device)
         run_piece(d, SW_BULK_UPDATE, {*how, *on, count});
     };
     device->run_pieces = run_pieces;
-    device->muon_momentum = [](self d, rule how, float *gradient, float *momentum, int64_t count) {
-        run(d, momentum_op{*how, gradient, momentum}, count);
+    device->muon_momentum = [](self d, rule how, float *gradient, const sw_moments *moments,
+                               int64_t count) {
+        sw_bulk_piece piece = {*how, {{}, gradient, *moments}, count};
+        run_batches<momentum_op>(d, each_quad<momentum_op>, TILE_ELEMS, &piece, 1);
     };
     device->muon_pack = [](self d, uint16_t *halves, const float *matrix, int64_t rows,
                            int64_t columns, float divisor) {

@@ -163,6 +163,13 @@ void sw_direct_admit(sw_direct *self)
     self->announced_count = kept;
 }
 
+bool sw_direct_is_open_everywhere(const sw_direct *self)
+{
+    for (int member = 0; member < self->site->team.count; member++)
+        if (!self->team[member].is_open) return false;
+    return true;
+}
+
 bool sw_direct_is_complete(sw_direct *self, int unit)
 {
     if (self->has_news && self->announced_count > 0) return false;

@@ -39,6 +39,8 @@ void sw_direct_take_agreed(sw_direct *self, const sw_note *note);
 /* Gives the sum all contributions whose turn has come. */
 void sw_direct_admit(sw_direct *self);
 
+/* Whether no rank of the team is still using the last round's sum. */
+bool sw_direct_is_open_everywhere(const sw_direct *self);
 /* Whether the unit can get no more contributions in this round. */
 bool sw_direct_is_complete(sw_direct *self, int unit);
 bool sw_direct_is_finished(const sw_direct *self);

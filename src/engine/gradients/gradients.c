@@ -166,8 +166,7 @@ sw_status sw_gradients_release(sw_model *model)
         return SW_FAIL(SW_ERR_STATE, "%s: there is no finished gradient; call sw_gradients_finish",
                        __func__);
     memset(self->sum.is_carried, 0, (size_t)model->site.layout->param_count);
-    sw_window_discard(model->site.comm, &self->sum.window);
-    sw_window_discard(model->site.comm, &self->sum.spare);
+    sw_sum_discard(&self->sum);
     sw_window_discard(model->site.comm, &self->staging.window);
     return SW_OK;
 }

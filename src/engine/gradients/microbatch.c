@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 #include "engine/model.h"
 
@@ -71,21 +72,49 @@ sw_status sw_microbatch_begin(sw_model *model)
     return SW_OK;
 }
 
-/* A rank that adds up only its own micro-batches lets the first write straight into the sum. */
+/* It never waits for that: a unit that is staged meanwhile has the same bits. */
+static bool may_write_all_shards(const sw_model *model)
+{
+    const sw_site *site = &model->site;
+    if (site->team.count == 1) return true;
+    if (!model->reduction.sum.is_pooled || site->rank != 0 ||
+        sw_site_vote_kind(site, site->team) != SW_VOTE_NEVER)
+        return false;
+    sw_comm_lock(site->comm);
+    bool is_open = sw_direct_is_open_everywhere(&model->reduction.direct);
+    sw_comm_unlock(site->comm);
+    return is_open;
+}
+
+/* A team's first micro-batch goes straight into the sum, where its rank reaches all of that. */
 static bool can_write_in_place(const sw_model *model, int unit)
 {
     const sw_unit_place *place = &model->site.place.units[unit];
-    if (model->site.team.count > 1 || model->microbatches.closed.microbatch_count > 0) return false;
+    if (model->microbatches.closed.microbatch_count > 0 || !may_write_all_shards(model))
+        return false;
     for (int i = 0; i < place->param_count; i++)
         if (model->reduction.sum.is_carried[place->params[i]]) return false;
     return true;
 }
 
+/* It stands where the unit's addition would, which takes no time. */
+static void trace_in_place(sw_comm *comm, int64_t elem_count)
+{
+    if (elem_count == 0 || !sw_comm_traces(comm)) return;
+    sw_comm_lock(comm);
+    sw_comm_trace(comm, (sw_traced){.track = SW_TRACK_UNITS,
+                                    .name = "gradient in place",
+                                    .start_s = sw_now_s(),
+                                    .size_bytes = elem_count * (int64_t)sizeof(float)});
+    sw_comm_unlock(comm);
+}
+
 static sw_status start_contribution(sw_model *model, int unit, const char *call)
 {
     sw_contribution *contribution = &model->microbatches.units[unit];
-    if (model->site.place.trainable.units[unit].elem_count == 0 ||
-        can_write_in_place(model, unit)) {
+    int64_t elem_count = model->site.place.trainable.units[unit].elem_count;
+    if (elem_count == 0 || can_write_in_place(model, unit)) {
+        trace_in_place(model->site.comm, elem_count);
         contribution->offset = SW_NOT_STAGED;
         contribution->gradient = sw_sum_at(&model->reduction.sum, unit, 0);
         return SW_OK;

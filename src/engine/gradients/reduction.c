@@ -54,7 +54,7 @@ sw_status sw_reduction_open(sw_reduction *self, sw_call call)
 {
     sw_vote_open(&self->vote, self->site->endpoint);
     SW_TRY(sw_sum_open(&self->sum, call));
-    SW_TRY(sw_staging_open(&self->staging, call));
+    SW_TRY(sw_staging_open(&self->staging, call, self->sum.is_pooled));
     SW_TRY(sw_reduce_scatter_open(&self->scatter, call));
     return sw_all_reduce_open(&self->all_reduce, call);
 }

@@ -15,9 +15,13 @@ sw_status sw_staging_init(sw_staging *self, const sw_site *site)
     return self->parcels ? SW_OK : SW_ERR_MEMORY;
 }
 
-sw_status sw_staging_open(sw_staging *self, sw_call call)
+sw_status sw_staging_open(sw_staging *self, sw_call call, bool is_sum_pooled)
 {
     const sw_site *site = self->site;
+    if (is_sum_pooled)
+        self->arena.size =
+            sw_min(self->arena.size, sw_working_elems(&site->place, true, SW_POOLED_WORKING_UNITS,
+                                                      SW_LEAST_WORKING_ELEMS));
     size_t all = (size_t)sw_rooms_end(self->rooms);
     size_t used = self->arena.size > 0 ? (size_t)self->arena.size : all;
     return sw_window_reserve(site->comm, call, all * sizeof(float), used * sizeof(float), false,

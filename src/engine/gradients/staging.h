@@ -32,7 +32,7 @@ typedef struct sw_staging {
 
 /* Free it after a failure too. Opening is collective. */
 sw_status sw_staging_init(sw_staging *self, const sw_site *site);
-sw_status sw_staging_open(sw_staging *self, sw_call call);
+sw_status sw_staging_open(sw_staging *self, sw_call call, bool is_sum_pooled);
 void sw_staging_free(sw_staging *self);
 
 /* zero1 has a whole gradient on each rank: here, unless it accumulates in one. */

@@ -9,7 +9,6 @@ sw_status sw_sum_init(sw_sum *self, const sw_site *site)
 {
     size_t param_count = (size_t)site->layout->param_count;
     self->site = site;
-    self->is_whole = sw_gradient_is_whole(&site->topology);
     self->tensors = sw_calloc(param_count, sizeof *self->tensors);
     self->is_carried = sw_calloc(param_count, sizeof(bool));
     self->is_summed = sw_calloc(param_count, sizeof(bool));
@@ -34,10 +33,17 @@ sw_status sw_sum_open(sw_sum *self, sw_call call)
 {
     const sw_site *site = self->site;
     const sw_packing *packing = &site->place.trainable;
+    /* It follows from a hint, in which ranks may differ. */
+    bool wants_pool = sw_sum_is_pooled(&site->topology, site->device->is_host), is_unanimous;
+    SW_TRY(sw_compare(site->comm, call, wants_pool, &is_unanimous));
+    self->is_pooled = wants_pool && is_unanimous;
+    self->is_whole = self->is_pooled || sw_gradient_is_whole(&site->topology);
     size_t bytes =
         (size_t)(self->is_whole ? packing->whole_elems : packing->local_elems) * sizeof(float);
     bool stays = site->replica_group.count == 1 && sw_team_count(&site->topology) == 1;
-    SW_TRY(open_window(site, call, bytes, stays, &self->window));
+    SW_TRY(self->is_pooled
+               ? sw_window_open(site->comm, call, bytes, site->team.count, &self->window)
+               : open_window(site, call, bytes, stays, &self->window));
     if (!site->is_trainable || !sw_sum_needs_spare(&site->topology)) return SW_OK;
     bytes = (size_t)packing->slice_elems * sizeof(float);
     return open_window(site, call, bytes, true, &self->spare);
@@ -78,6 +84,22 @@ sw_sharded sw_sum_sharded(const sw_sum *self)
 {
     return (sw_sharded){self->site, &self->site->place.trainable, &self->window, sizeof(float),
                         self->is_whole};
+}
+
+void sw_sum_discard(sw_sum *self)
+{
+    const sw_site *site = self->site;
+    const sw_packing *packing = &site->place.trainable;
+    sw_window_discard(site->comm, &self->spare);
+    if (!self->is_pooled) sw_window_discard(site->comm, &self->window);
+    for (int unit = 0; self->is_pooled && unit < site->layout->unit_count; unit++) {
+        sw_range own = sw_packed_range(
+            packing, unit, sw_shard_range(&site->place, unit, site->topology.mesh.shard_index));
+        sw_window_discard_part(site->comm, &self->window,
+                               (size_t)(packing->units[unit].whole_offset + own.start) *
+                                   sizeof(float),
+                               (size_t)sw_range_size(own) * sizeof(float));
+    }
 }
 
 /* The two buffers, as terms. */

@@ -29,7 +29,7 @@ typedef struct sw_tensor_sum {
 
 typedef struct sw_sum {
     const sw_site *site;
-    bool is_whole;
+    bool is_whole, is_pooled;
     sw_window window, spare;
     sw_adder adder;
     sw_tensor_sum *tensors;
@@ -52,6 +52,8 @@ float *sw_sum_at(const sw_sum *self, int unit, int64_t position);
 int64_t sw_sum_base(const sw_sum *self, int unit);
 sw_shard sw_sum_shard(const sw_sum *self, int param);
 sw_sharded sw_sum_sharded(const sw_sum *self);
+/* Gives back the pages that hold nothing but this rank's part. */
+void sw_sum_discard(sw_sum *self);
 
 /* Adds this team's next terms over a range of this rank's part. The same terms may come for several
  * ranges, of which the last must say so. */

@@ -3,12 +3,13 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/maths.h"
 #include "base/numbers.h"
 #include "nn/cpu/workers.h"
 
 #define QUERY_TILE SW_KEY_TILE
-/* Tiles on the diagonal are half hidden, so causal attention gains from smaller ones. */
-#define CAUSAL_QUERY_TILE (QUERY_TILE / 2)
+/* Tiles on its edge are half hidden, so attention with a mask gains from smaller ones. */
+#define MASKED_QUERY_TILE (QUERY_TILE / 2)
 
 typedef struct head_task {
     const sw_loops *loops;
@@ -30,6 +31,11 @@ static int64_t group_size(const sw_attention_args *args)
     return args->q.cols / args->k.cols;
 }
 
+static int64_t query_tile_of(const sw_attention_args *args)
+{
+    return args->causal || args->window ? MASKED_QUERY_TILE : QUERY_TILE;
+}
+
 /* `index` counts the heads of q, sample after sample. */
 static head_task task_at(const sw_worker *worker, const sw_attention_args *args, int64_t index)
 {
@@ -42,7 +48,7 @@ static head_task task_at(const sw_worker *worker, const sw_attention_args *args,
                        .width = args->q.cols / args->head_count,
                        .first_row = offset[0],
                        .length = offset[1] - offset[0],
-                       .query_tile = args->causal ? CAUSAL_QUERY_TILE : QUERY_TILE,
+                       .query_tile = query_tile_of(args),
                        .weight_dtype = worker->loops->multiplies_bf16 && args->q.dtype == SW_BF16
                                            ? SW_BF16
                                            : SW_F32};
@@ -81,10 +87,42 @@ static float *log_sum_at(const head_task *task, int64_t query)
     return floats_at(task->args->log_sums, task->first_row + query) + task->head;
 }
 
+/* The window, which may span all tokens. */
+static int64_t reach(const head_task *task)
+{
+    return task->args->window ? task->args->window : task->args->past_count + task->length;
+}
+
 /* The keys that `query` sees are those below this. */
 static int64_t horizon(const head_task *task, int64_t query)
 {
-    return task->args->past_count + (task->args->causal ? query + 1 : task->length);
+    const sw_attention_args *args = task->args;
+    int64_t ahead = args->causal ? 1 : reach(task);
+    return args->past_count + sw_min(query + ahead, task->length);
+}
+
+/* And they start here. */
+static int64_t first_seen(const head_task *task, int64_t query)
+{
+    return sw_max(task->args->past_count + query + 1 - reach(task), 0);
+}
+
+/* Tiles of keys start where dropout's groups do. */
+static int64_t first_tile_seen(const head_task *task, span queries)
+{
+    return first_seen(task, queries.first) / SW_KEY_TILE * SW_KEY_TILE;
+}
+
+/* Hides the keys that the window has left behind, or if none remains, clears the row. */
+static bool apply_window(const head_task *task, int64_t query, const sw_score_row *row)
+{
+    int64_t hidden_count = sw_max(first_seen(task, query) - row->first_key, 0);
+    if (hidden_count >= row->visible_count) {
+        memset(row->products, 0, (size_t)row->key_count * sizeof(float));
+        return false;
+    }
+    for (int64_t i = 0; i < hidden_count; i++) row->products[i] = -INFINITY;
+    return true;
 }
 
 static sw_score_row score_row(head_task *task, int64_t query, span keys, float *products)
@@ -149,47 +187,59 @@ static void attend_queries(head_task *task, span queries)
     sw_running_softmax softmax[QUERY_TILE];
     for (int64_t i = 0; i < QUERY_TILE; i++) softmax[i] = (sw_running_softmax){-INFINITY, 0};
     int64_t end = horizon(task, queries.first + queries.count - 1);
-    for (int64_t first = 0; first < end; first += SW_KEY_TILE) {
+    int64_t start = first_tile_seen(task, queries);
+    for (int64_t first = start; first < end; first += SW_KEY_TILE) {
         span keys = {first, sw_min(SW_KEY_TILE, end - first)};
         sw_matrix weights = pair_tile(task, 0, queries, keys);
         multiply_pairs(task, query_part(task, args->q, queries), key_part(task, args->k, keys),
                        weights);
         for (int64_t i = 0; i < queries.count; i++) {
             sw_score_row row = score_row(task, queries.first + i, keys, floats_at(weights, i));
-            if (first == 0) {
+            if (first == start) {
                 fetch_next_head(task, &args->q, queries.first + i, task->head);
                 fetch_next_head(task, &args->out, queries.first + i, task->head);
                 fetch_next_head(task, &args->k, queries.first + i, task->key_head);
                 fetch_next_head(task, &args->v, queries.first + i, task->key_head);
             }
-            if (row.visible_count <= 0) { /* earlier tokens shifted the tiles off the diagonal */
-                memset(row.products, 0, (size_t)keys.count * sizeof(float));
-                continue;
-            }
+            if (!apply_window(task, queries.first + i, &row)) continue;
             float correction = loops->softmax_step(&row, &softmax[i]);
-            if (first > 0) loops->scale(floats_at(out, i), out.cols, correction);
+            if (first > start) loops->scale(floats_at(out, i), out.cols, correction);
         }
-        mix(task, weights, false, key_part(task, args->v, keys), out, first > 0);
+        mix(task, weights, false, key_part(task, args->v, keys), out, first > start);
     }
     float kept_scale = task->line.threshold ? task->line.scale : 1;
     for (int64_t i = 0; i < queries.count; i++) {
         loops->scale(floats_at(out, i), out.cols, kept_scale / softmax[i].sum);
-        *log_sum_at(task, queries.first + i) = softmax[i].largest + logf(softmax[i].sum);
+        *log_sum_at(task, queries.first + i) = softmax[i].largest + (float)sw_log(softmax[i].sum);
     }
     copy(task, out, query_part(task, args->out, queries));
 }
 
-static sw_status attend_head(sw_worker *worker, const void *args, int64_t index)
+static int64_t query_tile_count(const sw_attention_args *args)
 {
-    head_task task = task_at(worker, args, index);
-    for (int64_t first = 0; first < task.length; first += task.query_tile)
-        attend_queries(&task, (span){first, sw_min(task.query_tile, task.length - first)});
+    return sw_ceil_div(args->max_length, query_tile_of(args));
+}
+
+/* Empty past the end of the sample. */
+static span tile_at(const head_task *task, int64_t first, int64_t size)
+{
+    return (span){first, sw_max(sw_min(size, task->length - first), 0)};
+}
+
+/* A task is a tile of one head's queries. */
+static sw_status attend_tile(sw_worker *worker, const void *args, int64_t index)
+{
+    int64_t tile_count = query_tile_count(args);
+    head_task task = task_at(worker, args, index / tile_count);
+    span queries = tile_at(&task, index % tile_count * task.query_tile, task.query_tile);
+    if (queries.count) attend_queries(&task, queries);
     return SW_OK;
 }
 
 sw_status sw_cpu_attention(void *state, const sw_attention_args *args)
 {
-    return sw_workers_run_in_runs(state, args->sample_count * args->head_count, attend_head, args);
+    int64_t task_count = args->sample_count * args->head_count * query_tile_count(args);
+    return sw_workers_run_in_runs(state, task_count, attend_tile, args);
 }
 
 static void fetch_for_backward(const head_task *task, const sw_attention_backward_args *args,
@@ -204,11 +254,25 @@ static void fetch_for_backward(const head_task *task, const sw_attention_backwar
         fetch_next_head(task, by_key[i], token, task->key_head);
 }
 
-/* Computes a tile's weights again, and adds its share to the three gradients. */
+/* Note on backward. The gradients of keys and values are sums over queries, and that of queries is
+ * a sum over keys. One pass gives all three, but its task must have all that shares a head of keys.
+ * Where that would leave threads idle, each tile of keys and each tile of queries is a task. Then
+ * the weights are computed twice, but every sum keeps its order, and so its bits. */
+enum {
+    FOR_KEYS = 1,
+    FOR_QUERIES = 2
+};
+
+/* Seven products and two softmaxes, in place of five and one. */
+#define COST_OF_TWO_PASSES 1.5
+
+/* Computes a tile's weights again, and adds its share to the `wanted` gradients. */
 static void differentiate_tile(head_task *task, const sw_attention_backward_args *args,
-                               span queries, span keys, bool accumulate)
+                               span queries, int64_t first_key, unsigned wanted, bool accumulate)
 {
     const sw_attention_args *forward = task->args;
+    int64_t key_end = horizon(task, queries.first + queries.count - 1);
+    span keys = {first_key, sw_min(SW_KEY_TILE, key_end - first_key)};
     sw_matrix q = query_part(task, forward->q, queries), k = key_part(task, forward->k, keys);
     sw_matrix out = query_part(task, forward->out, queries);
     sw_matrix d_out = query_part(task, args->d_out, queries);
@@ -216,54 +280,114 @@ static void differentiate_tile(head_task *task, const sw_attention_backward_args
     sw_matrix gradients = pair_tile(task, 1, queries, keys);
     multiply_pairs(task, q, k, weights);
     multiply_pairs(task, d_out, key_part(task, forward->v, keys), gradients);
+    bool is_first = keys.first == first_tile_seen(task, queries);
     float out_dots[QUERY_TILE];
     task->loops->dots(&out, &d_out, out_dots);
     for (int64_t i = 0; i < queries.count; i++) {
         sw_score_row row = score_row(task, queries.first + i, keys, floats_at(weights, i));
-        if (keys.first == 0) fetch_for_backward(task, args, queries.first + i);
-        task->loops->softmax_backward(&row, *log_sum_at(task, queries.first + i), out_dots[i],
-                                      floats_at(gradients, i));
+        if (is_first) fetch_for_backward(task, args, queries.first + i);
+        if (!apply_window(task, queries.first + i, &row))
+            memset(floats_at(gradients, i), 0, (size_t)keys.count * sizeof(float));
+        else
+            task->loops->softmax_backward(&row, *log_sum_at(task, queries.first + i), out_dots[i],
+                                          floats_at(gradients, i));
     }
-    mix(task, gradients, true, q, head_tile(task, 0, keys), accumulate);
-    mix(task, weights, true, d_out, head_tile(task, 1, keys), accumulate);
+    if (wanted & FOR_KEYS) {
+        mix(task, gradients, true, q, head_tile(task, 0, keys), accumulate);
+        mix(task, weights, true, d_out, head_tile(task, 1, keys), accumulate);
+    }
+    if (!(wanted & FOR_QUERIES)) return;
 
     /* The queries' gradient is rounded only after their last tile of keys. */
     sw_matrix sum = query_part(task, args->workspace, queries);
     sw_matrix d_q = query_part(task, args->d_q, queries);
-    bool is_last = keys.first + keys.count >= horizon(task, queries.first + queries.count - 1);
-    mix(task, gradients, false, k, is_last && keys.first == 0 ? d_q : sum, keys.first > 0);
-    if (is_last && keys.first > 0 && sum.data != d_q.data) copy(task, sum, d_q);
+    bool is_last = keys.first + keys.count == key_end;
+    mix(task, gradients, false, k, is_last && is_first ? d_q : sum, !is_first);
+    if (is_last && !is_first && sum.data != d_q.data) copy(task, sum, d_q);
 }
 
-/* A task is one head of keys and values, with all the heads of queries that share it. */
+/* Goes through the queries that see `keys`, in all the heads that share them. */
+static void differentiate_keys(head_task *task, const sw_attention_backward_args *args, span keys,
+                               unsigned wanted)
+{
+    int64_t head_count = group_size(task->args), first_head = task->key_head * head_count;
+    int64_t first_query = task->args->causal ? keys.first : first_seen(task, keys.first);
+    int64_t query_end = sw_min(keys.first + keys.count - 1 + reach(task), task->length);
+    /* From the last queries on, since they reach the last key and so start all the sums. */
+    int64_t size = task->query_tile, last = (query_end - 1) / size * size;
+    for (task->head = first_head; task->head < first_head + head_count; task->head++)
+        for (int64_t first = last; first + size > first_query; first -= size)
+            differentiate_tile(task, args, tile_at(task, first, size), keys.first, wanted,
+                               task->head > first_head || first < last);
+    copy(task, head_tile(task, 0, keys), key_part(task, args->d_k, keys));
+    copy(task, head_tile(task, 1, keys), key_part(task, args->d_v, keys));
+}
+
+static int64_t key_head_count(const sw_attention_args *args)
+{
+    return args->head_count / group_size(args);
+}
+
 static sw_status differentiate_group(sw_worker *worker, const void *context, int64_t index)
 {
     const sw_attention_backward_args *args = context;
-    int64_t head_count = group_size(&args->forward);
-    head_task task = task_at(worker, &args->forward, index * head_count);
-    int64_t first_head = task.head;
-    for (int64_t first_key = 0; first_key < task.length; first_key += SW_KEY_TILE) {
-        span keys = {first_key, sw_min(SW_KEY_TILE, task.length - first_key)};
-        int64_t first_query = args->forward.causal ? first_key : 0;
-        /* From the last queries on, since they see all the keys and so start all the sums. */
-        int64_t last = (task.length - 1) / task.query_tile * task.query_tile;
-        for (task.head = first_head; task.head < first_head + head_count; task.head++)
-            for (int64_t first = last; first >= first_query; first -= task.query_tile) {
-                span queries = {first, sw_min(task.query_tile, task.length - first)};
-                int64_t seen = horizon(&task, first + queries.count - 1) - first_key;
-                differentiate_tile(&task, args, queries,
-                                   (span){first_key, sw_min(keys.count, seen)},
-                                   task.head > first_head || first < last);
-            }
-        copy(&task, head_tile(&task, 0, keys), key_part(&task, args->d_k, keys));
-        copy(&task, head_tile(&task, 1, keys), key_part(&task, args->d_v, keys));
-    }
+    head_task task = task_at(worker, &args->forward, index * group_size(&args->forward));
+    for (int64_t first = 0; first < task.length; first += SW_KEY_TILE)
+        differentiate_keys(&task, args, tile_at(&task, first, SW_KEY_TILE), FOR_KEYS | FOR_QUERIES);
     return SW_OK;
+}
+
+static int64_t key_task_count(const sw_attention_args *args)
+{
+    return args->sample_count * key_head_count(args) * sw_ceil_div(args->max_length, SW_KEY_TILE);
+}
+
+/* The longest tasks come first: those of keys, and in a causal model early keys and late queries.
+ */
+static sw_status differentiate_apart(sw_worker *worker, const void *context, int64_t index)
+{
+    const sw_attention_backward_args *args = context;
+    const sw_attention_args *forward = &args->forward;
+    if (index < key_task_count(forward)) {
+        int64_t group_count = forward->sample_count * key_head_count(forward);
+        head_task task = task_at(worker, forward, index % group_count * group_size(forward));
+        span keys = tile_at(&task, index / group_count * SW_KEY_TILE, SW_KEY_TILE);
+        if (keys.count) differentiate_keys(&task, args, keys, FOR_KEYS);
+        return SW_OK;
+    }
+    index -= key_task_count(forward);
+    int64_t head_count = forward->sample_count * forward->head_count;
+    head_task task = task_at(worker, forward, index % head_count);
+    int64_t tile = query_tile_count(forward) - 1 - index / head_count;
+    span queries = tile_at(&task, tile * task.query_tile, task.query_tile);
+    if (!queries.count) return SW_OK;
+    int64_t end = horizon(&task, queries.first + queries.count - 1);
+    for (int64_t first = first_tile_seen(&task, queries); first < end; first += SW_KEY_TILE)
+        differentiate_tile(&task, args, queries, first, FOR_QUERIES, false);
+    return SW_OK;
+}
+
+/* One pass takes at least as long as its longest task. */
+static bool gains_from_two_passes(const sw_attention_args *args, int thread_count)
+{
+    double total = 0, longest = 0;
+    for (int64_t sample = 0; sample < args->sample_count; sample++) {
+        int64_t length = args->offsets[sample + 1] - args->offsets[sample];
+        double pairs = (double)(length * (args->window ? sw_min(args->window, length) : length));
+        total += pairs * (double)key_head_count(args);
+        if (pairs > longest) longest = pairs;
+    }
+    return COST_OF_TWO_PASSES * total < longest * thread_count;
 }
 
 sw_status sw_cpu_attention_backward(void *state, const sw_attention_backward_args *args)
 {
+    sw_workers *workers = state;
     const sw_attention_args *forward = &args->forward;
-    int64_t task_count = forward->sample_count * forward->head_count / group_size(forward);
-    return sw_workers_run_in_runs(state, task_count, differentiate_group, args);
+    if (!gains_from_two_passes(forward, workers->count))
+        return sw_workers_run_in_runs(workers, forward->sample_count * key_head_count(forward),
+                                      differentiate_group, args);
+    int64_t query_tasks = forward->sample_count * forward->head_count * query_tile_count(forward);
+    return sw_workers_run(workers, key_task_count(forward) + query_tasks, differentiate_apart,
+                          args);
 }

@@ -137,6 +137,11 @@ static sw_status scatter_add(void *state, const sw_lookup_args *args)
     return by_columns(state, loops_of(state)->scatter_add, args, args->rows);
 }
 
+static sw_status mean_rows(void *state, const sw_mean_rows_args *args)
+{
+    return run_ranges(state, (ranges){loops_of(state)->mean_rows, args, args->means.rows, 1});
+}
+
 static sw_status activation(void *state, const sw_activation_args *args)
 {
     return by_rows(state, loops_of(state)->activation, args, args->in);
@@ -203,7 +208,7 @@ static sw_status start_workers(sw_workers *workers, const sw_cpu_options *option
         worker->loops = options->loops;
         worker->memory = sw_pages_alloc(WORKER_BYTES);
         if (!worker->memory) return SW_ERR_MEMORY;
-        if (options->onednn != SW_ONEDNN_NEVER) SW_TRY(sw_onednn_create(&worker->onednn));
+        if (options->uses_onednn) SW_TRY(sw_onednn_create(&worker->onednn));
     }
     return SW_OK;
 }
@@ -225,9 +230,11 @@ sw_status sw_backend_create_cpu(const sw_cpu_options *options, int thread_count,
     kernels->zero = zero;
     kernels->matmul = matmul;
     kernels->fused_matmul = fused_matmul;
+    if (options->int8) kernels->int8_matmul = sw_cpu_int8_matmul;
     kernels->column_sum = column_sum;
     kernels->gather = gather;
     kernels->scatter_add = scatter_add;
+    kernels->mean_rows = mean_rows;
     kernels->activation = activation;
     kernels->dropout = dropout;
     kernels->norm = norm;

@@ -35,7 +35,7 @@ typedef struct sw_score_row {
 #define SW_GROUP_ROWS 32 /* of `a`, packed at a time */
 #define SW_PACKED_ROW_WORDS (SW_BLOCK_DEPTH + 16)
 
-typedef struct sw_product_memory {
+typedef struct sw_patch_memory {
     float b[SW_BLOCK_DEPTH * SW_BLOCK_COLS];
     float a[SW_GROUP_ROWS * SW_PACKED_ROW_WORDS];
     float bias[SW_BLOCK_COLS];
@@ -43,16 +43,36 @@ typedef struct sw_product_memory {
         float partial[SW_BLOCK_ROWS * SW_BLOCK_COLS]; /* sums that are not yet rounded to 16 bits */
         float kept_a[SW_BLOCK_ROWS * SW_BLOCK_DEPTH]; /* all groups, for the next blocks of `b` */
     };
+} sw_patch_memory;
+
+/* The same on AMX. */
+#define SW_TILE_BLOCK_COLS 1024
+#define SW_TILE_BLOCK_WORDS (288 << 10) /* a little over half of a second cache */
+#define SW_TILE_PARTIAL_SUMS (512 << 10)
+
+typedef struct sw_tile_memory {
+    float b[SW_TILE_BLOCK_WORDS];
+    float a[SW_GROUP_ROWS * SW_BLOCK_DEPTH];
+    float bias[SW_TILE_BLOCK_COLS];
+    float partial[SW_TILE_PARTIAL_SUMS];
+} sw_tile_memory;
+
+typedef union sw_product_memory {
+    sw_patch_memory patches;
+    sw_tile_memory tiles;
 } sw_product_memory;
 
 typedef struct sw_loops {
-    bool multiplies_bf16; /* and so does it twice as fast as fp32 */
+    bool fuses;           /* a product and a sum are rounded once */
+    bool multiplies_bf16; /* without widening it */
+    bool has_tiles;       /* for that */
     /* A whole product, in which `a` may be fp32 whatever the type of `b`. Each element's terms are
      * added in an order that depends on the depth alone, so the result may be cut anywhere. */
     void (*multiply)(const sw_matmul_args *args, sw_product_memory *memory);
 
     /* Ranges of rows. */
     sw_range_fn copy, gather, activation, dropout, norm, norm_backward, rotate, cross_entropy;
+    sw_range_fn mean_rows; /* of the means */
     /* Ranges of columns. */
     sw_range_fn column_sum, scatter_add;
     sw_range_fn multiply_one_row; /* where `a` is one row, and not transposed */
@@ -70,6 +90,7 @@ typedef struct sw_loops {
     void (*dots)(const sw_matrix *a, const sw_matrix *b, float *out);
 } sw_loops;
 
-extern const sw_loops sw_loops_baseline, sw_loops_avx2, sw_loops_avx512, sw_loops_avx512_bf16;
+extern const sw_loops sw_loops_baseline, sw_loops_avx2, sw_loops_avx512, sw_loops_avx512_bf16,
+    sw_loops_amx;
 
 #endif

@@ -134,10 +134,8 @@ sw_status sw_cpu_matmul(void *state, const sw_matmul_args *args)
     sw_workers *workers = state;
     const sw_cpu_options *options = &workers->options;
     if (args->out.rows == 0 || args->out.cols == 0) return SW_OK;
-    bool is_bf16 = args->a.dtype == SW_BF16;
-    bool use_onednn = options->onednn >= (is_bf16 ? SW_ONEDNN_FOR_BF16 : SW_ONEDNN_ALWAYS);
-    if (use_onednn && depth_of(args) > 0) {
-        sw_dtype dtype = is_bf16 && options->onednn_has_bf16 ? SW_BF16 : SW_F32;
+    if (options->uses_onednn && depth_of(args) > 0) {
+        sw_dtype dtype = args->a.dtype == SW_BF16 && options->onednn_has_bf16 ? SW_BF16 : SW_F32;
         return run_tiles(workers, &(tiling){args, SW_TILE_ROWS, SW_TILE_COLS, dtype},
                          multiply_onednn);
     }

@@ -27,6 +27,7 @@ typedef union sw_worker_memory {
         float b[SW_TILE_DEPTH * SW_TILE_COLS];
         float out[SW_TILE_ROWS * SW_TILE_COLS];
     } tile;
+    sw_int8_memory int8;
 } sw_worker_memory;
 
 typedef struct sw_worker {
@@ -56,6 +57,7 @@ sw_status sw_workers_run_in_runs(sw_workers *workers, int64_t task_count, sw_wor
 
 /* Kernels, whose state is the workers. */
 sw_status sw_cpu_matmul(void *state, const sw_matmul_args *args);
+sw_status sw_cpu_int8_matmul(void *state, const sw_matmul_args *args);
 sw_status sw_cpu_attention(void *state, const sw_attention_args *args);
 sw_status sw_cpu_attention_backward(void *state, const sw_attention_backward_args *args);
 

@@ -12,7 +12,7 @@ template <typename Layout> __global__ void __launch_bounds__(Layout::THREADS) at
     Layout::fetch_own(0, part.queries(work, args.q, part.head), part.first);
 
     float scale = args.scale * LOG2_E, largest[LINES], sums[LINES] = {};
-    UNROLLED (line, LINES) largest[line] = -INFINITY;
+    UNROLLED (line, LINES) largest[line] = LOWEST_SCORE;
     typename Layout::sums out;
     key_tile<Layout>::each(work, part, [&](const key_tile<Layout> &keys) {
         auto weights = keys.products();

@@ -7,7 +7,13 @@
 #ifndef SW_NN_CUDA_ATTENTION_CUH
 #define SW_NN_CUDA_ATTENTION_CUH
 
+#include <cfloat>
+
 #include "nn/cuda/dropout.cuh"
+
+/* Where the largest score starts. It is finite, since a window may hide all of a query's first
+ * tile. */
+constexpr float LOWEST_SCORE = -FLT_MAX;
 
 /* Forward uses `forward` alone. */
 struct problem : sw_attention_backward_args {
@@ -41,13 +47,31 @@ inline int64_t key_blocks(const problem &work)
 /* A block's part of the problem. Queries and keys count from the start of the sample. */
 struct share {
     int first_row, query_count, key_count;
-    int head;  /* of queries; for a block that owns keys, the first of their group */
-    int first; /* of the rows that it owns */
-    int reach; /* query i sees the keys up to i + reach */
+    int head;        /* of queries; for a block that owns keys, the first of their group */
+    int first;       /* of the rows that it owns */
+    int back, reach; /* query i sees the keys from i - back to i + reach */
 
     __device__ bool sees(int query, int key) const
     {
-        return key < key_count && key - query <= reach;
+        return key < key_count && key - query <= reach && query - key <= back;
+    }
+
+    /* Rounded down to a tile of `rows`. */
+    __device__ int first_key_seen(int query, int rows) const
+    {
+        return max(query - back, 0) / rows * rows;
+    }
+
+    /* The queries that see a key of a block that owns `rows` are those from here, */
+    __device__ int first_query_seeing() const
+    {
+        return max(first - reach, 0);
+    }
+
+    /* to before here. */
+    __device__ int queries_seeing(int rows) const
+    {
+        return min(query_count, first + rows + back);
     }
 
     /* Of the keys that the queries before `end` see. */
@@ -76,12 +100,14 @@ template <bool OWNS_KEYS> __device__ inline share share_of(const problem &work, 
     int block = (int)blockIdx.x % work.block_count, rest = (int)blockIdx.x / work.block_count;
     const int32_t *offsets = work.forward.offsets + rest / heads;
     int length = offsets[1] - offsets[0], past_count = (int)work.forward.past_count;
+    int window = work.forward.window ? (int)work.forward.window : length + past_count;
     return {offsets[0],
             length,
             length + past_count,
             rest % heads * heads_apart,
             (OWNS_KEYS ? block : work.block_count - 1 - block) * own_rows,
-            work.forward.causal ? past_count : length + past_count};
+            window - 1 - past_count,
+            work.forward.causal ? past_count : window - 1 + past_count};
 }
 
 #endif

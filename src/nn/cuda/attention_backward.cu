@@ -111,6 +111,11 @@ template <typename Layout> struct query_tile {
             weights.each([&](float &product, int line, int offset) {
                 if (first_col() + offset < first_hidden + row_of(line)) product = -INFINITY;
             });
+        int last_seeing = part.first + Layout::warps_first() + part.back - first;
+        if (last_seeing < QUERIES - 1)
+            weights.each([&](float &product, int line, int offset) {
+                if (first_col() + offset > last_seeing + row_of(line)) product = -INFINITY;
+            });
         float scale = work.forward.scale * LOG2_E;
         unsigned key = (unsigned)(Layout::warps_first() + row_of(0));
         float2 noted;
@@ -142,14 +147,16 @@ __global__ void __launch_bounds__(Layout::THREADS) differentiate_keys(problem wo
 
     int first_key = part.first + Layout::warps_first();
     typename Layout::sums d_k, d_v;
-    query_tile<Layout> queries = {part.head, args.causal ? part.first : 0, 0};
+    query_tile<Layout> queries = {part.head, part.first_query_seeing(), 0};
+    int end = part.queries_seeing(OWN_ROWS);
     queries.fetch(work, part);
 #pragma unroll 1
-    while (queries.first < part.query_count) {
+    while (queries.first < end) {
         await_tiles();
         query_tile<Layout> next = queries.next(work, part);
-        if (next.first < part.query_count) next.fetch(work, part);
-        if (part.sees(queries.first + Layout::TILE_ROWS - 1, first_key))
+        if (next.first < end) next.fetch(work, part);
+        if (first_key < part.keys_seen(queries.first + Layout::TILE_ROWS) &&
+            queries.first < first_key + Layout::WARP_ROWS + part.back)
             queries.add_to(d_k, d_v, work, part);
         queries = next;
     }

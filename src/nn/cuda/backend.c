@@ -57,6 +57,7 @@ static const sw_kernels kernels = {.allocate = allocate,
                                    .column_sum = sw_cuda_column_sum,
                                    .gather = sw_cuda_gather,
                                    .scatter_add = sw_cuda_scatter_add,
+                                   .mean_rows = sw_cuda_mean_rows,
                                    .activation = sw_cuda_activation,
                                    .dropout = sw_cuda_dropout,
                                    .norm = sw_cuda_norm,
@@ -65,7 +66,8 @@ static const sw_kernels kernels = {.allocate = allocate,
                                    .rotate = sw_cuda_rotate,
                                    .attention = sw_cuda_attention,
                                    .attention_backward = sw_cuda_attention_backward,
-                                   .cross_entropy = sw_cuda_cross_entropy};
+                                   .cross_entropy = sw_cuda_cross_entropy,
+                                   .squared_error = sw_cuda_squared_error};
 
 sw_status sw_backend_create_cuda(const sw_device *device, sw_backend *out)
 {

@@ -49,6 +49,13 @@ __device__ inline void store_one(const sw_matrix &matrix, int64_t row, int64_t c
         *(uint16_t *)address_of(matrix, row, col) = (uint16_t)narrow(matrix.dtype, value, 0);
 }
 
+__device__ inline chunk filled(float value)
+{
+    chunk values;
+    FOR_CHUNK (i) values.at[i] = value;
+    return values;
+}
+
 /* Lets a loop that isn't unrolled go through a chunk without indexing it. */
 __device__ inline void shift_in(chunk &values, float last)
 {

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(MAX_THREADS, 1) score_rows(sw_cross_entropy_ar
                                       partial_best);
     if (thread_index() == 0) {
         float_at(args.scores, row, 0) = logf(sum) + (largest - load_one(args.logits, row, label));
-        float_at(args.scores, row, 1) = best == label ? 1.0F : 0.0F;
+        float_at(args.scores, row, 1) = (float)min(best, cols - 1);
     }
     if (!args.d_logits.data) return;
 

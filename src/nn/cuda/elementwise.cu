@@ -28,12 +28,38 @@ struct copy_work : sw_copy_args {
 
     __device__ void operator()(int64_t row, int64_t col) const
     {
-        chunk values = load(in, ids ? ids[row] : row, col) + load(bias, 0, col);
+        chunk values = load(in, ids ? ids[row] : row, col);
+        FOR_CHUNK (i) values.at[i] *= scale != 0 ? scale : 1;
+        values = values + load(bias, 0, col);
         store(out, row, col, accumulate ? values + load(out, row, col) : values);
     }
 };
 
-/* Each function is x times a gate. */
+/* Its rows are the samples. */
+struct mean_work : sw_mean_rows_args {
+    __device__ void operator()(int64_t sample, int64_t col) const
+    {
+        int first = offsets[sample], end = offsets[sample + 1];
+        chunk values = backward ? load(means, sample, col) : chunk{};
+        for (int row = first; !backward && row < end; row++) values = values + load(rows, row, col);
+        FOR_CHUNK (i) values.at[i] /= (float)(end - first);
+        if (!backward) store(means, sample, col, values);
+        for (int row = first; backward && row < end; row++)
+            store(rows, row, col, accumulate ? values + load(rows, row, col) : values);
+    }
+};
+
+struct squared_error_work : sw_squared_error_args {
+    __device__ void operator()(int64_t row, int64_t) const
+    {
+        float prediction = load_one(predictions, row, 0), error = prediction - targets[row];
+        float_at(scores, row, 0) = error * error;
+        float_at(scores, row, 1) = prediction;
+        if (d_predictions.data) store_one(d_predictions, row, 0, 2 * error * factor);
+    }
+};
+
+/* Each function but tanh is x times a gate. */
 struct gate {
     float value, slope;
 };
@@ -69,11 +95,17 @@ struct activation_work : sw_activation_args {
     __device__ void operator()(int64_t row, int64_t col) const
     {
         chunk values = load(in, row, col), d_out = load(gradient, row, col), slopes;
-        chunk factors = factor.data ? load(factor, row, col) : chunk{{1, 1, 1, 1, 1, 1, 1, 1}};
+        chunk factors = factor.data ? load(factor, row, col) : filled(1);
         switch (function) {
         case SW_GELU: apply<SW_GELU>(values, slopes); break;
         case SW_GELU_TANH: apply<SW_GELU_TANH>(values, slopes); break;
         case SW_SILU: apply<SW_SILU>(values, slopes); break;
+        case SW_TANH:
+            FOR_CHUNK (i) {
+                values.at[i] = tanhf(values.at[i]);
+                slopes.at[i] = 1 - values.at[i] * values.at[i];
+            }
+            break;
         default: apply<SW_RELU>(values, slopes);
         }
         store(out, row, col, values * factors);
@@ -113,7 +145,7 @@ struct rotate_work : sw_rotate_args {
 
     __device__ void operator()(int64_t row, int64_t col) const
     {
-        int first = (int)col / padded_half * 2 * half, i = (int)col % padded_half;
+        int first = (int)col / padded_half * (int)head_width, i = (int)col % padded_half;
         sw_matrix xs = sw_matrix_cols(values, first, half);
         sw_matrix ys = sw_matrix_cols(values, first + half, half);
         chunk x = load(xs, row, i), y = load(ys, row, i), turned_x, turned_y;
@@ -151,6 +183,17 @@ sw_status sw_cuda_gather(void *state, const sw_lookup_args *args)
     return for_each_chunk(state, "a lookup", work.out.rows, work.out.cols, work);
 }
 
+sw_status sw_cuda_mean_rows(void *state, const sw_mean_rows_args *args)
+{
+    return for_each_chunk(state, "a mean", args->means.rows, args->means.cols, mean_work{*args});
+}
+
+sw_status sw_cuda_squared_error(void *state, const sw_squared_error_args *args)
+{
+    return for_each_chunk(state, "a squared error", args->predictions.rows, 1,
+                          squared_error_work{*args});
+}
+
 sw_status sw_cuda_activation(void *state, const sw_activation_args *args)
 {
     return for_each_chunk(state, "an activation", args->in.rows, args->in.cols,
@@ -172,7 +215,7 @@ sw_status sw_cuda_rotary_table(void *state, const sw_rotary_table_args *args)
 sw_status sw_cuda_rotate(void *state, const sw_rotate_args *args)
 {
     int half = (int)args->table.cols / 2, padded_half = (int)sw_round_up(half, CHUNK);
-    int64_t head_count = args->values.cols / args->table.cols;
+    int64_t head_count = args->values.cols / args->head_width;
     return for_each_chunk(state, "a rotation", args->values.rows, head_count * padded_half,
                           rotate_work{*args, half, padded_half});
 }

@@ -18,6 +18,11 @@ __device__ bool is_first(int col)
     return col == thread_index() * CHUNK;
 }
 
+template <typename Args> __device__ chunk weight_at(const Args &args, int col)
+{
+    return load(args.weight, 0, col) + filled(args.weight_offset);
+}
+
 __global__ void __launch_bounds__(MAX_THREADS) normalise(sw_norm_args args, dropout_site site)
 {
     __shared__ float partial[2][WARP];
@@ -53,7 +58,7 @@ __global__ void __launch_bounds__(MAX_THREADS) normalise(sw_norm_args args, drop
     FOR_OWN_CHUNKS (cols) {
         chunk values = is_first(col) ? first : load(sum, row, col);
         FOR_CHUNK (i) values.at[i] = (values.at[i] - mean) * scale;
-        store(args.out, row, col, values * load(args.weight, 0, col) + load(args.bias, 0, col));
+        store(args.out, row, col, values * weight_at(args, col) + load(args.bias, 0, col));
     }
 }
 
@@ -108,7 +113,7 @@ __device__ __forceinline__ void differentiate_row(const sw_norm_backward_args &a
     FOR_OWN_CHUNKS (cols) {
         chunk d_out = load(args.d_out, row, col);
         units own = {normalised(load(args.sum, row, col), args.stats, row),
-                     d_out * load(args.weight, 0, col)};
+                     d_out * weight_at(args, col)};
         if (sums.of_weight.data) sums.add(col, d_out, own.values);
         if (is_first(col)) held = own;
         FOR_CHUNK (i) {
@@ -124,7 +129,7 @@ __device__ __forceinline__ void differentiate_row(const sw_norm_backward_args &a
     FOR_OWN_CHUNKS (cols) {
         if (!is_first(col))
             held = {normalised(load(args.sum, row, col), args.stats, row),
-                    load(args.d_out, row, col) * load(args.weight, 0, col)};
+                    load(args.d_out, row, col) * weight_at(args, col)};
         chunk d_sum;
         FOR_CHUNK (i)
             d_sum.at[i] = (held.gradient.at[i] - shift - held.values.at[i] * tilt) * scale;

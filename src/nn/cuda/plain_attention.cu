@@ -140,8 +140,9 @@ __global__ void __launch_bounds__(THREADS) attend(problem work)
     tiles shared(work.width);
     shared.fill_own(0, part.queries(work, args.q, part.head), part.first);
     float out[COLS][ROWS] = {}, largest[ROWS], sums[ROWS] = {};
-    FOR_OWN_ROWS (r) largest[r] = -INFINITY;
-    for (int first = 0; first < part.keys_seen(part.first + OWN_ROWS); first += WARP) {
+    FOR_OWN_ROWS (r) largest[r] = LOWEST_SCORE;
+    for (int first = part.first_key_seen(part.first, WARP);
+         first < part.keys_seen(part.first + OWN_ROWS); first += WARP) {
         shared.fill_others(part.keys(work, args.k), part.keys(work, args.v), first);
         float weights[ROWS];
         shared.dot(0, weights);
@@ -216,8 +217,8 @@ __global__ void __launch_bounds__(THREADS) differentiate_keys(problem work)
     shared.fill_own(1, part.keys(work, args.v), part.first);
     float d_k[COLS][ROWS] = {}, d_v[COLS][ROWS] = {};
     for (int head = part.head; head < part.head + work.group_size; head++)
-        for (int first = args.causal ? part.first / WARP * WARP : 0; first < part.query_count;
-             first += WARP) {
+        for (int first = part.first_query_seeing() / WARP * WARP;
+             first < part.queries_seeing(OWN_ROWS); first += WARP) {
             shared.fill_others(part.queries(work, args.q, head),
                                part.queries(work, work.d_out, head), first);
             float weights[ROWS], d_products[ROWS];
@@ -242,7 +243,8 @@ __global__ void __launch_bounds__(THREADS) differentiate_queries(problem work)
     shared.fill_own(0, part.queries(work, args.q, part.head), part.first);
     shared.fill_own(1, part.queries(work, work.d_out, part.head), part.first);
     float d_q[COLS][ROWS] = {};
-    for (int first = 0; first < part.keys_seen(part.first + OWN_ROWS); first += WARP) {
+    for (int first = part.first_key_seen(part.first, WARP);
+         first < part.keys_seen(part.first + OWN_ROWS); first += WARP) {
         shared.fill_others(part.keys(work, args.k), part.keys(work, args.v), first);
         float weights[ROWS], d_products[ROWS];
         shared.dot(0, weights);

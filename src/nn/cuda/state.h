@@ -29,6 +29,7 @@ sw_status sw_cuda_column_sum(void *state, const sw_column_sum_args *args);
 sw_status sw_cuda_column_sum_pair(void *state, const sw_column_sum_args *args);
 sw_status sw_cuda_gather(void *state, const sw_lookup_args *args);
 sw_status sw_cuda_scatter_add(void *state, const sw_lookup_args *args);
+sw_status sw_cuda_mean_rows(void *state, const sw_mean_rows_args *args);
 sw_status sw_cuda_activation(void *state, const sw_activation_args *args);
 sw_status sw_cuda_dropout(void *state, const sw_dropout_args *args);
 sw_status sw_cuda_norm(void *state, const sw_norm_args *args);
@@ -36,6 +37,7 @@ sw_status sw_cuda_norm_backward(void *state, const sw_norm_backward_args *args);
 sw_status sw_cuda_rotary_table(void *state, const sw_rotary_table_args *args);
 sw_status sw_cuda_rotate(void *state, const sw_rotate_args *args);
 sw_status sw_cuda_cross_entropy(void *state, const sw_cross_entropy_args *args);
+sw_status sw_cuda_squared_error(void *state, const sw_squared_error_args *args);
 
 /* On tensor cores where the operands allow, and otherwise through the two after them. */
 sw_status sw_cuda_attention(void *state, const sw_attention_args *args);

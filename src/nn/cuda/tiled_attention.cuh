@@ -128,16 +128,20 @@ template <typename Layout> struct key_tile {
         sw_matrix k = part.keys(work, work.forward.k), v = part.keys(work, work.forward.v);
         int query = part.first + Layout::warps_first(), end = part.keys_seen(part.first + OWN_ROWS);
         int warps_end = query < part.query_count ? part.keys_seen(query + Layout::WARP_ROWS) : 0;
-        Layout::fetch_others(0, k, v, 0);
+        int start = part.first_key_seen(part.first, KEYS),
+            warps_start = part.first_key_seen(query, KEYS);
+        Layout::fetch_others(0, k, v, start);
 #pragma unroll 1
-        for (key_tile keys = {work, part}; keys.first < end; keys.first += KEYS, keys.stage ^= 1) {
+        for (key_tile keys = {work, part, start}; keys.first < end;
+             keys.first += KEYS, keys.stage ^= 1) {
             await_tiles();
             if (keys.first + KEYS < end)
                 Layout::fetch_others(keys.stage ^ 1, k, v, keys.first + KEYS);
-            if (keys.first >= warps_end) continue;
-            if (work.site.threshold && keys.first % SW_DROPOUT_GROUP == 0) {
+            if (keys.first < warps_start || keys.first >= warps_end) continue;
+            int in_group = keys.first % SW_DROPOUT_GROUP;
+            if (work.site.threshold && (in_group == 0 || keys.first == warps_start)) {
                 draw_masks<OWN_ROWS, Layout::THREADS>(Layout::rest(), work, part, part.head,
-                                                      part.first, keys.first);
+                                                      part.first, keys.first - in_group);
                 __syncwarp();
             }
             visit(keys);
@@ -149,6 +153,11 @@ template <typename Layout> struct key_tile {
     {
         auto values = Layout::dots(0, stage);
         int query = part.first + Layout::warps_first(), seen[Layout::LINES];
+        int left_behind = query - part.back - first; /* of the keys, by the warp's first query */
+        if (left_behind + Layout::WARP_ROWS > 1)
+            values.each([&](float &value, int line, int offset) {
+                if (first_col() + offset < left_behind + row_of(line)) value = -INFINITY;
+            });
         if (part.sees(query, first + KEYS - 1)) return values;
         UNROLLED (line, Layout::LINES)
             seen[line] = part.keys_seen(query + row_of(line) + 1) - first - first_col();

@@ -55,7 +55,7 @@ static void zero(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 
 static void copy(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
-    sw_copy_args args = {.accumulate = options & ACCUMULATE};
+    sw_copy_args args = {.accumulate = options & ACCUMULATE, .scale = options & SCALED ? 0.7F : 0};
     sw_dtype in_type = options & BACKWARD ? SW_F32 : test->dtype;
     args.in = sw_rig_matrix(test, "in", SW_RIG_INPUT, in_type, sizes->rows, sizes->cols);
     if (options & BIAS) args.bias = input(test, "bias", 1, sizes->cols);
@@ -80,6 +80,22 @@ static void matmul(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     sw_matmul_args args = product_operands(test, sizes, options);
     SW_RIG_LAUNCH(test, matmul, &args);
+}
+
+static void int8_matmul(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+{
+    sw_matmul_args args = product_operands(test, sizes, options);
+    SW_RIG_LAUNCH(test, int8_matmul, &args);
+}
+
+/* Nearly parallel lines, whose integer sums come close to their limit. */
+static void int8_square(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+{
+    sw_matmul_args args = {.transpose_b = true};
+    args.a = args.b =
+        sw_rig_spread(test, "a", SW_RIG_INPUT, test->dtype, sizes->rows, sizes->depth, 1, 0.1F);
+    args.out = result(test, "out", sizes->rows, sizes->rows, options);
+    SW_RIG_LAUNCH(test, int8_matmul, &args);
 }
 
 static void matmul_with_gelu(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
@@ -147,6 +163,23 @@ static void scatter_add(sw_rig *test, const sw_kernel_case *sizes, unsigned opti
     SW_RIG_LAUNCH(test, scatter_add, &args);
 }
 
+/* Samples of 1, `rows` and 3 rows. */
+static void mean_rows(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+{
+    int32_t length = (int32_t)sizes->rows, offsets[] = {0, 1, 1 + length, 4 + length};
+    sw_mean_rows_args args = {.backward = options & BACKWARD};
+    args.accumulate = args.backward && options & ACCUMULATE;
+    if (args.backward) {
+        args.means = input(test, "means", 3, sizes->cols);
+        args.rows = result(test, "rows", 4 + length, sizes->cols, options);
+    } else {
+        args.rows = input(test, "rows", 4 + length, sizes->cols);
+        args.means = output(test, "means", 3, sizes->cols);
+    }
+    args.offsets = sw_rig_array(test, "offsets", offsets, sizeof offsets);
+    SW_RIG_LAUNCH(test, mean_rows, &args);
+}
+
 /* `depth` is the function. */
 static void activation(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
@@ -176,7 +209,8 @@ static void dropout(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 static void norm(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
-    sw_norm_args args = {.epsilon = 1e-2F, .rms = options & RMS};
+    sw_norm_args args = {
+        .weight_offset = options & OFFSET ? 1 : 0, .epsilon = 1e-2F, .rms = options & RMS};
     /* A mean far from 0 shows up a variance that is taken in one pass. */
     args.in = sw_rig_spread(test, "in", SW_RIG_INPUT, test->dtype, rows, cols,
                             options & LARGE_VALUES ? 16 : 1, 1);
@@ -197,7 +231,8 @@ static void norm_backward(sw_rig *test, const sw_kernel_case *sizes, unsigned op
 {
     int64_t rows = sizes->rows, cols = sizes->cols;
     bool in_place = options & IN_PLACE;
-    sw_norm_backward_args args = {.rms = options & RMS,
+    sw_norm_backward_args args = {.weight_offset = options & OFFSET ? 1 : 0,
+                                  .rms = options & RMS,
                                   .accumulate = options & ACCUMULATE && !in_place};
     args.d_out = sw_rig_matrix(test, "d_out", in_place ? SW_RIG_BOTH : SW_RIG_INPUT, test->dtype,
                                rows, cols);
@@ -230,9 +265,10 @@ static void rotary_table(sw_rig *test, const sw_kernel_case *sizes, unsigned opt
 /* `depth` is the width of a head. */
 static void rotate(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
 {
-    sw_rotate_args args = {.inverse = options & BACKWARD};
+    sw_rotate_args args = {.head_width = sizes->depth, .inverse = options & BACKWARD};
+    int64_t turned = options & PARTIAL ? sizes->depth - 4 : sizes->depth;
     args.values = result(test, "values", sizes->rows, sizes->cols, ACCUMULATE);
-    args.table = sw_rig_matrix(test, "table", SW_RIG_INPUT, SW_F32, sizes->rows, sizes->depth);
+    args.table = sw_rig_matrix(test, "table", SW_RIG_INPUT, SW_F32, sizes->rows, turned);
     SW_RIG_LAUNCH(test, rotate, &args);
 }
 
@@ -260,6 +296,7 @@ static void attention(sw_rig *test, const sw_kernel_case *sizes, unsigned option
 {
     int32_t length = (int32_t)sizes->rows, offsets[] = {0, 1, 1, 1 + length, 7 + length};
     sw_attention_args args = attention_operands(test, 7 + length, 0, sizes->cols, options);
+    args.window = sizes->window;
     args.sample_count = SW_COUNT_OF(offsets) - 1;
     args.max_length = sw_max(length, 6);
     args.offsets = sw_rig_array(test, "offsets", offsets, sizeof offsets);
@@ -284,6 +321,7 @@ static void attention_with_cache(sw_rig *test, const sw_kernel_case *sizes, unsi
     int32_t offsets[] = {0, (int32_t)sizes->rows};
     sw_attention_args args =
         attention_operands(test, sizes->rows, sizes->depth, sizes->cols, options | CAUSAL);
+    args.window = sizes->window;
     args.sample_count = 1;
     args.max_length = sizes->rows;
     args.offsets = sw_rig_array(test, "offsets", offsets, sizeof offsets);
@@ -306,9 +344,28 @@ static void cross_entropy(sw_rig *test, const sw_kernel_case *sizes, unsigned op
         result_of.in = args.d_logits;
     }
     test->padding = 0;
-    args.scores = result(test, "scores", rows, 2, FP32_OUT);
+    /* Apart, or the size of an index would set the tolerance of the losses. */
+    args.scores = sw_rig_matrix(test, "scores", SW_RIG_SCRATCH, SW_F32, rows, 2);
+    sw_copy_args losses = {.in = sw_matrix_cols(args.scores, 0, 1)};
+    sw_copy_args predictions = {.in = sw_matrix_cols(args.scores, 1, 1)};
+    losses.out = result(test, "losses", rows, 1, FP32_OUT);
+    predictions.out = result(test, "predictions", rows, 1, FP32_OUT);
     SW_RIG_LAUNCH(test, cross_entropy, &args);
+    SW_RIG_LAUNCH(test, copy, &losses);
+    SW_RIG_LAUNCH(test, copy, &predictions);
     if (result_of.in.data) SW_RIG_LAUNCH(test, copy, &result_of);
+}
+
+static void squared_error(sw_rig *test, const sw_kernel_case *sizes, unsigned options)
+{
+    sw_squared_error_args args = {.factor = 3};
+    args.predictions = sw_rig_matrix(test, "predictions", SW_RIG_INPUT,
+                                     options & NARROW ? test->dtype : SW_F32, sizes->rows, 1);
+    if (options & BACKWARD) args.d_predictions = output(test, "d_predictions", sizes->rows, 1);
+    test->padding = 0;
+    args.targets = sw_rig_matrix(test, "targets", SW_RIG_INPUT, SW_F32, 1, sizes->rows).data;
+    args.scores = result(test, "scores", sizes->rows, 2, FP32_OUT);
+    SW_RIG_LAUNCH(test, squared_error, &args);
 }
 
 #define TRANSPOSES (TRANSPOSE_A | TRANSPOSE_B)
@@ -319,6 +376,7 @@ static void cross_entropy(sw_rig *test, const sw_kernel_case *sizes, unsigned op
 const sw_kernel_case sw_kernel_cases[] = {
     {"zero", zero, 5, 37, .varied = PADDED | FP32_OUT},
     {"copy", copy, 9, 37, .varied = PADDED | POISONED | ACCUMULATE | BIAS | FP32_OUT | BACKWARD},
+    {"copy, scaled", copy, 9, 37, .varied = ACCUMULATE | FP32_OUT | BACKWARD, .always = SCALED},
     {"copy, many rows", copy, 300, 257, .always = ACCUMULATE},
 
     {"matmul, one element", matmul, 1, 1, 1, .varied = PRODUCTS, .always = BIAS},
@@ -335,6 +393,17 @@ const sw_kernel_case sw_kernel_cases[] = {
     {"matmul, wide", matmul, 41, 850, 150, .varied = TRANSPOSES, .always = BIAS},
     {"matmul, tall", matmul, 1100, 67, 70, .varied = TRANSPOSES, .always = ACCUMULATE},
     {"matmul, tall and deep", matmul, 1064, 20, 810, .varied = TRANSPOSE_A, .always = TRANSPOSE_B},
+    {"int8, no depth", int8_matmul, 5, 7, 0, .varied = ACCUMULATE | BIAS, .always = TRANSPOSE_A,
+     .is_int8 = true},
+    {"int8, small and odd", int8_matmul, 19, 37, 131, .varied = PRODUCTS, .always = PADDED | BIAS,
+     .is_int8 = true},
+    {"int8, the largest sums", int8_square, 17, 17, 128, .always = FP32_OUT, .is_int8 = true},
+    {"int8, NaN", int8_matmul, 35, 7, 130, .varied = TRANSPOSES, .always = POISONED,
+     .is_int8 = true},
+    {"int8, deep and wide", int8_matmul, 7, 790, 1100, .always = TRANSPOSE_B | BIAS,
+     .is_int8 = true},
+    {"int8, tall", int8_matmul, 1100, 67, 70, .always = TRANSPOSE_A | ACCUMULATE | FP32_OUT,
+     .is_int8 = true},
     {"matmul with GELU", matmul_with_gelu, 13, 40, 64,
      .varied = BACKWARD | BIAS | TRANSPOSE_B | PADDED | POISONED, .rounds_twice = true},
     {"matmul with a bias's gradient", weight_gradients, 24, 40, 128,
@@ -349,12 +418,14 @@ const sw_kernel_case sw_kernel_cases[] = {
     {"scatter", scatter_add, 23, 37, 11, .varied = PADDED | POISONED | NO_IDS, .always = FP32_OUT},
     {"scatter, 16 bits", scatter_add, 5, 37, 101, .varied = PADDED},
     {"scatter, large", scatter_add, 200, 600, 50, .always = FP32_OUT},
+    {"mean of rows", mean_rows, 23, 37, .varied = PADDED | POISONED | BACKWARD | ACCUMULATE},
 
     {"relu", activation, 7, 53, SW_RELU, .varied = ACTIVATIONS, .always = PADDED},
     {"gelu", activation, 7, 53, SW_GELU, .varied = ACTIVATIONS | POISONED, .always = PADDED},
     {"gelu with tanh", activation, 7, 53, SW_GELU_TANH, .varied = ACTIVATIONS | POISONED,
      .always = PADDED},
     {"silu", activation, 7, 53, SW_SILU, .varied = ACTIVATIONS | POISONED, .always = PADDED},
+    {"tanh", activation, 7, 53, SW_TANH, .varied = ACTIVATIONS | POISONED, .always = PADDED},
     {"activation, large", activation, 130, 512, SW_GELU, .varied = GATED, .always = BACKWARD},
     {"dropout", dropout, 23, 299, .varied = PADDED | DROPOUT | RESIDUAL | IN_PLACE},
     {"dropout, large", dropout, 100, 768, .always = DROPOUT | RESIDUAL},
@@ -362,16 +433,19 @@ const sw_kernel_case sw_kernel_cases[] = {
     {"norm", norm, 13, 149, .varied = NORMS | BIAS | POISONED, .always = PADDED,
      .rounds_twice = true},
     {"norm, far from 0", norm, 13, 149, .always = LARGE_VALUES},
+    {"norm, with an offset", norm, 5, 37, .varied = RMS, .always = OFFSET},
     {"norm, narrow", norm, 3, 1, .varied = RMS},
     {"norm, large", norm, 100, 768, .always = RESIDUAL | DROPOUT | BIAS, .rounds_twice = true},
     {"norm backward", norm_backward, 13, 149, .varied = NORMS | ACCUMULATE | IN_PLACE | VECTORS,
      .always = PADDED},
+    {"norm backward, with an offset", norm_backward, 5, 37, .varied = RMS,
+     .always = OFFSET | VECTORS},
     {"norm backward, NaN", norm_backward, 13, 149, .varied = RMS, .always = POISONED | VECTORS},
     {"norm backward, large", norm_backward, 100, 768, .varied = RMS,
      .always = RESIDUAL | DROPOUT | VECTORS},
 
     {"rotary table", rotary_table, 50, 14, .varied = PADDED},
-    {"rotate", rotate, 9, 42, 14, .varied = PADDED | BACKWARD | POISONED},
+    {"rotate", rotate, 9, 42, 14, .varied = PADDED | BACKWARD | POISONED | PARTIAL},
     {"rotate, large", rotate, 100, 768, 64, .varied = BACKWARD},
 
     {"attention, short", attention, 19, 7,
@@ -389,11 +463,20 @@ const sw_kernel_case sw_kernel_cases[] = {
      .rounds_twice = true},
     {"attention, many more tokens", attention_with_cache, 140, 10, 77, .varied = GROUPED,
      .rounds_twice = true},
+    {"window, short", attention, 9, 7, .varied = CAUSAL, .always = DROPOUT, .window = 2,
+     .rounds_twice = true},
+    {"window, several tiles", attention, 300, 6, .varied = CAUSAL, .always = GROUPED | DROPOUT,
+     .window = 37, .rounds_twice = true},
+    {"window, one more token", attention_with_cache, 1, 24, 300, .window = 20,
+     .rounds_twice = true},
+    {"window, many more tokens", attention_with_cache, 140, 10, 177, .always = GROUPED,
+     .window = 131, .rounds_twice = true},
 
     {"cross-entropy", cross_entropy, 21, 53,
      .varied = PADDED | BACKWARD | IN_PLACE | LARGE_VALUES | POISONED | NARROW},
     {"cross-entropy, two classes", cross_entropy, 21, 2, .always = BACKWARD},
     {"cross-entropy, a vocabulary", cross_entropy, 17, 10007, .always = BACKWARD | IN_PLACE},
+    {"squared error", squared_error, 21, .varied = PADDED | BACKWARD | POISONED | NARROW},
 };
 
 const int sw_kernel_case_count = SW_COUNT_OF(sw_kernel_cases);

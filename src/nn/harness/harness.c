@@ -37,6 +37,7 @@ static bool may_add_bias_late(const sw_backend *backend, const sw_rig *test, uns
 static sw_status check_subject(const sw_kernel_case *which, const sw_subject *tested,
                                unsigned options, const sw_rig *expected)
 {
+    if (which->is_int8 && !tested->twins[0].kernels.int8_matmul) return SW_OK;
     sw_dtype dtype = expected->dtype;
     bool rounds_twice =
         which->rounds_twice || may_add_bias_late(&tested->twins[0], expected, options);
@@ -45,6 +46,8 @@ static sw_status check_subject(const sw_kernel_case *which, const sw_subject *te
     sw_rig first;
     sw_status status = run(which, &tested->twins[0], dtype, options, &first);
     if (status == SW_OK) status = sw_rig_check_close(&first, expected, tolerance);
+    if (status == SW_OK && which->is_int8 && !first.poisoned)
+        status = sw_rig_check_same_bits(&first, expected);
     for (int i = 1; status == SW_OK && i < tested->twin_count && !first.poisoned; i++) {
         sw_rig twin;
         status = run(which, &tested->twins[i], dtype, options, &twin);
@@ -60,9 +63,10 @@ static sw_status name_variant(sw_status status, const sw_kernel_case *which, sw_
                               unsigned options)
 {
     static const char *const names[] = {
-        "padded",  "poisoned", "accumulate",   "bias",     "transpose a", "transpose b", "fp32 out",
-        "dropout", "residual", "rms",          "backward", "gated",       "in place",    "causal",
-        "grouped", "no ids",   "large values", "vectors",  "narrow"};
+        "padded",   "poisoned", "accumulate", "bias",   "transpose a",  "transpose b",
+        "fp32 out", "dropout",  "residual",   "rms",    "backward",     "gated",
+        "in place", "causal",   "grouped",    "no ids", "large values", "vectors",
+        "narrow",   "scaled",   "partial",    "offset"};
     char list[256] = "";
     for (size_t i = 0; i < SW_COUNT_OF(names); i++)
         if (options >> i & 1)

@@ -24,7 +24,10 @@ enum {
     NO_IDS = 1 << 15,
     LARGE_VALUES = 1 << 16,
     VECTORS = 1 << 17, /* with the gradients of a norm's weight and bias */
-    NARROW = 1 << 18   /* logits are of the type that the case computes in */
+    NARROW = 1 << 18,  /* logits are of the type that the case computes in */
+    SCALED = 1 << 19,
+    PARTIAL = 1 << 20, /* heads are wider than what is turned */
+    OFFSET = 1 << 21   /* of a norm's weight */
 };
 
 typedef struct sw_kernel_case sw_kernel_case;
@@ -35,7 +38,9 @@ struct sw_kernel_case {
     int64_t rows, cols, depth;
     unsigned varied; /* every combination of these options runs, in each of the three types */
     unsigned always;
+    int64_t window;    /* of attention */
     bool rounds_twice; /* it may round to the 16-bit type on the way too */
+    bool is_int8;      /* it must give the reference's bits, on a backend that has the kernel */
 };
 
 extern const sw_kernel_case sw_kernel_cases[];

@@ -3,13 +3,15 @@
 #include "nn/record.h"
 
 sw_matrix sw_op_rotary_table(sw_tape *tape, const int32_t *positions, int64_t row_count,
-                             const float *host_frequencies, int64_t head_width)
+                             const sw_rotary *rotary)
 {
-    int64_t size_bytes = head_width / 2 * (int64_t)sizeof *host_frequencies;
+    int64_t size_bytes = rotary->width / 2 * (int64_t)sizeof *rotary->frequencies;
     sw_rotary_table_args args = {.positions = positions};
-    args.frequencies = sw_tape_upload(tape, host_frequencies, size_bytes);
-    args.table = sw_tensor_make(tape, SW_F32, row_count, head_width).matrix;
+    args.frequencies = sw_tape_upload(tape, rotary->frequencies, size_bytes);
+    args.table = sw_tensor_make(tape, SW_F32, row_count, rotary->width).matrix;
     SW_LAUNCH(tape, rotary_table, &args);
+    if (rotary->factor != 1)
+        SW_LAUNCH(tape, copy, &(sw_copy_args){args.table, args.table, .scale = rotary->factor});
     return args.table;
 }
 
@@ -23,7 +25,8 @@ typedef struct attention_state {
 static void rotate(sw_tape *tape, const attention_state *state, sw_matrix qkv, bool inverse)
 {
     sw_matrix both = sw_matrix_cols(qkv, 0, state->args.q.cols + state->args.k.cols);
-    sw_rotate_args args = {both, state->rotary_table, inverse};
+    sw_rotate_args args = {both, state->rotary_table, state->args.q.cols / state->args.head_count,
+                           inverse};
     if (args.table.data) SW_LAUNCH(tape, rotate, &args);
 }
 
@@ -73,6 +76,7 @@ sw_tensor sw_op_attention(sw_tape *tape, sw_tensor qkv, const sw_attention *atte
                  .head_count = heads.count,
                  .scale = attention->scale,
                  .causal = attention->causal,
+                 .window = attention->window,
                  .sample_count = attention->samples.count,
                  .max_length = attention->samples.max_length,
                  .offsets = attention->samples.offsets,

@@ -28,9 +28,25 @@ typedef struct loss_state {
     sw_tensor x;
     sw_linear layer;
     const int32_t *labels;
+    const float *targets;
+    bool is_squared_error;
     float factor;
     sw_row_score *host_scores;
 } loss_state;
+
+static void score_chunk(sw_tape *tape, const loss_state *state, int64_t first, sw_matrix logits,
+                        sw_matrix scores, sw_matrix d_logits)
+{
+    if (state->is_squared_error) {
+        sw_squared_error_args args = {logits, state->targets + first, scores, d_logits,
+                                      state->factor};
+        SW_LAUNCH(tape, squared_error, &args);
+    } else {
+        sw_cross_entropy_args args = {logits, state->labels + first, scores, d_logits,
+                                      state->factor};
+        SW_LAUNCH(tape, cross_entropy, &args);
+    }
+}
 
 /* In training this is the backward function, and forward does nothing: a chunk's logits give their
  * gradient at once, so they are neither saved nor computed twice. */
@@ -46,32 +62,39 @@ static void score(sw_tape *tape, const void *saved, sw_tensor none)
     for (int64_t first = 0; sw_tape_backend(tape) && first < x.matrix.rows; first += logits.rows) {
         int64_t count = sw_min(logits.rows, x.matrix.rows - first);
         sw_matrix rows = sw_matrix_rows(x.matrix, first, count);
-        sw_cross_entropy_args args = {.logits = sw_matrix_rows(logits, 0, count),
-                                      .labels = state->labels + first,
-                                      .scores = sw_matrix_rows(scores, first, count),
-                                      .d_logits = sw_matrix_rows(d_logits, 0, count),
-                                      .factor = state->factor};
-        sw_linear_forward(tape, state->layer, rows, args.logits);
-        SW_LAUNCH(tape, cross_entropy, &args);
+        sw_matrix chunk = sw_matrix_rows(logits, 0, count);
+        sw_matrix d_chunk = sw_matrix_rows(d_logits, 0, count);
+        sw_linear_forward(tape, state->layer, rows, chunk);
+        score_chunk(tape, state, first, chunk, sw_matrix_rows(scores, first, count), d_chunk);
         if (!training) continue;
         if (d_x.id)
-            sw_linear_input_gradient(tape, state->layer, args.d_logits,
+            sw_linear_input_gradient(tape, state->layer, d_chunk,
                                      sw_matrix_rows(d_x.matrix, first, count), accumulate);
-        sw_linear_weight_gradients(tape, state->layer, rows, args.d_logits);
+        sw_linear_weight_gradients(tape, state->layer, rows, d_chunk);
     }
     SW_LAUNCH(tape, download, state->host_scores, scores.data,
               scores.rows * (int64_t)sizeof(sw_row_score));
 }
 
+static void end_with_loss(sw_tape *tape, loss_state state)
+{
+    sw_tensor none = {0};
+    if (sw_tape_program(tape)->training)
+        sw_tape_record(tape, &(sw_node){score, &state, sizeof state, none, {state.x.id}});
+    else
+        score(tape, &state, none);
+}
+
 void sw_op_cross_entropy(sw_tape *tape, sw_tensor x, sw_linear layer, const int32_t *labels,
                          float factor, sw_row_score *host_scores)
 {
-    loss_state state = {x, layer, labels, factor, host_scores};
-    sw_tensor none = {0};
-    if (sw_tape_program(tape)->training)
-        sw_tape_record(tape, &(sw_node){score, &state, sizeof state, none, {x.id}});
-    else
-        score(tape, &state, none);
+    end_with_loss(tape, (loss_state){x, layer, labels, NULL, false, factor, host_scores});
+}
+
+void sw_op_squared_error(sw_tape *tape, sw_tensor x, sw_linear layer, const float *targets,
+                         float factor, sw_row_score *host_scores)
+{
+    end_with_loss(tape, (loss_state){x, layer, NULL, targets, true, factor, host_scores});
 }
 
 void sw_op_logits(sw_tape *tape, sw_tensor x, sw_linear layer, float *host_logits)

@@ -1,5 +1,22 @@
 /* Linear layers and activations. */
+#include "nn/ops/adapters.h"
 #include "nn/ops/product.h"
+
+/* Whether a layer's products are in 8 bits. A head's are not: rounded logits would go straight into
+ * the loss, and its input's gradient is what little is left when large terms cancel. Nor are those
+ * of a single token, since rounding the weights would take longer than multiplying by them. */
+static bool is_int8(const sw_tape *tape, int64_t token_count)
+{
+    return sw_tape_program(tape)->int8 && sw_tape_is_in_block(tape) && token_count > 1;
+}
+
+static void multiply(sw_tape *tape, const sw_matmul_args *args, bool in_int8)
+{
+    if (in_int8)
+        SW_LAUNCH(tape, int8_matmul, args);
+    else
+        SW_LAUNCH(tape, matmul, args);
+}
 
 static sw_matmul_args forward_product(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix y)
 {
@@ -21,7 +38,7 @@ static sw_matmul_args backward_product(sw_tape *tape, sw_linear layer, sw_matrix
 void sw_linear_forward(sw_tape *tape, sw_linear layer, sw_matrix x, sw_matrix y)
 {
     sw_matmul_args args = forward_product(tape, layer, x, y);
-    SW_LAUNCH(tape, matmul, &args);
+    multiply(tape, &args, is_int8(tape, x.rows));
 }
 
 void sw_linear_input_gradient(sw_tape *tape, sw_linear layer, sw_matrix d_y, sw_matrix d_x,
@@ -29,7 +46,7 @@ void sw_linear_input_gradient(sw_tape *tape, sw_linear layer, sw_matrix d_y, sw_
 {
     sw_matmul_args args = backward_product(tape, layer, d_y, d_x);
     args.accumulate = accumulate;
-    SW_LAUNCH(tape, matmul, &args);
+    multiply(tape, &args, is_int8(tape, d_y.rows));
 }
 
 sw_sum_target sw_vector_gradient(sw_tape *tape, sw_weight vector)
@@ -45,25 +62,34 @@ void sw_linear_weight_gradients(sw_tape *tape, sw_linear layer, sw_matrix x, sw_
     sw_matmul_args product = {
         .a = layer.inputs_first ? x : d_y, .transpose_a = true, .b = layer.inputs_first ? d_y : x};
     product.out = sw_tape_weight_gradient(tape, layer.weight, &product.accumulate);
-    if (product.out.data && d_bias.row.data) {
+    bool in_int8 = is_int8(tape, x.rows);
+    if (product.out.data && d_bias.row.data && !in_int8) {
         sw_fused_matmul_args both = {product, layer.inputs_first ? SW_SUM_B : SW_SUM_A,
                                      .sum = d_bias};
         SW_LAUNCH(tape, fused_matmul, &both);
-    } else if (product.out.data) {
-        SW_LAUNCH(tape, matmul, &product);
-    } else if (d_bias.row.data) {
+        return;
+    }
+    if (product.out.data) multiply(tape, &product, in_int8);
+    if (d_bias.row.data) {
         sw_column_sum_args sum = {d_y, d_bias.row, .accumulate = d_bias.accumulate};
         SW_LAUNCH(tape, column_sum, &sum);
     }
 }
 
+/* Whether its gradients are made from its input. */
+static bool needs_input(const sw_tape *tape, sw_linear layer)
+{
+    return sw_tape_trains(tape, layer.weight) || sw_tape_trains(tape, layer.adapter.a);
+}
+
 static bool trains(const sw_tape *tape, sw_linear layer)
 {
-    return sw_tape_trains(tape, layer.weight) || sw_tape_trains(tape, layer.bias);
+    return needs_input(tape, layer) || sw_tape_trains(tape, layer.bias) ||
+           sw_tape_trains(tape, layer.adapter.b);
 }
 
 typedef struct linears_state {
-    sw_tensor x;
+    sw_tensor x, low;
     int recipe; /* for x, if that is not saved */
     int count;
     sw_linear layers[SW_MAX_LINEARS];
@@ -73,6 +99,9 @@ static void linears_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
 {
     const linears_state *state = saved;
     sw_matrix x = state->recipe ? sw_tape_remake(tape, state->recipe) : state->x.matrix;
+    sw_layers layers = {state->layers, state->count};
+    sw_tensor d_low = sw_adapters_backward(tape, layers, state->low, d_y.matrix), d_x = {0};
+    sw_adapters_weight_gradients(tape, layers, x, d_low);
     int64_t col = 0;
     for (const sw_linear *layer = state->layers; layer < state->layers + state->count; layer++) {
         sw_matrix part = sw_matrix_cols(d_y.matrix, col, sw_linear_outputs(*layer));
@@ -80,25 +109,30 @@ static void linears_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
         sw_linear_weight_gradients(tape, *layer, x, part);
         if (state->x.constant) continue;
         bool accumulate = false;
-        sw_tensor d_x = sw_tape_gradient(tape, state->x, &accumulate);
+        d_x = sw_tape_gradient(tape, state->x, &accumulate);
         sw_linear_input_gradient(tape, *layer, part, d_x.matrix, accumulate);
     }
+    if (d_x.id) sw_adapters_input_gradient(tape, layers, d_low, d_x.matrix);
 }
 
-/* Gives `y`, the layers' results, with its node on the tape. */
-static sw_tensor record_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int count,
+/* Gives `y`, the layers' results, with their adapters' added and its node on the tape. */
+static sw_tensor finish_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int count,
                                 sw_tensor y)
 {
     linears_state state = {.x = x, .count = count};
+    state.low = sw_adapters_forward(tape, (sw_layers){layers, count}, x, y.matrix);
     bool needs_x = false;
     for (int i = 0; i < count; i++) {
         state.layers[i] = layers[i];
         y.constant &= !trains(tape, layers[i]);
-        needs_x |= sw_tape_trains(tape, layers[i].weight);
+        needs_x |= needs_input(tape, layers[i]);
     }
     state.recipe = needs_x ? sw_tape_recipe(tape, x) : 0;
-    sw_node node = {
-        linears_backward, &state, sizeof state, y, {needs_x && !state.recipe ? x.id : 0}};
+    sw_node node = {linears_backward,
+                    &state,
+                    sizeof state,
+                    y,
+                    {needs_x && !state.recipe ? x.id : 0, state.low.id}};
     sw_tape_record(tape, &node);
     return y;
 }
@@ -113,7 +147,7 @@ sw_tensor sw_op_linears(sw_tape *tape, sw_tensor x, const sw_linear *layers, int
         col += part.cols;
         sw_linear_forward(tape, layers[i], x.matrix, part);
     }
-    return record_linears(tape, x, layers, count, y);
+    return finish_linears(tape, x, layers, count, y);
 }
 
 sw_tensor sw_op_linear(sw_tape *tape, sw_tensor x, sw_linear layer)
@@ -126,6 +160,7 @@ typedef struct activation_state {
     sw_activation function;
     bool gated;
     sw_linear layer;
+    sw_tensor low;
 } activation_state;
 
 static void activation_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
@@ -146,12 +181,13 @@ sw_tensor sw_op_activation(sw_tape *tape, sw_tensor x, sw_activation function)
     return y;
 }
 
-/* Gives the layer's input. If there is a `d_x`, it starts with the gradient of that input, which
- * the same pass turns into the gradient of x. */
-static sw_tensor activate(sw_tape *tape, const activation_state *state, sw_matrix d_x)
+/* Gives the layer's input, if that is wanted. If there is a `d_x`, it starts with the gradient of
+ * that input, which the same pass turns into the gradient of x. */
+static sw_tensor activate(sw_tape *tape, const activation_state *state, bool is_wanted,
+                          sw_matrix d_x)
 {
     int64_t width = sw_linear_inputs(state->layer);
-    sw_tensor activated = sw_tensor_like(tape, state->x, width);
+    sw_tensor activated = is_wanted ? sw_tensor_like(tape, state->x, width) : (sw_tensor){0};
     sw_activation_args args = {.function = state->function,
                                .in = sw_matrix_cols(state->x.matrix, 0, width),
                                .out = activated.matrix,
@@ -167,13 +203,16 @@ static sw_tensor activate(sw_tape *tape, const activation_state *state, sw_matri
 static void activated_linear_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
 {
     const activation_state *state = saved;
-    sw_tensor d_x = {0};
+    sw_layers layers = {&state->layer, 1};
+    sw_tensor d_low = sw_adapters_backward(tape, layers, state->low, d_y.matrix), d_x = {0};
     if (!state->x.constant) {
         d_x = sw_tensor_like(tape, state->x, state->x.matrix.cols);
         sw_matrix d_activated = sw_matrix_cols(d_x.matrix, 0, sw_linear_inputs(state->layer));
         sw_linear_input_gradient(tape, state->layer, d_y.matrix, d_activated, false);
+        sw_adapters_input_gradient(tape, layers, d_low, d_activated);
     }
-    sw_tensor activated = activate(tape, state, d_x.matrix);
+    sw_tensor activated = activate(tape, state, needs_input(tape, state->layer), d_x.matrix);
+    sw_adapters_weight_gradients(tape, layers, activated.matrix, d_low);
     sw_linear_weight_gradients(tape, state->layer, activated.matrix, d_y.matrix);
     sw_tape_add_gradient(tape, state->x, d_x);
 }
@@ -182,10 +221,11 @@ static sw_tensor activated_linear(sw_tape *tape, activation_state state)
 {
     sw_tensor y = sw_tensor_like(tape, state.x, sw_linear_outputs(state.layer));
     y.constant &= !trains(tape, state.layer);
-    sw_tensor activated = activate(tape, &state, (sw_matrix){0});
+    sw_tensor activated = activate(tape, &state, true, (sw_matrix){0});
     sw_linear_forward(tape, state.layer, activated.matrix, y.matrix);
+    state.low = sw_adapters_forward(tape, (sw_layers){&state.layer, 1}, activated, y.matrix);
     sw_tensor_drop(tape, activated);
-    sw_node node = {activated_linear_backward, &state, sizeof state, y, {state.x.id}};
+    sw_node node = {activated_linear_backward, &state, sizeof state, y, {state.x.id, state.low.id}};
     sw_tape_record(tape, &node);
     return y;
 }
@@ -193,12 +233,12 @@ static sw_tensor activated_linear(sw_tape *tape, activation_state state)
 sw_tensor sw_op_activated_linear(sw_tape *tape, sw_tensor x, sw_activation function,
                                  sw_linear layer)
 {
-    return activated_linear(tape, (activation_state){x, function, false, layer});
+    return activated_linear(tape, (activation_state){x, function, .layer = layer});
 }
 
 sw_tensor sw_op_gated_linear(sw_tape *tape, sw_tensor x, sw_activation function, sw_linear layer)
 {
-    return activated_linear(tape, (activation_state){x, function, true, layer});
+    return activated_linear(tape, (activation_state){x, function, .gated = true, .layer = layer});
 }
 
 typedef struct contraction_state {
@@ -224,14 +264,15 @@ static void contraction_backward(sw_tape *tape, const void *saved, sw_tensor d_y
 sw_tensor sw_op_feed_forward(sw_tape *tape, sw_tensor x, sw_linear expand, sw_activation function,
                              sw_linear contract)
 {
-    if (!sw_tape_program(tape)->for_gpu || function != SW_GELU_TANH)
+    bool is_adapted = expand.adapter.a.rows || contract.adapter.a.rows;
+    if (!sw_tape_program(tape)->for_gpu || function != SW_GELU_TANH || is_adapted)
         return sw_op_activated_linear(tape, sw_op_linear(tape, x, expand), function, contract);
     sw_tensor hidden = sw_tensor_like(tape, x, sw_linear_outputs(expand));
     sw_tensor activated = sw_tensor_like(tape, x, hidden.matrix.cols);
     sw_fused_matmul_args args = {forward_product(tape, expand, x.matrix, activated.matrix),
                                  SW_THEN_GELU, .gelu_input = hidden.matrix};
     SW_LAUNCH(tape, fused_matmul, &args);
-    hidden = record_linears(tape, x, &expand, 1, hidden);
+    hidden = finish_linears(tape, x, &expand, 1, hidden);
 
     sw_tensor y = sw_tensor_like(tape, hidden, sw_linear_outputs(contract));
     y.constant &= !trains(tape, contract);

@@ -34,6 +34,30 @@ sw_tensor sw_op_dropout(sw_tape *tape, sw_tensor x, double probability)
     return sw_op_residual(tape, x, probability, (sw_tensor){0});
 }
 
+static void drop_right_half(sw_tape *tape, sw_matrix matrix, sw_dropout dropout)
+{
+    sw_matrix half = sw_matrix_cols(matrix, matrix.cols / 2, matrix.cols / 2);
+    SW_LAUNCH(tape, dropout, &(sw_dropout_args){.in = half, .out = half, .dropout = dropout});
+}
+
+static void gate_dropout_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
+{
+    const dropout_state *state = saved;
+    drop_right_half(tape, d_y.matrix, state->dropout);
+    sw_tape_add_gradient(tape, state->x, d_y);
+}
+
+sw_tensor sw_op_gate_dropout(sw_tape *tape, sw_tensor x, double probability)
+{
+    dropout_state state = {.x = x, .dropout = sw_tape_dropout(tape, probability, x.origins)};
+    if (!state.dropout.threshold) return x;
+    sw_tensor y = sw_tensor_like(tape, x, x.matrix.cols);
+    SW_LAUNCH(tape, copy, &(sw_copy_args){.in = x.matrix, .out = y.matrix});
+    drop_right_half(tape, y.matrix, state.dropout);
+    sw_tape_record(tape, &(sw_node){gate_dropout_backward, &state, sizeof state, y, {0}});
+    return y;
+}
+
 typedef struct norm_state {
     sw_tensor x, residual;
     sw_tensor sum, y;
@@ -48,6 +72,7 @@ static sw_norm_args norm_args(sw_tape *tape, sw_norm norm, sw_matrix in, sw_matr
     return (sw_norm_args){.in = in,
                           .weight = sw_tape_weights(tape, norm.weight),
                           .bias = sw_tape_weights(tape, norm.bias),
+                          .weight_offset = norm.weight_offset,
                           .epsilon = norm.epsilon,
                           .rms = norm.rms,
                           .out = out,
@@ -61,6 +86,7 @@ static sw_norm_backward_args backward_args(sw_tape *tape, const norm_state *stat
                                   .sum = state->sum.matrix,
                                   .stats = state->stats,
                                   .weight = sw_tape_weights(tape, state->norm.weight),
+                                  .weight_offset = state->norm.weight_offset,
                                   .rms = state->norm.rms,
                                   .dropout = state->dropout};
     args.d_bias = sw_vector_gradient(tape, state->norm.bias);

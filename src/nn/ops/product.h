@@ -1,4 +1,4 @@
-/* The products of a linear layer, for the ops that contain one. */
+/* The products of a linear layer, without its adapter, for the ops that contain one. */
 #ifndef SW_NN_OPS_PRODUCT_H
 #define SW_NN_OPS_PRODUCT_H
 

@@ -21,9 +21,15 @@ static void scatter(sw_tape *tape, const sw_lookup_args *args)
     SW_LAUNCH(tape, scatter_add, args);
 }
 
+static void scale(sw_tape *tape, sw_tensor x, float factor)
+{
+    if (factor != 0) SW_LAUNCH(tape, copy, &(sw_copy_args){x.matrix, x.matrix, .scale = factor});
+}
+
 static void embed_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
 {
     const sw_embedding *embedding = saved;
+    scale(tape, d_y, embedding->factor);
     for (int i = 0; i < embedding->lookup_count; i++) {
         const sw_lookup *lookup = &embedding->lookups[i];
         sw_lookup_args args = {
@@ -47,6 +53,7 @@ sw_tensor sw_op_embed(sw_tape *tape, const sw_embedding *embedding)
         SW_LAUNCH(tape, gather, &args);
         y.constant &= !sw_tape_trains(tape, embedding->lookups[i].table);
     }
+    scale(tape, y, embedding->factor);
     sw_tape_record(tape, &(sw_node){embed_backward, embedding, sizeof *embedding, y, {0}});
     return y;
 }
@@ -73,5 +80,30 @@ sw_tensor sw_op_select_rows(sw_tape *tape, sw_tensor x, sw_rows rows)
     SW_LAUNCH(tape, gather, &args);
     select_state state = {x, rows.indices};
     sw_tape_record(tape, &(sw_node){select_backward, &state, sizeof state, y, {0}});
+    return y;
+}
+
+typedef struct mean_state {
+    sw_tensor x;
+    const int32_t *offsets;
+} mean_state;
+
+static void mean_backward(sw_tape *tape, const void *saved, sw_tensor d_y)
+{
+    const mean_state *state = saved;
+    sw_mean_rows_args args = {.means = d_y.matrix, .offsets = state->offsets, .backward = true};
+    args.rows = sw_tape_gradient(tape, state->x, &args.accumulate).matrix;
+    SW_LAUNCH(tape, mean_rows, &args);
+}
+
+sw_tensor sw_op_mean_rows(sw_tape *tape, sw_tensor x, sw_samples samples, const sw_origin *origins)
+{
+    sw_tensor y = sw_tensor_make(tape, x.matrix.dtype, samples.count, x.matrix.cols);
+    y.origins = origins;
+    y.constant = x.constant;
+    sw_mean_rows_args args = {.rows = x.matrix, .means = y.matrix, .offsets = samples.offsets};
+    SW_LAUNCH(tape, mean_rows, &args);
+    mean_state state = {x, samples.offsets};
+    sw_tape_record(tape, &(sw_node){mean_backward, &state, sizeof state, y, {0}});
     return y;
 }

@@ -56,7 +56,9 @@ static void store(sw_matrix to, int64_t row, const double *values)
 
 static bool sees(const head_view *view, int64_t query, int64_t key)
 {
-    return !view->args->causal || key <= query + view->args->past_count;
+    int64_t behind = query + view->args->past_count - key, window = view->args->window;
+    return (!view->args->causal || behind >= 0) &&
+           (!window || (behind < window && -behind < window));
 }
 
 static double score(const head_view *view, int64_t query, int64_t key)
@@ -73,13 +75,14 @@ static sw_dropout_line line_of(const head_view *view, int64_t query)
 static void attend(const head_view *view, int64_t query)
 {
     double largest = -INFINITY, sum = 0, out[SW_MAX_HEAD_WIDTH] = {0};
-    for (int64_t key = 0; key < view->k.rows && sees(view, query, key); key++)
-        largest = fmax(largest, score(view, query, key));
-    for (int64_t key = 0; key < view->k.rows && sees(view, query, key); key++)
-        sum += exp(score(view, query, key) - largest);
+    for (int64_t key = 0; key < view->k.rows; key++)
+        if (sees(view, query, key)) largest = fmax(largest, score(view, query, key));
+    for (int64_t key = 0; key < view->k.rows; key++)
+        if (sees(view, query, key)) sum += exp(score(view, query, key) - largest);
     double log_sum = largest + log(sum);
     sw_dropout_line line = line_of(view, query);
-    for (int64_t key = 0; key < view->k.rows && sees(view, query, key); key++) {
+    for (int64_t key = 0; key < view->k.rows; key++) {
+        if (!sees(view, query, key)) continue;
         double weight = exp(score(view, query, key) - log_sum);
         add_scaled(out, weight * sw_dropout_factor(&line, key), view->v, key);
     }

@@ -47,6 +47,7 @@ sw_backend sw_backend_reference(void)
                                       .finish = finish,
                                       .zero = zero}};
     sw_reference_add_linear(&backend.kernels);
+    sw_reference_add_int8(&backend.kernels);
     sw_reference_add_rowwise(&backend.kernels);
     sw_reference_add_attention(&backend.kernels);
     return backend;

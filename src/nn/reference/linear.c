@@ -5,9 +5,11 @@
 static sw_status copy(void *state, const sw_copy_args *args)
 {
     (void)state;
+    double scale = args->scale != 0 ? args->scale : 1;
     for (int64_t row = 0; row < args->out.rows; row++)
         for (int64_t col = 0; col < args->out.cols; col++)
-            sw_put(args->out, row, col, sw_get(args->in, row, col) + sw_get(args->bias, 0, col),
+            sw_put(args->out, row, col,
+                   scale * sw_get(args->in, row, col) + sw_get(args->bias, 0, col),
                    args->accumulate);
     return SW_OK;
 }
@@ -74,6 +76,26 @@ static sw_status scatter_add(void *state, const sw_lookup_args *args)
     return SW_OK;
 }
 
+static sw_status mean_rows(void *state, const sw_mean_rows_args *args)
+{
+    (void)state;
+    for (int64_t sample = 0; sample < args->means.rows; sample++) {
+        int64_t first = args->offsets[sample], end = args->offsets[sample + 1];
+        double count = (double)(end - first);
+        for (int64_t col = 0; col < args->means.cols; col++) {
+            double sum = 0;
+            for (int64_t row = first; row < end; row++)
+                if (args->backward)
+                    sw_put(args->rows, row, col, sw_get(args->means, sample, col) / count,
+                           args->accumulate);
+                else
+                    sum += sw_get(args->rows, row, col);
+            if (!args->backward) sw_set(args->means, sample, col, sum / count);
+        }
+    }
+    return SW_OK;
+}
+
 void sw_reference_add_linear(sw_kernels *kernels)
 {
     kernels->copy = copy;
@@ -82,4 +104,5 @@ void sw_reference_add_linear(sw_kernels *kernels)
     kernels->column_sum = column_sum;
     kernels->gather = gather;
     kernels->scatter_add = scatter_add;
+    kernels->mean_rows = mean_rows;
 }

@@ -46,6 +46,7 @@ static inline sw_dropout_line sw_dropout_line_at(const sw_dropout *dropout, int6
 
 /* Each file fills in its entries of the table. */
 void sw_reference_add_linear(sw_kernels *kernels);
+void sw_reference_add_int8(sw_kernels *kernels);
 void sw_reference_add_rowwise(sw_kernels *kernels);
 void sw_reference_add_attention(sw_kernels *kernels);
 

@@ -1,12 +1,17 @@
 /* Reference kernels that work on each row by itself. */
 #include <math.h>
 
+#include "base/maths.h"
 #include "nn/parts.h"
 #include "nn/reference/reference.h"
 
 static double activate(sw_activation function, double x, double *slope)
 {
-    double gate = x > 0, gate_slope = 0; /* each function is x times a gate */
+    if (function == SW_TANH) {
+        *slope = 1 - tanh(x) * tanh(x);
+        return tanh(x);
+    }
+    double gate = x > 0, gate_slope = 0; /* each other function is x times a gate */
     if (function == SW_GELU) {
         gate = erfc(-x * M_SQRT1_2) / 2;
         gate_slope = exp(-x * x / 2) / sqrt(2 * M_PI);
@@ -66,7 +71,8 @@ static sw_status norm(void *state, const sw_norm_args *args)
         for (int64_t col = 0; col < sum.cols; col++) {
             double unit = (sw_get(sum, row, col) - mean) * scale;
             sw_set(args->out, row, col,
-                   unit * sw_get(args->weight, 0, col) + sw_get(args->bias, 0, col));
+                   unit * (args->weight_offset + sw_get(args->weight, 0, col)) +
+                       sw_get(args->bias, 0, col));
         }
     }
     return SW_OK;
@@ -82,13 +88,15 @@ static sw_status norm_backward(void *state, const sw_norm_backward_args *args)
         double mean = sw_get(args->stats, row, 0), scale = sw_get(args->stats, row, 1);
         double shift = 0, tilt = 0;
         for (int64_t col = 0; col < width; col++) {
-            double d_unit = sw_get(args->d_out, row, col) * sw_get(args->weight, 0, col);
+            double d_unit = sw_get(args->d_out, row, col) *
+                            (args->weight_offset + sw_get(args->weight, 0, col));
             shift += args->rms ? 0 : d_unit / (double)width;
             tilt += d_unit * (sw_get(args->sum, row, col) - mean) * scale / (double)width;
         }
         for (int64_t col = 0; col < width; col++) {
             double unit = (sw_get(args->sum, row, col) - mean) * scale;
-            double d_unit = sw_get(args->d_out, row, col) * sw_get(args->weight, 0, col);
+            double d_unit = sw_get(args->d_out, row, col) *
+                            (args->weight_offset + sw_get(args->weight, 0, col));
             double d_sum = (d_unit - shift - unit * tilt) * scale;
             if (args->accumulate) d_sum += sw_get(args->d_sum, row, col);
             sw_set(args->d_sum, row, col, d_sum);
@@ -106,8 +114,9 @@ static sw_status rotary_table(void *state, const sw_rotary_table_args *args)
         for (int64_t i = 0; i < half; i++) {
             /* In fp32, since models were trained with that rounding of the angle. */
             float angle = (float)args->positions[row] * args->frequencies[i];
-            sw_set(args->table, row, i, cosf(angle));
-            sw_set(args->table, row, half + i, sinf(angle));
+            sw_direction direction = sw_direction_of(angle);
+            sw_set(args->table, row, i, (float)direction.cosine);
+            sw_set(args->table, row, half + i, (float)direction.sine);
         }
     return SW_OK;
 }
@@ -117,7 +126,7 @@ static sw_status rotate(void *state, const sw_rotate_args *args)
     (void)state;
     int64_t half = args->table.cols / 2;
     for (int64_t row = 0; row < args->values.rows; row++)
-        for (int64_t head = 0; head < args->values.cols; head += 2 * half)
+        for (int64_t head = 0; head < args->values.cols; head += args->head_width)
             for (int64_t i = 0; i < half; i++) {
                 double cosine = sw_get(args->table, row, i);
                 double sine = sw_get(args->table, row, half + i) * (args->inverse ? -1 : 1);
@@ -141,11 +150,24 @@ static sw_status cross_entropy(void *state, const sw_cross_entropy_args *args)
         for (int64_t col = 0; col < logits.cols; col++)
             sum += exp(sw_get(logits, row, col) - largest);
         sw_set(args->scores, row, 0, log(sum) + largest - sw_get(logits, row, label));
-        sw_set(args->scores, row, 1, best == label);
+        sw_set(args->scores, row, 1, (double)best);
         for (int64_t col = 0; col < logits.cols; col++) {
             double probability = exp(sw_get(logits, row, col) - largest) / sum;
             sw_set(args->d_logits, row, col, args->factor * (probability - (col == label)));
         }
+    }
+    return SW_OK;
+}
+
+static sw_status squared_error(void *state, const sw_squared_error_args *args)
+{
+    (void)state;
+    for (int64_t row = 0; row < args->predictions.rows; row++) {
+        double prediction = sw_get(args->predictions, row, 0);
+        double error = prediction - args->targets[row];
+        sw_set(args->scores, row, 0, error * error);
+        sw_set(args->scores, row, 1, prediction);
+        sw_set(args->d_predictions, row, 0, 2 * error * args->factor);
     }
     return SW_OK;
 }
@@ -159,4 +181,5 @@ void sw_reference_add_rowwise(sw_kernels *kernels)
     kernels->rotary_table = rotary_table;
     kernels->rotate = rotate;
     kernels->cross_entropy = cross_entropy;
+    kernels->squared_error = squared_error;
 }

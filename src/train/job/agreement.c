@@ -134,6 +134,14 @@ static sw_status check_same_config(sw_comm *comm, const json_t *config)
     return status;
 }
 
+static sw_status check_same_adapter(sw_comm *comm, const sw_source_adapter *adapter)
+{
+    json_t *config = adapter->config.json ? json_incref(adapter->config.json) : json_object();
+    sw_status status = sw_check_same_members(comm, "adapter_config.json's ", config);
+    json_decref(config);
+    return status;
+}
+
 sw_status sw_check_same_source(sw_comm *comm, const sw_source *source)
 {
     const sw_tokenizer *tokenizer = source->tokenizer;
@@ -143,6 +151,7 @@ sw_status sw_check_same_source(sw_comm *comm, const sw_source *source)
                                  : "the checksum of the vocabulary learned from --data",
                              tokenizer ? &sw_tokenizer_get_info(tokenizer)->digest : NULL));
     SW_TRY(check_same_config(comm, sw_arch_config(source->arch)));
+    SW_TRY(check_same_adapter(comm, &source->adapter));
     char end_id[16];
     snprintf(end_id, sizeof end_id, "%" PRId32, source->end_id);
     return check_same(comm, "the end token", end_id);
@@ -203,8 +212,10 @@ static sw_status digest_share(const sw_comm *comm, const sw_safetensors *files, 
     return SW_OK;
 }
 
-static sw_status compare_weights(sw_comm *comm, const sw_safetensors *files, weights_share mine)
+static sw_status compare_weights(sw_comm *comm, const sw_safetensors *files, const char *what)
 {
+    weights_share mine = {0};
+    SW_TRY(sw_comm_agree(comm, files ? identify_copy(files, &mine.copy) : SW_OK));
     SW_TRY(sw_exchange(comm, comparing, (sw_bytes){&mine, sizeof mine}, false));
     if (first_deviant(comm) == 0) return SW_OK;
 
@@ -218,7 +229,7 @@ static sw_status compare_weights(sw_comm *comm, const sw_safetensors *files, wei
     SW_TRY(sw_exchange(comm, comparing, (sw_bytes){&mine, sizeof mine}, false));
     for (int rank = 0; rank < sw_comm_size(comm); rank++)
         if (share_of(comm, rank)->copy == mine.copy) digest += share_of(comm, rank)->digest;
-    return check_same_digest(comm, "the checksum of the model's weights", files ? &digest : NULL);
+    return check_same_digest(comm, what, files ? &digest : NULL);
 }
 
 sw_status sw_check_same_weights(sw_comm *comm, const sw_source *source)
@@ -226,13 +237,13 @@ sw_status sw_check_same_weights(sw_comm *comm, const sw_source *source)
     if (sw_comm_size(comm) == 1) return SW_OK;
     const char *folder = source->folder.text;
     sw_safetensors *files = NULL;
-    weights_share mine = {0};
     sw_status status = folder[0] && sw_safetensors_in_folder(folder)
                            ? sw_safetensors_open_knowing(folder, &source->headers, &files)
                            : SW_OK;
-    if (files) status = identify_copy(files, &mine.copy);
     status = sw_comm_agree(comm, status);
-    if (status == SW_OK) status = compare_weights(comm, files, mine);
+    if (status == SW_OK)
+        status = compare_weights(comm, files, "the checksum of the model's weights");
     sw_safetensors_close(files);
-    return status;
+    if (status != SW_OK || !source->adapter.weights.files) return status;
+    return compare_weights(comm, source->adapter.weights.files, "the checksum of the adapter");
 }

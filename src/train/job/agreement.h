@@ -10,13 +10,14 @@
  * stands for a lack of memory. */
 sw_status sw_check_same_members(sw_comm *comm, const char *prefix, const json_t *object);
 
-/* The config, the tokenizer and the end token. */
+/* The config, an adapter's config, the tokenizer and the end token. */
 sw_status sw_check_same_source(sw_comm *comm, const sw_source *source);
 
 /* `feed` may be NULL. */
 sw_status sw_check_same_data(sw_comm *comm, const char *flag, const sw_feed *feed);
 
-/* Every byte of the weights in a model's folder. Files that all ranks share are not read. */
+/* Every byte of the weights in a model's folder, and of its adapter. Files that all ranks share are
+ * not read. */
 sw_status sw_check_same_weights(sw_comm *comm, const sw_source *source);
 
 #endif

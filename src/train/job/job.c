@@ -5,12 +5,15 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/memory.h"
 #include "check/first_trial.h"
 #include "comm/comm.h"
 #include "safetensors/safetensors.h"
 #include "train/job/agreement.h"
 #include "train/job/lead.h"
+#include "train/job/vocabulary.h"
 #include "train/source/locate.h"
+#include "train/source/turn_end.h"
 #include "train/source/weights.h"
 
 static sw_status refuse_pipes(const sw_paths *paths)
@@ -131,7 +134,17 @@ static sw_status read_data(sw_job *job, const sw_settings *settings, const sw_ob
 {
     reading data = {job, settings, .paths = &settings->data, .feed = &job->data};
     reading eval_data = {job, settings, .paths = &settings->eval_data, .feed = &job->eval_data};
-    SW_TRY(read_once_a_host(open_feed, data, observer));
+    sw_status status = read_once_a_host(open_feed, data, observer);
+    if (status == SW_ERR_INPUT && job->source.labels && !job->source.awaits_labels &&
+        !sw_arch_get_facts(job->source.arch)->is_configs_head)
+        return SW_FAIL_WITHIN(status, "by its config, %s is not trained for this --task",
+                              settings->model);
+    SW_TRY(status);
+    if (job->data && job->source.awaits_labels)
+        status = sw_source_adopt_labels(&job->source, settings, sw_feed_labels(job->data));
+    if (status == SW_OK && job->data && settings->eval_fraction > 0)
+        status = sw_feed_hold_out(job->data, settings, &job->eval_data);
+    SW_TRY(sw_comm_agree(job->comm, status));
     return read_once_a_host(open_feed, eval_data, observer);
 }
 
@@ -149,12 +162,17 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
     SW_TRY(sw_check_same_source(comm, &job->source));
     SW_TRY(read_data(job, settings, observer));
     SW_TRY(sw_check_same_data(comm, "--data", job->data));
-    return sw_check_same_data(comm, "--eval-data", job->eval_data);
+    SW_TRY(sw_check_same_data(comm, "--eval-data", job->eval_data));
+    SW_TRY(sw_job_fit_vocabulary(job, settings, observer));
+    bool has_chats = job->data && sw_feed_info(job->data)->chat_count > 0;
+    return sw_comm_agree(comm,
+                         has_chats ? sw_turn_end_carry(&job->source, settings, observer) : SW_OK);
 }
 
 sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observer *observer)
 {
     sw_comm *comm = job->comm;
+    sw_memory_trim(); /* parsing a tokenizer leaves many times its size in small pieces */
     SW_TRY(sw_try_before_run(comm, sw_settings_model_config(settings).compute_dtype));
     if (!settings->from_scratch && !settings->skips_weights)
         SW_TRY(sw_check_same_weights(comm, &job->source));
@@ -162,6 +180,7 @@ sw_status sw_job_load(sw_job *job, const sw_settings *settings, const sw_observe
                                    &job->has_trained_weights));
     SW_TRY(sw_comm_agree(comm, sw_runner_create(job->source.arch, job->model,
                                                 sw_comm_thread_count(comm), &job->runner)));
+    sw_runner_set_int8(job->runner, settings->precision == SW_PRECISION_INT8);
     sw_runner_set_recompute(job->runner, settings->recompute);
     return SW_OK;
 }

@@ -17,6 +17,7 @@ typedef struct sw_job {
     sw_model *model;
     bool has_trained_weights;
     sw_runner *runner;
+    const char *arithmetic; /* only in training: see arithmetic.h */
 } sw_job;
 
 /* Reads the config, the tokenizer and the data. Borrows `comm`. Release `job` with sw_job_close()

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/numbers.h"
 #include "train/saving/output.h"
 
 static bool is_same(const struct stat *left, const struct stat *right)
@@ -31,16 +30,19 @@ static bool is_run_folder(const sw_settings *settings, const char *path)
            (sw_dir_has(path, SW_OUTPUT_METRICS) && sw_dir_has(path, SW_OUTPUT_REPORT));
 }
 
+static bool has_stem(const char *name, const char *stem)
+{
+    size_t size = strcspn(name, ".");
+    return size == strlen(stem) && strncmp(name, stem, size) == 0;
+}
+
 /* A folder may also be a half-written or replaced one, which has a suffix. */
 static bool has_output_name(const char *name, bool is_folder)
 {
-    static const char *const folders[] = {SW_OUTPUT_MODEL, SW_OUTPUT_EMA, SW_OUTPUT_TENSORBOARD,
-                                          SW_OUTPUT_CHECKPOINTS};
     if (!is_folder) return !strcmp(name, SW_OUTPUT_METRICS) || !strcmp(name, SW_OUTPUT_REPORT);
-    size_t size = strcspn(name, ".");
-    for (size_t i = 0; i < SW_COUNT_OF(folders); i++)
-        if (size == strlen(folders[i]) && strncmp(name, folders[i], size) == 0) return true;
-    return false;
+    for (const char *const *model = sw_output_models; *model; model++)
+        if (has_stem(name, *model)) return true;
+    return has_stem(name, SW_OUTPUT_TENSORBOARD) || has_stem(name, SW_OUTPUT_CHECKPOINTS);
 }
 
 bool sw_is_run_output(const void *context, const char *path, const struct stat *info)

@@ -4,10 +4,10 @@
 #include <stdio.h>
 
 #include "base/numbers.h"
+#include "checkpoint/backup.h"
 #include "train/reports/format.h"
 
 #define PROCESS_BYTES (24 << 20)
-#define LABELLED_PERCENT 15
 #define LEAST_SAVING_PERCENT 15
 
 static int optimizer_slots(const sw_settings *settings)
@@ -51,9 +51,8 @@ static sw_batch_shape microbatch_shape(const sw_source *source, const sw_setting
 {
     int64_t samples = sw_settings_microbatch_size(settings);
     int64_t length = settings->seq_len == SW_AUTO ? source->seq_len : settings->seq_len;
-    int64_t labels = samples * length;
-    if (sw_arch_get_facts(source->arch)->objective == SW_MASKED_LM)
-        labels = sw_ceil_div(labels * LABELLED_PERCENT, 100);
+    int64_t labels =
+        sw_max(samples, sw_ceil_div(samples * length * source->task->labelled_percent, 100));
     return (sw_batch_shape){samples, length, labels, (sw_device_kind)settings->device};
 }
 
@@ -86,6 +85,7 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
     config.maps_memory = cluster->maps_memory;
     config.device = (sw_device_kind)settings->device;
     config.optimizer_slots = optimizer_slots(settings);
+    config.state_dtype = (sw_dtype)settings->state_dtype;
     config.ema = settings->ema_decay != SW_AUTO;
 
     *out = (sw_estimate){.strategy = model.strategy,
@@ -93,21 +93,33 @@ sw_status sw_estimate_run(const sw_source *source, const sw_settings *settings,
                          .process_bytes = on_gpu ? 0 : PROCESS_BYTES};
     SW_TRY(sw_plan_compute(sw_arch_layout(source->arch), &model, &config, &out->engine));
     SW_TRY(find_least_link_bytes(source->arch, model, &config, &out->least_link_bytes));
+    int64_t slot_bytes = out->engine.optimizer_bytes; /* under Muon, which has one so far */
     if (settings->algorithm == SW_MUON)
         SW_TRY(add_second_moments(source->arch, &model, &config, &out->engine));
+    int64_t moment_bytes = out->engine.optimizer_bytes;
+    /* Muon's matrices then have their next momentum where the others have a second moment. */
+    if (settings->algorithm == SW_MUON && settings->min_ranks)
+        out->engine.optimizer_bytes = on_gpu ? moment_bytes + slot_bytes : 2 * slot_bytes;
     if (on_gpu && settings->offloads_optimizer) out->engine.optimizer_bytes = 0;
     sw_batch_shape shape = microbatch_shape(source, settings);
     SW_TRY(sw_arch_activation_bytes(source->arch, &shape, model.compute_dtype, settings->recompute,
                                     cluster->thread_count, &out->activation_bytes));
 
     const sw_plan *plan = &out->engine;
+    sw_parameter_count count = sw_count_parameters(source);
+    int64_t held = source->adapter.holds ? count.all - count.frozen : count.all;
+    out->state_bytes =
+        held * (int64_t)sizeof(float) * (1 + config.ema) / plan->shard_count + moment_bytes;
+    if (settings->min_ranks && plan->replicate_count == 1 && cluster->rank_count > 1)
+        out->backup_bytes = sw_backup_copy_bytes(
+            out->state_bytes, (int)sw_ceil_div(cluster->rank_count, cluster->ranks_per_host));
     out->peak_bytes = plan->weight_bytes + plan->gradient_bytes + plan->optimizer_bytes +
                       plan->ema_bytes + plan->buffer_bytes + out->activation_bytes +
-                      out->process_bytes;
+                      out->process_bytes + (on_gpu ? 0 : out->backup_bytes);
     return SW_OK;
 }
 
-/* Makes the mildest change left that saves memory and keeps the run's meaning. */
+/* Makes the mildest change left that saves memory. Only the last one changes what is computed. */
 static bool economize(sw_settings *settings, const sw_cluster *cluster)
 {
     if (cluster->rank_count > 1 && sw_settings_model_config(settings).strategy != SW_FSDP) {
@@ -116,11 +128,14 @@ static bool economize(sw_settings *settings, const sw_cluster *cluster)
         return true;
     }
     int64_t samples = sw_settings_microbatch_size(settings);
-    if (samples == 1 && settings->recompute) return false;
     if (samples > 1)
         settings->microbatch_size = samples / 2;
-    else
+    else if (!settings->recompute)
         settings->recompute = true;
+    else if (settings->state_dtype == SW_F32 && optimizer_slots(settings) > 0)
+        settings->state_dtype = SW_BF16;
+    else
+        return false;
     return true;
 }
 
@@ -137,18 +152,19 @@ sw_status sw_estimate_advise(const sw_source *source, const sw_settings *setting
         estimate.peak_bytes * (settings->device == SW_DEVICE_CUDA ? 1 : cluster->ranks_per_host));
     if (estimate.peak_bytes > limit_bytes) {
         snprintf(out->text, sizeof out->text,
-                 "even in micro-batches of 1 with --recompute under fsdp it needs %s: use more "
+                 "even in micro-batches of 1 with --recompute%s under fsdp it needs %s: use more "
                  "hosts (see 'shardwright plan'), --freeze, a shorter --seq-len or --optimizer sgd",
-                 needed.text);
+                 leaner.state_dtype == SW_BF16 ? " and --optimizer-state bf16" : "", needed.text);
         return SW_OK;
     }
     char microbatch[48] = "";
     if (leaner.microbatch_size != settings->microbatch_size)
         snprintf(microbatch, sizeof microbatch, " --micro-batch-size %" PRId64,
                  leaner.microbatch_size);
-    snprintf(out->text, sizeof out->text, "it would fit in %s with%s%s%s", needed.text,
+    snprintf(out->text, sizeof out->text, "it would fit in %s with%s%s%s%s", needed.text,
              leaner.strategy != settings->strategy ? " --strategy fsdp" : "", microbatch,
-             leaner.recompute != settings->recompute ? " --recompute" : "");
+             leaner.recompute != settings->recompute ? " --recompute" : "",
+             leaner.state_dtype != settings->state_dtype ? " --optimizer-state bf16" : "");
     return SW_OK;
 }
 

@@ -20,6 +20,8 @@ typedef struct sw_estimate {
     sw_plan engine;
     int64_t activation_bytes;
     int64_t process_bytes; /* code, libraries and stacks */
+    int64_t state_bytes;   /* its share of what a checkpoint holds */
+    int64_t backup_bytes;  /* copies of that, under --min-ranks */
     int64_t peak_bytes;
     int64_t least_link_bytes; /* engine.link_bytes under --sum-group auto */
 } sw_estimate;

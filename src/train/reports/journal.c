@@ -1,7 +1,6 @@
 #include "train/reports/journal.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/host_memory.h"
@@ -21,7 +20,7 @@ struct sw_journal {
     bool has_entries, report_fails;
     double refresh_at_s;
     int64_t memory_bytes;
-    int64_t evaluated_step;
+    int64_t logged_step, evaluated_step;
     sw_buffer line;
 };
 
@@ -49,8 +48,8 @@ static void pass_on(sw_journal *journal, const json_t *entry)
     if (journal->events && sw_tensorboard_add(journal->events, &scalars) != SW_OK)
         give_up_events(journal);
     journal->has_entries = true;
-    const char *event = json_string_value(json_object_get(entry, "event"));
-    if (event && strcmp(event, "eval") == 0) journal->evaluated_step = scalars.step;
+    if (sw_metrics_is(entry, "step")) journal->logged_step = scalars.step;
+    if (sw_metrics_is(entry, "eval")) journal->evaluated_step = scalars.step;
 }
 
 static sw_status replay(sw_journal *journal)
@@ -107,6 +106,16 @@ sw_status sw_journal_add(sw_journal *journal, json_t *entry)
         journal->refresh_at_s = sw_now_s() + SW_REPORT_REFRESH_S;
     }
     return status;
+}
+
+int64_t sw_journal_logged_step(const sw_journal *journal)
+{
+    return journal->logged_step;
+}
+
+void sw_journal_hand_over(sw_journal *journal)
+{
+    if (journal) journal->has_entries = false;
 }
 
 int64_t sw_journal_evaluated_step(const sw_journal *journal)

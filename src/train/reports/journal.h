@@ -19,6 +19,13 @@ sw_status sw_journal_open(sw_file *metrics, const char *folder, const sw_summary
  * failure to write metrics.jsonl is an error: the other two files are not worth ending a run. */
 sw_status sw_journal_add(sw_journal *journal, json_t *entry);
 
+/* The last step that it holds, or 0. */
+int64_t sw_journal_logged_step(const sw_journal *journal);
+
+/* Says that the run goes on under another journal, so that closing this one writes nothing. Accepts
+ * NULL. */
+void sw_journal_hand_over(sw_journal *journal);
+
 /* The step of the last evaluation that it holds, or -1. */
 int64_t sw_journal_evaluated_step(const sw_journal *journal);
 

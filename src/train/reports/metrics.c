@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/maths.h"
 
 static json_t *number(double value)
 {
@@ -40,13 +41,20 @@ json_t *sw_metrics_of_step(const sw_step_report *report)
     /* clang-format on */
 }
 
+static bool has_f1(const sw_evaluation *evaluation)
+{
+    return evaluation->has_named_labels && !evaluation->has_values;
+}
+
 json_t *sw_metrics_of_evaluation(const sw_evaluation *evaluation)
 {
     /* clang-format off */
-    return json_pack("{so so so sI sI sI}",
+    return json_pack("{so so* so* so* so* sI sI sI}",
         "loss", number(evaluation->loss),
-        "perplexity", number(exp(evaluation->loss)),
-        "accuracy", number(evaluation->accuracy),
+        "perplexity", evaluation->has_named_labels ? NULL : number(sw_exp(evaluation->loss)),
+        "accuracy", evaluation->has_values ? NULL : number(evaluation->accuracy),
+        "f1", has_f1(evaluation) ? number(evaluation->f1) : NULL,
+        "pearson", evaluation->has_values ? number(evaluation->pearson) : NULL,
         "tokens", (json_int_t)evaluation->token_count,
         "labels", (json_int_t)evaluation->label_count,
         "samples", (json_int_t)evaluation->sample_count);
@@ -59,11 +67,21 @@ json_t *sw_metrics_of_eval(const sw_eval_report *report)
     int failed = json_object_update_new(object, sw_metrics_of_evaluation(&report->model));
     if (report->has_ema) {
         failed |= json_object_set_new(object, "ema_loss", number(report->ema.loss));
-        failed |= json_object_set_new(object, "ema_accuracy", number(report->ema.accuracy));
+        if (report->ema.has_values)
+            failed |= json_object_set_new(object, "ema_pearson", number(report->ema.pearson));
+        else
+            failed |= json_object_set_new(object, "ema_accuracy", number(report->ema.accuracy));
+        if (has_f1(&report->ema))
+            failed |= json_object_set_new(object, "ema_f1", number(report->ema.f1));
     }
     if (!failed) return object;
     json_decref(object);
     return NULL;
+}
+
+json_t *sw_metrics_of_ranks(int64_t step, int rank_count)
+{
+    return json_pack("{ss sI si}", "event", "ranks", "step", (json_int_t)step, "ranks", rank_count);
 }
 
 static double figure(const json_t *entry, const char *key)
@@ -72,11 +90,16 @@ static double figure(const json_t *entry, const char *key)
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
+bool sw_metrics_is(const json_t *entry, const char *event)
+{
+    const char *kind = json_string_value(json_object_get(entry, "event"));
+    return kind && strcmp(kind, event) == 0;
+}
+
 sw_scalars sw_metrics_scalars(const json_t *entry)
 {
-    const char *event = json_string_value(json_object_get(entry, "event"));
-    const json_t *step = event && strcmp(event, "step") == 0 ? entry : NULL;
-    const json_t *eval = event && strcmp(event, "eval") == 0 ? entry : NULL;
+    const json_t *step = sw_metrics_is(entry, "step") ? entry : NULL;
+    const json_t *eval = sw_metrics_is(entry, "eval") ? entry : NULL;
     return (sw_scalars){.step = json_integer_value(json_object_get(entry, "step")),
                         .unix_time_s = json_number_value(json_object_get(entry, "time")),
                         .values = {
@@ -86,9 +109,12 @@ sw_scalars sw_metrics_scalars(const json_t *entry)
                             [SW_SCALAR_LOSS_SCALE] = figure(step, "loss_scale"),
                             [SW_SCALAR_SPEED] = figure(step, "tokens") / figure(step, "seconds"),
                             [SW_SCALAR_MEMORY] = figure(step, "memory_bytes"),
+                            [SW_SCALAR_RANKS] = figure(entry, "ranks"),
                             [SW_SCALAR_EVAL_LOSS] = figure(eval, "loss"),
                             [SW_SCALAR_EVAL_PERPLEXITY] = figure(eval, "perplexity"),
                             [SW_SCALAR_EVAL_ACCURACY] = figure(eval, "accuracy"),
+                            [SW_SCALAR_EVAL_F1] = figure(eval, "f1"),
+                            [SW_SCALAR_EVAL_PEARSON] = figure(eval, "pearson"),
                             [SW_SCALAR_EMA_LOSS] = figure(eval, "ema_loss"),
                             [SW_SCALAR_EMA_ACCURACY] = figure(eval, "ema_accuracy"),
                         }};

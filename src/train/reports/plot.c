@@ -102,12 +102,25 @@ static void draw_curve(FILE *page, const axes *frame, const sw_curve *curve, int
     }
 }
 
-void sw_plot_draw(FILE *page, const sw_curve *const *curves, int curve_count, double scale,
-                  int64_t last_step, bool from_zero)
+static void draw_marks(FILE *page, const axes *frame, const sw_curve *marks)
+{
+    for (int i = 0; i < marks->point_count; i++) {
+        const sw_curve_point *mark = &marks->points[i];
+        double x = x_of(frame, mark->step / mark->count);
+        fprintf(page, "<path class=mark d='M%.1f %dV%d'/>", x, TOP, BOTTOM);
+        if (marks->point_count <= MAX_DOTS)
+            fprintf(page, "<text x=%.1f y=%d>%.0f</text>", x + 2, TOP + 10 + i % 2 * 12,
+                    mark->value / mark->count);
+    }
+}
+
+void sw_plot_draw(FILE *page, const sw_curve *const *curves, int curve_count, const sw_curve *marks,
+                  double scale, int64_t last_step, bool from_zero)
 {
     axes frame = fit_axes(curves, curve_count, scale, fmax((double)last_step, 1), from_zero);
     fprintf(page, "<svg viewBox='0 0 %d %d'>", WIDTH, HEIGHT);
     draw_axes(page, &frame);
+    draw_marks(page, &frame, marks);
     for (int c = 0; c < curve_count; c++)
         if (curves[c]->point_count) draw_curve(page, &frame, curves[c], c);
     fputs("</svg>", page);

@@ -23,8 +23,8 @@ typedef struct sw_curve {
 void sw_curve_add(sw_curve *curve, int64_t step, double value);
 
 /* Draws the curves, times `scale`, over steps 0 to `last_step`. Curve i has the class "c<i>". At
- * least one must have a point. */
-void sw_plot_draw(FILE *page, const sw_curve *const *curves, int curve_count, double scale,
-                  int64_t last_step, bool from_zero);
+ * least one must have a point. Each point of `marks` is an upright line, with its value. */
+void sw_plot_draw(FILE *page, const sw_curve *const *curves, int curve_count, const sw_curve *marks,
+                  double scale, int64_t last_step, bool from_zero);
 
 #endif

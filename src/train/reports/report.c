@@ -25,6 +25,8 @@ static const panel panels[] = {
                  {"EMA", SW_SCALAR_EMA_LOSS}}},
     {"Held-out accuracy, %", 100, {{"model", SW_SCALAR_EVAL_ACCURACY},
                                    {"EMA", SW_SCALAR_EMA_ACCURACY}}},
+    {"Held-out F1, %", 100, {{"", SW_SCALAR_EVAL_F1}}},
+    {"Held-out correlation", 1, {{"", SW_SCALAR_EVAL_PEARSON}}},
     {"Learning rate", 1, {{"", SW_SCALAR_LR}}},
     {"Gradient norm", 1, {{"before clipping", SW_SCALAR_GRAD_NORM}}},
     {"Speed", 1, {{"", SW_SCALAR_SPEED}}},
@@ -51,6 +53,7 @@ static const char head[] =
     "text{font-size:11px;fill:currentColor;opacity:.7}.grid{stroke:#8884}\n"
     ".curve,.dots{fill:none;stroke:currentColor;stroke-width:1.5;stroke-linecap:round;"
     "stroke-linejoin:round}.dots{stroke-width:5}\n"
+    ".mark{stroke:#d338;stroke-dasharray:3 3}\n"
     ".c0{color:#2878d0}.c1{color:#d2660a}.c2{color:#1d9a6c}\n"
     "</style>\n";
 
@@ -81,7 +84,7 @@ static void put_state(FILE *page, const sw_report *report)
     int64_t total = report->summary->total_steps;
     const char *state = !report->has_ended     ? "Running"
                         : report->failure      ? "Ended"
-                        : report->step < total ? "Stopped"
+                        : report->step < total ? "Finished early"
                                                : "Finished";
     char date[64];
     struct tm parts;
@@ -117,7 +120,8 @@ static void put_panel(FILE *page, const sw_report *report, const panel *shown)
     }
     fputs("</figcaption>", page);
     bool from_zero = first == SW_SCALAR_SPEED || first == SW_SCALAR_MEMORY;
-    sw_plot_draw(page, curves, curve_count, shown->scale, report->step, from_zero);
+    sw_plot_draw(page, curves, curve_count, &report->curves[SW_SCALAR_RANKS], shown->scale,
+                 report->step, from_zero);
     fputs("</figure>\n", page);
 }
 
@@ -135,6 +139,10 @@ static void put_page(FILE *page, const sw_report *report)
         put_text(page, "<dt>", summary->lines[i].title, "</dt>");
         put_text(page, "<dd>", summary->lines[i].text, "</dd>\n");
     }
+    if (report->curves[SW_SCALAR_RANKS].point_count)
+        fputs("<dt>Changes</dt><dd>A dashed line marks each change of ranks, with their new "
+              "count</dd>\n",
+              page);
     fputs("</dl>\n<main>\n", page);
     for (size_t i = 0; i < SW_COUNT_OF(panels); i++) put_panel(page, report, &panels[i]);
     fputs("</main>\n</html>\n", page);

@@ -7,7 +7,9 @@
 #include "base/host_memory.h"
 #include "base/numbers.h"
 #include "comm/comm.h"
+#include "models/lora.h"
 #include "safetensors/safetensors.h"
+#include "tasks/labels.h"
 #include "train/reports/estimate.h"
 #include "train/reports/format.h"
 
@@ -37,13 +39,32 @@ static void describe_model(sw_summary *out, const sw_source *source, const sw_se
                    origin, settings->model);
 }
 
+static void describe_lora(sw_summary *out, const sw_source *source)
+{
+    const sw_lora *lora = sw_arch_lora(source->arch);
+    if (!lora) return;
+    int adapter_count = 0;
+    for (int param = 0; param < sw_layout_param_count(sw_arch_layout(source->arch)); param++)
+        adapter_count += sw_arch_is_adapter(source->arch, param);
+    int layer_count = adapter_count / 2;
+    sw_parameter_count count = sw_count_parameters(source);
+    int64_t trained = count.all - count.frozen;
+    sw_summary_add(out, "LoRA",
+                   "rank %" PRId64
+                   ", alpha %g, dropout %g, on %d layer%s; %s parameters trained (%.3g%%)",
+                   lora->rank, lora->alpha, lora->dropout, layer_count, sw_plural(layer_count),
+                   sw_format_count(trained).text, 100.0 * (double)trained / (double)count.all);
+}
+
 static void describe_task(sw_summary *out, const sw_source *source)
 {
-    const char *task = sw_task_names[source->task];
+    const char *task = sw_task_names[source->task->head];
     const char *token = source->tokenizer && source->end_id != SW_NO_TOKEN
                             ? sw_tokenizer_token(source->tokenizer, source->end_id)
                             : NULL;
-    if (source->task != SW_TASK_CAUSAL_LM)
+    if (source->labels)
+        sw_summary_add(out, "Task", "%s; %s", task, sw_labels_describe(source->labels).text);
+    else if (source->task->head != SW_HEAD_NEXT_TOKEN)
         sw_summary_add(out, "Task", "%s", task);
     else if (source->end_id == SW_NO_TOKEN)
         sw_summary_add(out, "Task", "%s; no end token", task);
@@ -83,7 +104,7 @@ static void describe_ranks(sw_summary *out, const sw_comm *comm, const sw_topolo
         snprintf(sum_group, sizeof sum_group, "; sum group %d", topology->sum_group);
     sw_summary_add(out, "Mesh", "%s %dx%d; %s reduction; precision %s%s",
                    sw_strategy_name(mesh->strategy), mesh->replicate_count, mesh->shard_count,
-                   sw_reduce_names[mesh->reduce], sw_dtype_name(out->dtype), sum_group);
+                   sw_reduce_names[mesh->reduce], out->precision, sum_group);
 }
 
 static void describe_network(sw_summary *out, const sw_estimate *estimate)
@@ -105,11 +126,45 @@ static void describe_steps(sw_summary *out, const sw_job *job, const sw_settings
                    "%s of %" PRId64 " samples, in micro-batches of %" PRId64 "; %.4g epoch%s",
                    sw_format_count(out->total_steps).text, batch_size,
                    sw_settings_microbatch_size(settings), epochs, epochs == 1 ? "" : "s");
-    int64_t warmup_steps =
-        sw_settings_optimizer_config(settings, out->dtype, out->total_steps).warmup_steps;
-    sw_summary_add(out, "Rate", "%g for %s; %" PRId64 " step%s of warm-up, then %s", settings->lr,
-                   sw_algorithm_names[settings->algorithm], warmup_steps, sw_plural(warmup_steps),
-                   sw_schedule_names[settings->schedule]);
+}
+
+static void describe_rate(sw_summary *out, const sw_settings *settings)
+{
+    sw_optimizer_config config =
+        sw_settings_optimizer_config(settings, out->dtype, out->total_steps);
+    char decay[64] = "", end[32] = "";
+    if (config.schedule == SW_SCHEDULE_WSD)
+        snprintf(decay, sizeof decay, ", falling over the last %" PRId64 " step%s",
+                 config.decay_steps, sw_plural(config.decay_steps));
+    if (settings->min_lr > 0 && config.schedule != SW_SCHEDULE_CONSTANT)
+        snprintf(end, sizeof end, " to %g", settings->min_lr);
+    sw_summary_add(out, "Rate", "%g for %s%s; %" PRId64 " step%s of warm-up, then %s%s%s",
+                   settings->lr, sw_algorithm_names[settings->algorithm],
+                   config.state_dtype == SW_BF16 ? " with its state in bf16" : "",
+                   config.warmup_steps, sw_plural(config.warmup_steps),
+                   sw_schedule_names[settings->schedule], decay, end);
+}
+
+static void describe_best(sw_summary *out, const sw_settings *settings)
+{
+    int64_t interval = sw_settings_eval_interval(settings, out->total_steps);
+    char when[48] = "at the end", patience[80] = "";
+    if (interval)
+        snprintf(when, sizeof when, "every %" PRId64 " step%s", interval, sw_plural(interval));
+    if (settings->patience)
+        snprintf(patience, sizeof patience,
+                 "; stops after %" PRId64 " evaluation%s without a lower one", settings->patience,
+                 sw_plural(settings->patience));
+    sw_summary_add(out, "Best", "held-out loss %s%s%s", when,
+                   settings->keep_best ? "; keeps the model with the lowest" : "", patience);
+}
+
+/* What a rank needs beyond its backup. Replicas free theirs before the first step, and the copies
+ * of one replica are there already, or can be done without. */
+static int64_t bytes_to_go_on(const sw_estimate *estimate)
+{
+    if (estimate->engine.replicate_count == 1) return estimate->peak_bytes - estimate->backup_bytes;
+    return sw_max(estimate->peak_bytes - estimate->state_bytes, estimate->state_bytes);
 }
 
 static sw_status describe_memory(sw_summary *out, const sw_source *source, const sw_settings *sized,
@@ -121,6 +176,7 @@ static sw_status describe_memory(sw_summary *out, const sw_source *source, const
                    sw_format_bytes(estimate->peak_bytes).text, sw_format_bytes(needed).text,
                    available ? sw_format_bytes(available).text : "an unknown amount");
     if (!available || needed <= available) return SW_OK;
+    out->lacks_memory = bytes_to_go_on(estimate) * cluster->ranks_per_host > available;
 
     sw_advice advice;
     SW_TRY(
@@ -156,7 +212,8 @@ sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t t
     const sw_dataset_info *data = sw_feed_info(job->data);
     *out = (sw_summary){.total_steps = total_steps,
                         .unit = data->feature_count ? "samples" : "tokens",
-                        .dtype = sw_settings_model_config(settings).compute_dtype};
+                        .dtype = sw_settings_model_config(settings).compute_dtype,
+                        .precision = sw_settings_precision_name(settings)};
 
     /* The samples may be shorter than the settings allow. */
     sw_settings sized = *settings;
@@ -168,13 +225,17 @@ sw_status sw_summarize(const sw_job *job, const sw_settings *settings, int64_t t
     sw_topology topology;
     SW_TRY(sw_job_topology(job, settings, &topology));
 
+    out->state_bytes = estimate.state_bytes;
     describe_model(out, &job->source, settings);
+    describe_lora(out, &job->source);
     describe_task(out, &job->source);
     describe_data(out, "Data", job->data);
     if (job->eval_data) describe_data(out, "Eval", job->eval_data);
     describe_ranks(out, comm, &topology);
     describe_network(out, &estimate);
     describe_steps(out, job, settings);
+    describe_rate(out, settings);
+    if (sw_settings_compare_losses(settings)) describe_best(out, settings);
     if (settings->device == SW_DEVICE_CUDA)
         return describe_gpu_memory(out, job, &sized, &cluster, &estimate);
     return describe_memory(out, &job->source, &sized, &cluster, &estimate);

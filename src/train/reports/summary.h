@@ -18,7 +18,10 @@ typedef struct sw_summary {
     int64_t total_steps;
     const char *unit; /* what the speed counts: "tokens" or "samples" */
     sw_dtype dtype;
+    const char *precision;
     char memory_warning[SW_ERROR_CAPACITY]; /* empty if the run fits this host */
+    bool lacks_memory;                      /* even without room for copies of the state */
+    int64_t state_bytes;                    /* of a rank: what a checkpoint or a copy takes */
 } sw_summary;
 
 /* The job must have read its inputs. */

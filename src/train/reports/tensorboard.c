@@ -31,9 +31,12 @@ static const char tags[SW_SCALAR_COUNT][TAG_CAPACITY] = {
     [SW_SCALAR_LOSS_SCALE] = "train/loss_scale",
     [SW_SCALAR_SPEED] = "train/tokens_per_second",
     [SW_SCALAR_MEMORY] = "train/memory_bytes",
+    [SW_SCALAR_RANKS] = "train/ranks",
     [SW_SCALAR_EVAL_LOSS] = "eval/loss",
     [SW_SCALAR_EVAL_PERPLEXITY] = "eval/perplexity",
     [SW_SCALAR_EVAL_ACCURACY] = "eval/accuracy",
+    [SW_SCALAR_EVAL_F1] = "eval/f1",
+    [SW_SCALAR_EVAL_PEARSON] = "eval/pearson",
     [SW_SCALAR_EMA_LOSS] = "eval/ema_loss",
     [SW_SCALAR_EMA_ACCURACY] = "eval/ema_accuracy",
 };

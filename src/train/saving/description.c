@@ -1,6 +1,7 @@
 #include "train/saving/description.h"
 
 #include "checkpoint/reader.h"
+#include "train/saving/base_record.h"
 #include "train/saving/saver.h"
 
 static sw_status add_parts(json_t *parts, const sw_manifest *manifest)
@@ -39,6 +40,15 @@ static sw_status add_state(json_t *description, sw_checkpoint *checkpoint)
     return sw_manifest_set(description, "state", state);
 }
 
+static sw_status add_base(json_t *description, sw_checkpoint *checkpoint)
+{
+    sw_base_record base;
+    sw_status status = sw_base_record_read(checkpoint, &base);
+    if (status == SW_OK && base.json) return sw_manifest_set(description, "base", base.json);
+    json_decref(base.json);
+    return status;
+}
+
 sw_status sw_describe_checkpoint(sw_checkpoint *checkpoint, json_t **out)
 {
     const sw_manifest *manifest = &checkpoint->manifest;
@@ -60,5 +70,6 @@ sw_status sw_describe_checkpoint(sw_checkpoint *checkpoint, json_t **out)
     for (int i = 0; sw_checkpoint_file_name(checkpoint, i); i++)
         SW_TRY(sw_manifest_append(json_object_get(*out, "files"),
                                   json_string(sw_checkpoint_file_name(checkpoint, i))));
+    SW_TRY(add_base(*out, checkpoint));
     return add_state(*out, checkpoint);
 }

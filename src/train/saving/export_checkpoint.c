@@ -1,57 +1,102 @@
 /* From a checkpoint to a Hugging Face folder, a chunk at a time. */
 #include <string.h>
 
+#include "checkpoint/reader.h"
 #include "checkpoint/series.h"
+#include "hub/companions.h"
 #include "train/saving/export.h"
+#include "train/saving/joined.h"
+#include "train/saving/model_tensors.h"
+#include "train/saving/output.h"
 #include "train/saving/saver.h"
-#include "train/saving/weight_files.h"
 
 /* Within a folder that exists, where the files are written before any of them takes its place. */
 #define STAGING_FOLDER ".export" SW_PARTIAL_SUFFIX
 
+/* A handle is a parameter of `joined`, or past those a tensor of the checkpoint. */
 typedef struct source {
     sw_checkpoint *checkpoint;
     const char *part;
-    sw_safetensors_writer writer;
+    sw_base_record base;
+    sw_joined joined; /* these two are zeros without an adapter */
+    int param_count;
+    sw_tensor_list list, adapter;
 } source;
 
-static sw_status read_tensor(void *context, size_t tensor, int64_t first_byte, int64_t size_bytes,
+static sw_status read_tensor(void *context, int handle, int64_t first_byte, int64_t size_bytes,
                              void *to)
 {
     const source *self = context;
-    const char *name = self->writer.tensors[tensor].name;
-    int index = sw_checkpoint_find(self->checkpoint, self->part, name);
-    if (index < 0) index = sw_checkpoint_find(self->checkpoint, SW_PART_CARRIED, name);
-    return sw_checkpoint_read(self->checkpoint, index, first_byte, size_bytes, to);
+    if (handle < self->param_count)
+        return sw_joined_read(&self->joined, handle, first_byte, size_bytes, to);
+    return sw_checkpoint_read(self->checkpoint, handle - self->param_count, first_byte, size_bytes,
+                              to);
 }
 
 static sw_status lay_out(source *self)
 {
+    const sw_arch *arch = self->joined.arch;
+    if (arch) {
+        self->param_count = sw_layout_param_count(sw_arch_layout(arch));
+        SW_TRY(sw_list_adapter(&self->adapter, arch, self->joined.holds));
+        SW_TRY(sw_list_model(&self->list, arch));
+    }
     for (int i = 0; i < sw_checkpoint_tensor_count(self->checkpoint); i++) {
         const sw_tensor_info *info = sw_checkpoint_tensor(self->checkpoint, i);
-        if (strcmp(info->part, self->part) == 0 || strcmp(info->part, SW_PART_CARRIED) == 0)
-            SW_TRY(sw_safetensors_writer_add(&self->writer, info->name, info->dtype, info->ndim,
-                                             info->shape));
+        sw_listed_tensor tensor = {info->name, info->ndim, info->shape,
+                                   .handle = self->param_count + i};
+        if (strcmp(info->dtype, "F32") != 0) tensor.raw_dtype = info->dtype;
+        if ((!arch && !strcmp(info->part, self->part)) || !strcmp(info->part, SW_PART_CARRIED))
+            SW_TRY(sw_tensor_list_add(&self->list, tensor));
     }
-    return sw_safetensors_writer_lay_out(&self->writer, sw_weight_file_limit_bytes());
+    return sw_tensor_list_lay_out(&self->list, NULL);
 }
 
-static sw_status copy_files(const source *self, const char *folder)
+static bool is_adapters_own(const source *self, const char *name)
 {
-    const char *name, *bytes;
-    for (int i = 0; (name = sw_checkpoint_file_name(self->checkpoint, i)); i++) {
-        if (strcmp(name, SW_STATE_FILE) == 0) continue;
-        size_t size;
-        SW_TRY(sw_checkpoint_file(self->checkpoint, name, &bytes, &size));
-        SW_TRY(sw_export_file(folder, name, bytes, size));
-    }
-    return SW_OK;
+    sw_path start;
+    return self->base.json && sw_carried_name(SW_OUTPUT_ADAPTER, "", &start) == SW_OK &&
+           strncmp(name, start.text, strlen(start.text)) == 0;
+}
+
+/* Whether a file of the checkpoint belongs in the model's folder. */
+static bool is_models(const source *self, const char *name)
+{
+    return strcmp(name, SW_STATE_FILE) != 0 && !is_adapters_own(self, name) &&
+           !(self->base.json && strcmp(name, SW_BASE_FILE) == 0);
+}
+
+/* `adapter` is the folder of that, or NULL. */
+static sw_status copy_file(const source *self, const char *name, const char *folder,
+                           const char *adapter)
+{
+    const char *bytes;
+    size_t size;
+    if (!is_models(self, name) && !is_adapters_own(self, name)) return SW_OK;
+    SW_TRY(sw_checkpoint_file(self->checkpoint, name, &bytes, &size));
+    if (strcmp(name, SW_CONFIG_FILE) == 0)
+        return sw_export_config(folder, bytes, size, self->list.dtype);
+    if (adapter && is_models(self, name)) SW_TRY(sw_export_file(adapter, name, bytes, size));
+    return sw_export_file(folder, name, bytes, size);
 }
 
 static sw_status write_folder(source *self, const char *folder)
 {
-    SW_TRY(sw_safetensors_write_all(&self->writer, folder));
-    return copy_files(self, folder);
+    sw_path adapter;
+    SW_TRY(sw_path_format(&adapter, "%s/" SW_OUTPUT_ADAPTER, folder));
+    SW_TRY(sw_safetensors_write_all(&self->list.writer, folder));
+    const char *name;
+    for (int i = 0; (name = sw_checkpoint_file_name(self->checkpoint, i)); i++)
+        SW_TRY(copy_file(self, name, folder, self->base.json ? adapter.text : NULL));
+    return self->base.json ? sw_safetensors_write_all(&self->adapter.writer, adapter.text) : SW_OK;
+}
+
+static sw_status move_adapter(const char *staging, const char *folder)
+{
+    sw_path from, to;
+    SW_TRY(sw_path_format(&from, "%s/" SW_OUTPUT_ADAPTER, staging));
+    SW_TRY(sw_path_format(&to, "%s/" SW_OUTPUT_ADAPTER, folder));
+    return sw_dir_replace(from.text, to.text);
 }
 
 static sw_status move_file(const char *staging, const char *folder, const char *name)
@@ -81,19 +126,20 @@ static sw_status move_in(const source *self, const char *staging, const char *fo
     SW_TRY(sw_dir_sync(folder));
     const char *name;
     for (int i = 0; (name = sw_checkpoint_file_name(self->checkpoint, i)); i++)
-        if (strcmp(name, SW_STATE_FILE) != 0) SW_TRY(move_file(staging, folder, name));
-    for (size_t i = 0; i < self->writer.file_count; i++)
-        SW_TRY(move_file(staging, folder, self->writer.files[i].name));
-    if (self->writer.file_count == 1) return SW_OK;
+        if (is_models(self, name)) SW_TRY(move_file(staging, folder, name));
+    if (self->base.json) SW_TRY(move_adapter(staging, folder));
+    for (size_t i = 0; i < self->list.writer.file_count; i++)
+        SW_TRY(move_file(staging, folder, self->list.writer.files[i].name));
+    if (self->list.writer.file_count == 1) return SW_OK;
     return move_file(staging, folder, SW_SAFETENSORS_INDEX_FILE);
 }
 
 static bool names_weights(const source *self, const char *name)
 {
-    for (size_t i = 0; i < self->writer.file_count; i++)
-        if (strcmp(name, self->writer.files[i].name) == 0) return true;
+    for (size_t i = 0; i < self->list.writer.file_count; i++)
+        if (strcmp(name, self->list.writer.files[i].name) == 0) return true;
     return strcmp(name, SW_SAFETENSORS_FILE) == 0 ||
-           (self->writer.file_count > 1 && strcmp(name, SW_SAFETENSORS_INDEX_FILE) == 0);
+           (self->list.writer.file_count > 1 && strcmp(name, SW_SAFETENSORS_INDEX_FILE) == 0);
 }
 
 typedef struct target {
@@ -120,6 +166,21 @@ static sw_status check_inner_entry(void *context, const char *file)
     return bytes ? SW_OK : refuse_stranger(self, self->inside);
 }
 
+/* That folder is replaced whole. */
+static sw_status check_adapter_entry(void *context, const char *file)
+{
+    const target *self = context;
+    const char *name;
+    if (strcmp(file, SW_ADAPTER_WEIGHTS_FILE) == 0) return SW_OK;
+    for (int i = 0; (name = sw_checkpoint_file_name(self->source->checkpoint, i)); i++) {
+        sw_path inside;
+        SW_TRY(sw_carried_path(name, &inside));
+        inside.text[strcspn(inside.text, "/")] = '\0';
+        if (is_models(self->source, name) && strcmp(inside.text, file) == 0) return SW_OK;
+    }
+    return check_inner_entry(context, file);
+}
+
 /* Files of another model would be mixed with this one's. */
 static sw_status check_entry(void *context, const char *name)
 {
@@ -130,9 +191,10 @@ static sw_status check_entry(void *context, const char *name)
     SW_TRY(sw_path_format(&path, "%s/%s", self->folder, name));
     SW_TRY(sw_checkpoint_file(self->source->checkpoint, name, &bytes, NULL));
     self->inside = name;
+    bool is_adapter = self->source->base.json && strcmp(name, SW_OUTPUT_ADAPTER) == 0;
     if (sw_path_is_dir(path.text))
-        SW_TRY(sw_dir_visit(path.text, check_inner_entry, self));
-    else if (!names_weights(self->source, name) && (!bytes || strcmp(name, SW_STATE_FILE) == 0))
+        SW_TRY(sw_dir_visit(path.text, is_adapter ? check_adapter_entry : check_inner_entry, self));
+    else if (!names_weights(self->source, name) && (!bytes || !is_models(self->source, name)))
         return refuse_stranger(self, name);
     if (self->overwrite) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT,
@@ -140,13 +202,26 @@ static sw_status check_entry(void *context, const char *name)
                    self->folder);
 }
 
-static sw_status check_part(const source *self)
+static sw_status open_weights(source *self, bool takes_ema, const sw_settings *settings,
+                              const sw_observer *observer)
 {
-    for (int i = 0; i < sw_checkpoint_tensor_count(self->checkpoint); i++)
-        if (strcmp(sw_checkpoint_tensor(self->checkpoint, i)->part, self->part) == 0) return SW_OK;
-    return SW_FAIL(SW_ERR_INPUT, "%s has no part named \"%s\"%s",
-                   sw_checkpoint_path(self->checkpoint), self->part,
-                   strcmp(self->part, SW_PART_EMA) ? "" : ": its run had no --ema");
+    const char *path = sw_checkpoint_path(self->checkpoint);
+    SW_TRY(sw_base_record_read(self->checkpoint, &self->base));
+    self->part = self->base.json ? (takes_ema ? SW_PART_ADAPTER_EMA : SW_PART_ADAPTER)
+                                 : (takes_ema ? SW_PART_EMA : SW_PART_MODEL);
+    if (!sw_checkpoint_has_part(self->checkpoint, self->part))
+        return SW_FAIL(SW_ERR_INPUT, "%s has no part named \"%s\"%s", path, self->part,
+                       takes_ema ? ": its run had no --ema" : "");
+    if (!self->base.json && settings->model)
+        return SW_FAIL(SW_ERR_ARGUMENT,
+                       "--model names an adapter's base, and %s has no adapter; leave it out",
+                       path);
+    if (!self->base.json) return SW_OK;
+    SW_TRY(sw_joined_open(&self->joined, self->checkpoint, self->part, &self->base, settings->model,
+                          observer));
+    if (!sw_path_is_same(self->joined.folder.text, settings->out)) return SW_OK;
+    return SW_FAIL(SW_ERR_ARGUMENT, "--out %s is the adapter's base; choose another folder",
+                   settings->out);
 }
 
 static sw_status export_to_new(source *self, const char *folder)
@@ -175,7 +250,6 @@ static sw_status export_into(source *self, const char *folder)
 
 static sw_status export_to(source *self, const char *folder, bool overwrite)
 {
-    SW_TRY(check_part(self));
     SW_TRY(lay_out(self));
     if (!sw_path_exists(folder)) return export_to_new(self, folder);
     if (!sw_path_is_dir(folder)) return SW_FAIL(SW_ERR_INPUT, "--out %s is not a folder", folder);
@@ -183,11 +257,16 @@ static sw_status export_to(source *self, const char *folder, bool overwrite)
     return export_into(self, folder);
 }
 
-sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, const char *part, const char *folder,
-                               bool overwrite)
+sw_status sw_export_checkpoint(sw_checkpoint *checkpoint, bool takes_ema,
+                               const sw_settings *settings, const sw_observer *observer)
 {
-    source self = {checkpoint, part, {.read = read_tensor, .context = &self}};
-    sw_status status = export_to(&self, folder, overwrite);
-    sw_safetensors_writer_free(&self.writer);
+    source self = {.checkpoint = checkpoint};
+    self.list = self.adapter = (sw_tensor_list){read_tensor, &self, .dtype = settings->save_dtype};
+    sw_status status = open_weights(&self, takes_ema, settings, observer);
+    if (status == SW_OK) status = export_to(&self, settings->out, settings->overwrite);
+    sw_tensor_list_free(&self.list);
+    sw_tensor_list_free(&self.adapter);
+    sw_joined_close(&self.joined);
+    json_decref(self.base.json);
     return status;
 }

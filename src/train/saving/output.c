@@ -10,13 +10,32 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/json.h"
 #include "base/numbers.h"
 #include "checkpoint/series.h"
+#include "train/reports/metrics_file.h"
 
 /* A run that was just killed keeps its lock until the kernel has freed its memory. */
 #define LOCK_PATIENCE_S 2.0
+/* A rank 0 that was lost may be alive but out of reach, and the others wait meanwhile. */
+#define LOST_HOLDER_PATIENCE_S 0.5
 #define RETRY_S 0.02
+
+const char *const sw_output_models[] = {
+    SW_OUTPUT_MODEL,        SW_OUTPUT_EMA, SW_OUTPUT_BEST, SW_OUTPUT_ADAPTER, SW_OUTPUT_ADAPTER_EMA,
+    SW_OUTPUT_ADAPTER_BEST, NULL};
+
+/* Leaves the old holder with a file that has no name. */
+static sw_status take_over(const char *path, sw_file **metrics)
+{
+    sw_buffer lines = {0};
+    sw_file_close(*metrics);
+    *metrics = NULL;
+    sw_status status = sw_file_read_all(path, SIZE_MAX / 2, &lines);
+    if (status == SW_OK) status = sw_file_replace(path, lines.data, lines.size);
+    sw_buffer_free(&lines);
+    SW_TRY(status);
+    return sw_file_open_writable(path, metrics);
+}
 
 static sw_status lock(const sw_settings *settings, const sw_observer *observer, sw_file **metrics)
 {
@@ -24,7 +43,8 @@ static sw_status lock(const sw_settings *settings, const sw_observer *observer, 
     SW_TRY(sw_path_format(&path, "%s/" SW_OUTPUT_METRICS, settings->out));
     if (sw_dir_create(settings->out) != SW_OK || sw_file_open_writable(path.text, metrics) != SW_OK)
         return SW_FAIL_WITHIN(SW_ERR_INPUT, "--out");
-    double end_s = sw_now_s() + (settings->resume ? LOCK_PATIENCE_S : 0);
+    double end_s = sw_now_s() + (settings->resume || settings->has_regrouped ? LOCK_PATIENCE_S : 0);
+    double take_at_s = settings->owns_out ? sw_now_s() + LOST_HOLDER_PATIENCE_S : 0;
     for (bool is_locked = false;; sw_sleep_s(RETRY_S)) {
         if (sw_file_try_lock(*metrics, &is_locked) != SW_OK) {
             sw_observer_noticef(observer, "warning: nothing keeps other runs out of --out: %s",
@@ -32,8 +52,12 @@ static sw_status lock(const sw_settings *settings, const sw_observer *observer, 
             return SW_OK;
         }
         if (is_locked) break;
-        if (sw_now_s() >= end_s)
+        if (take_at_s && sw_now_s() >= take_at_s) {
+            SW_TRY(take_over(path.text, metrics));
+            take_at_s = 0;
+        } else if (!take_at_s && sw_now_s() >= end_s) {
             return SW_FAIL(SW_ERR_INPUT, "--out %s is in use by another run", settings->out);
+        }
     }
     /* The last holder may have written since the file was opened. */
     return sw_file_refresh_size(*metrics);
@@ -62,10 +86,11 @@ static sw_status refuse_earlier_run(const sw_settings *settings, bool may_resume
                        "); pass --resume to go on with it, or --overwrite to replace it",
                        out);
 
-    /* A run that died before its first checkpoint leaves only the last two. */
-    static const char *const entries[] = {SW_OUTPUT_MODEL, SW_OUTPUT_EMA, SW_OUTPUT_METRICS,
-                                          SW_OUTPUT_REPORT};
-    for (size_t i = 0; i < SW_COUNT_OF(entries) - (may_resume ? 2 : 0); i++) {
+    /* A run that died before its first checkpoint leaves only the last four. */
+    static const char *const entries[] = {
+        SW_OUTPUT_MODEL, SW_OUTPUT_EMA,          SW_OUTPUT_ADAPTER, SW_OUTPUT_ADAPTER_EMA,
+        SW_OUTPUT_BEST,  SW_OUTPUT_ADAPTER_BEST, SW_OUTPUT_METRICS, SW_OUTPUT_REPORT};
+    for (size_t i = 0; i < SW_COUNT_OF(entries) - (may_resume ? 4 : 0); i++) {
         sw_path path;
         struct stat info;
         SW_TRY(sw_path_format(&path, "%s/%s", out, entries[i]));
@@ -133,8 +158,8 @@ static sw_status find_probe(const char *path, const char *out)
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     return SW_FAIL(SW_ERR_INPUT,
-                   "--out %s on host %s is not the folder that rank 0 sees; checkpoints need one "
-                   "that all ranks share",
+                   "--out %s on host %s is not the folder that rank 0 sees; checkpoints and "
+                   "--min-ranks need one that all ranks share",
                    out, host);
 }
 
@@ -153,31 +178,8 @@ static sw_status check_shared(sw_comm *comm, const sw_settings *settings, bool *
     if (leads) unlink(path.text);
     *is_shared = status == SW_OK;
     /* Rank 0 can write the model alone. */
-    return status == SW_ERR_INPUT && settings->no_checkpoints ? SW_OK : status;
-}
-
-/* Cuts at the first line that is incomplete or of a later step. */
-static sw_status keep_metrics_up_to(sw_file *metrics, int64_t step)
-{
-    if (step == 0) return sw_file_truncate(metrics, 0);
-    FILE *file = fopen(sw_file_path(metrics), "re");
-    if (!file) return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot read %s", sw_file_path(metrics));
-    char *line = NULL;
-    size_t capacity = 0;
-    int64_t kept_bytes = 0;
-    for (ssize_t size; (size = getline(&line, &capacity, file)) > 0 && line[size - 1] == '\n';) {
-        json_t *entry = json_loadb(line, (size_t)size, 0, NULL);
-        bool is_later = json_integer_value(json_object_get(entry, "step")) > step;
-        json_decref(entry);
-        if (is_later) break;
-        kept_bytes += size;
-    }
-    sw_status status = SW_OK;
-    if (ferror(file))
-        status = SW_FAIL_ERRNO(SW_ERR_SYSTEM, "cannot read %s", sw_file_path(metrics));
-    free(line);
-    fclose(file);
-    return status == SW_OK ? sw_file_truncate(metrics, kept_bytes) : status;
+    bool must_share = !settings->no_checkpoints || settings->min_ranks;
+    return status == SW_ERR_INPUT && !must_share ? SW_OK : status;
 }
 
 static bool lies_within(const char *path, const char *folder)
@@ -188,9 +190,11 @@ static bool lies_within(const char *path, const char *folder)
     return strncmp(inner.text, outer.text, length) == 0 && strchr("/", inner.text[length]);
 }
 
-static bool holds_input(const sw_settings *settings, const char *folder)
+bool sw_output_holds_input(const sw_settings *settings, const char *folder)
 {
-    bool holds = lies_within(settings->model, folder);
+    const char *template = settings->reading.chat_template;
+    bool holds =
+        lies_within(settings->model, folder) || (template && lies_within(template, folder));
     for (size_t i = 0; i < settings->data.count; i++)
         holds |= lies_within(settings->data.items[i], folder);
     for (size_t i = 0; i < settings->eval_data.count; i++)
@@ -204,7 +208,7 @@ static sw_status forget_model(const sw_settings *settings, const char *name)
     sw_path folder, leaving;
     SW_TRY(sw_path_format(&folder, "%s/%s", settings->out, name));
     SW_TRY(sw_path_format(&leaving, "%s" SW_REPLACED_SUFFIX, folder.text));
-    if (!sw_path_exists(folder.text) || holds_input(settings, folder.text)) return SW_OK;
+    if (!sw_path_exists(folder.text) || sw_output_holds_input(settings, folder.text)) return SW_OK;
     /* By way of another name, so that a kill leaves no half of it. */
     SW_TRY(sw_path_remove(leaving.text));
     SW_TRY(sw_path_rename(folder.text, leaving.text));
@@ -216,16 +220,18 @@ static sw_status forget_earlier_run(const sw_settings *settings)
     sw_path checkpoints, report;
     SW_TRY(sw_path_format(&checkpoints, "%s/" SW_OUTPUT_CHECKPOINTS, settings->out));
     SW_TRY(sw_path_format(&report, "%s/" SW_OUTPUT_REPORT, settings->out));
-    SW_TRY(forget_model(settings, SW_OUTPUT_MODEL));
-    SW_TRY(forget_model(settings, SW_OUTPUT_EMA));
+    for (const char *const *name = sw_output_models; *name; name++)
+        SW_TRY(forget_model(settings, *name));
     unlink(report.text); /* the journal warns if it can't be replaced */
     return sw_series_clear(checkpoints.text);
 }
 
 static sw_status forget_after(const sw_settings *settings, int64_t step, sw_file *metrics)
 {
-    if (step == 0) SW_TRY(forget_earlier_run(settings));
-    return keep_metrics_up_to(metrics, step);
+    if (step > 0 || settings->owns_out)
+        return sw_metrics_file_rewind(metrics, step, settings->owns_out);
+    SW_TRY(forget_earlier_run(settings));
+    return sw_file_truncate(metrics, 0);
 }
 
 sw_status sw_output_claim(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,

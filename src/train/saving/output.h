@@ -10,9 +10,16 @@
 #define SW_OUTPUT_METRICS "metrics.jsonl"
 #define SW_OUTPUT_MODEL "model"
 #define SW_OUTPUT_EMA "model-ema"
+#define SW_OUTPUT_BEST "model-best"
+#define SW_OUTPUT_ADAPTER "adapter"
+#define SW_OUTPUT_ADAPTER_EMA "adapter-ema"
+#define SW_OUTPUT_ADAPTER_BEST "adapter-best"
 #define SW_OUTPUT_REPORT "report.html"
 #define SW_OUTPUT_TENSORBOARD "tensorboard"
 #define SW_OUTPUT_CHECKPOINTS "checkpoints"
+
+/* The folders that hold a model or an adapter, up to a NULL. */
+extern const char *const sw_output_models[];
 
 /* Locks a folder that has been used, and refuses its earlier run unless the settings allow it.
  * Makes no folder. Collective. */
@@ -24,6 +31,9 @@ sw_status sw_output_check(sw_comm *comm, const sw_settings *settings, const sw_o
  * with 0 all of an earlier run, except a model that this one starts from. Collective. */
 sw_status sw_output_claim(sw_comm *comm, const sw_settings *settings, const sw_observer *observer,
                           int64_t step, sw_file **metrics, bool *is_shared);
+
+/* Whether the model or data that the run starts from lies in `folder`. Not collective. */
+bool sw_output_holds_input(const sw_settings *settings, const char *folder);
 
 /* For a run that stops before its end. Not collective. */
 void sw_output_warn_of_old_model(const char *out, const sw_observer *observer);

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/numbers.h"
+#include "models/lora.h"
 #include "safetensors/safetensors.h"
 #include "train/source/end_token.h"
 
@@ -16,30 +17,46 @@
 /* Version 1 was keyed by these titles. To reword one, give it a column of its own. */
 static const struct {
     const char *key, *title;
+    int since; /* the version that brought it */
 } names[] = {
-    {"initial_weights", "the start of --model"},
-    {"tokenizer", "the tokenizer"},
-    {"dropout", "--dropout"},
-    {"freeze", "--freeze"},
-    {"data", "--data"},
-    {"seq_len", "--seq-len"},
-    {"batch_size", "--batch-size"},
-    {"micro_batch_size", "--micro-batch-size"},
-    {"no_shuffle", "--no-shuffle"},
-    {"seed", "--seed"},
-    {"precision", "--precision"},
-    {"steps", "--steps"},
-    {"optimizer", "--optimizer"},
-    {"lr", "--lr"},
-    {"betas", "--betas"},
-    {"eps", "--eps"},
-    {"momentum", "--momentum"},
-    {"weight_decay", "--weight-decay"},
-    {"schedule", "--schedule"},
-    {"warmup_steps", "--warmup-steps"},
-    {"power", "--power"},
-    {"max_grad_norm", "--max-grad-norm"},
-    {"ema", "--ema"},
+    {"initial_weights", "the start of --model", 1},
+    {"tokenizer", "the tokenizer", 1},
+    {"dropout", "--dropout", 1},
+    {"freeze", "--freeze", 1},
+    {"data", "--data", 1},
+    {"seq_len", "--seq-len", 1},
+    {"batch_size", "--batch-size", 1},
+    {"micro_batch_size", "--micro-batch-size", 1},
+    {"no_shuffle", "--no-shuffle", 1},
+    {"seed", "--seed", 1},
+    {"precision", "--precision", 1},
+    {"steps", "--steps", 1},
+    {"optimizer", "--optimizer", 1},
+    {"lr", "--lr", 1},
+    {"betas", "--betas", 1},
+    {"eps", "--eps", 1},
+    {"momentum", "--momentum", 1},
+    {"weight_decay", "--weight-decay", 1},
+    {"schedule", "--schedule", 1},
+    {"warmup_steps", "--warmup-steps", 1},
+    {"power", "--power", 1},
+    {"max_grad_norm", "--max-grad-norm", 1},
+    {"ema", "--ema", 1},
+    {"lora_rank", "--lora-rank", 3},
+    {"lora_alpha", "--lora-alpha", 3},
+    {"lora_dropout", "--lora-dropout", 3},
+    {"lora_targets", "--lora-targets", 3},
+    {"lora_rslora", "the adapter's use_rslora", 3},
+    {"warmup_ratio", "--warmup-ratio", 3},
+    {"min_lr", "--min-lr", 3},
+    {"decay_steps", "--decay-steps", 3},
+    {"train_on", "--train-on", 3},
+    {"eval_fraction", "--eval-fraction", 3},
+    {"keep_best", "--keep-best", 3},
+    {"patience", "--patience", 3},
+    {"eval_data", "the held-out data", 3},
+    {"eval_every", "--eval-every", 3},
+    {"optimizer_state", "--optimizer-state", 4},
 };
 
 static sw_status sample_weights(const sw_safetensors *files, uint64_t *digest)
@@ -72,13 +89,19 @@ static sw_status describe_weights(const sw_source *source, const sw_settings *se
     return status;
 }
 
-static json_t *describe_frozen(const sw_layout *layout)
+static bool is_frozen(const sw_arch *arch, int param)
 {
+    return sw_layout_param(sw_arch_layout(arch), param)->frozen;
+}
+
+static json_t *describe_params(const sw_arch *arch, bool (*is_among)(const sw_arch *, int))
+{
+    const sw_layout *layout = sw_arch_layout(arch);
     int count = 0;
     uint64_t digest = 0;
     for (int param = 0; param < sw_layout_param_count(layout); param++) {
         const sw_param_info *info = sw_layout_param(layout, param);
-        if (!info->frozen) continue;
+        if (!is_among(arch, param)) continue;
         count++;
         digest += XXH3_64bits(info->name, strlen(info->name));
     }
@@ -96,11 +119,23 @@ static json_t *unless_auto(double value)
     return value == SW_AUTO ? json_null() : json_real(value);
 }
 
+static json_t *count_unless(int64_t value, int64_t unset)
+{
+    return value == unset ? json_null() : json_integer(value);
+}
+
+static json_t *describe_data(const sw_feed *feed)
+{
+    const sw_dataset_info *data = sw_feed_info(feed);
+    return json_sprintf("%" PRId64 " samples, " DIGEST, data->sample_count, data->digest);
+}
+
 sw_status sw_recipe_create(const sw_job *job, const sw_settings *settings, int64_t total_steps,
                            json_t **out)
 {
     const sw_source *source = &job->source;
-    const sw_dataset_info *data = sw_feed_info(job->data);
+    const sw_lora *lora = sw_arch_lora(source->arch);
+    int train_on = settings->reading.train_on;
     sw_dtype dtype = sw_settings_model_config(settings).compute_dtype;
     sw_optimizer_config optimizer = sw_settings_optimizer_config(settings, dtype, total_steps);
     json_t *weights = *out = NULL;
@@ -112,17 +147,17 @@ sw_status sw_recipe_create(const sw_job *job, const sw_settings *settings, int64
         {"initial_weights", weights},
         {"tokenizer", describe_tokenizer(source->tokenizer)},
         {"dropout", unless_auto(settings->dropout)},
-        {"freeze", describe_frozen(sw_arch_layout(source->arch))},
-        {SW_RECIPE_DATA,
-         json_sprintf("%" PRId64 " samples, " DIGEST, data->sample_count, data->digest)},
+        {"freeze", describe_params(source->arch, is_frozen)},
+        {SW_RECIPE_DATA, describe_data(job->data)},
         {"seq_len", json_integer(source->seq_len)},
         {"batch_size", json_integer(settings->batch_size)},
         {SW_RECIPE_MICROBATCH, json_integer(settings->microbatch_size)},
         {"no_shuffle", json_boolean(settings->no_shuffle)},
         {"seed", json_integer(settings->seed)},
-        {"precision", json_string(sw_precision_names[dtype])},
+        {"precision", json_string(sw_settings_precision_name(settings))},
         {SW_RECIPE_STEPS, json_integer(total_steps)},
         {"optimizer", json_string(sw_algorithm_names[settings->algorithm])},
+        {"optimizer_state", json_string(sw_state_dtype_names[settings->state_dtype])},
         {"lr", json_real(settings->lr)},
         {"betas", json_pack("[ff]", settings->betas[0], settings->betas[1])},
         {"eps", json_real(settings->eps)},
@@ -133,6 +168,24 @@ sw_status sw_recipe_create(const sw_job *job, const sw_settings *settings, int64
         {"power", json_real(settings->power)},
         {"max_grad_norm", json_real(settings->max_grad_norm)},
         {"ema", unless_auto(settings->ema_decay)},
+        {"lora_rank", lora ? json_integer(lora->rank) : json_null()},
+        {"lora_alpha", lora ? json_real(lora->alpha) : json_null()},
+        {"lora_dropout", lora ? json_real(lora->dropout) : json_null()},
+        {"lora_targets", describe_params(source->arch, sw_arch_is_adapted)},
+        {"lora_rslora", lora && lora->uses_rslora ? json_true() : json_null()},
+        {SW_RECIPE_WARMUP_RATIO, unless_auto(settings->warmup_ratio)},
+        {"min_lr", unless_auto(settings->min_lr)},
+        {"decay_steps", count_unless(settings->decay_steps, SW_AUTO)},
+        {"train_on", train_on ? json_string(sw_train_on_names[train_on]) : json_null()},
+        {"eval_fraction",
+         settings->eval_fraction > 0 ? json_real(settings->eval_fraction) : json_null()},
+        {"keep_best", settings->keep_best ? json_true() : json_null()},
+        {"patience", count_unless(settings->patience, 0)},
+        /* Evaluations decide a result only through those two. */
+        {"eval_data",
+         sw_settings_compare_losses(settings) ? describe_data(job->eval_data) : json_null()},
+        {"eval_every",
+         settings->patience ? count_unless(settings->eval_every, SW_AUTO) : json_null()},
     };
     *out = json_object();
     int failed = 0;
@@ -171,6 +224,10 @@ sw_status sw_recipe_read(const json_t *state, json_t **out)
                        "its recipe is of version %" PRId64
                        ", and this release reads up to %d; use a newer one",
                        version, SW_RECIPE_VERSION);
+    for (size_t i = 0; i < SW_COUNT_OF(names); i++)
+        if (version < names[i].since) SW_TRY(set_item(*out, names[i].key, json_null()));
+    if (version < 4 && json_object_set_new(*out, "optimizer_state", json_string("fp32")))
+        return SW_FAIL(SW_ERR_MEMORY, "out of memory");
     const char *key;
     json_t *value;
     json_object_foreach (json_object_get(state, SW_RECIPE_MEMBER), key, value)

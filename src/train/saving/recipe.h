@@ -3,7 +3,7 @@
  *
  * Note on keys. They are stored, so they never change. A key that only one of two recipes has is a
  * difference. So a new item raises SW_RECIPE_VERSION, and sw_recipe_read() gives older recipes the
- * value that their runs had. */
+ * value that their runs had, as a rule null. */
 #ifndef SW_TRAIN_SAVING_RECIPE_H
 #define SW_TRAIN_SAVING_RECIPE_H
 
@@ -12,12 +12,13 @@
 /* The members of state.json. One that has no version is of version 1. */
 #define SW_RECIPE_MEMBER "recipe"
 #define SW_RECIPE_VERSION_MEMBER "recipe_version"
-#define SW_RECIPE_VERSION 2
+#define SW_RECIPE_VERSION 4
 
 /* The items that a resume treats in a way of their own. */
 #define SW_RECIPE_DATA "data"
 #define SW_RECIPE_STEPS "steps"
 #define SW_RECIPE_WARMUP "warmup_steps"
+#define SW_RECIPE_WARMUP_RATIO "warmup_ratio"
 #define SW_RECIPE_MICROBATCH "micro_batch_size"
 
 /* The job must have read its inputs. Release `*out` with json_decref() whatever the outcome. */

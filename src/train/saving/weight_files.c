@@ -1,84 +1,57 @@
 #include "train/saving/weight_files.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "base/numbers.h"
 #include "comm/comm.h"
 #include "engine/param_part.h"
+#include "train/saving/model_tensors.h"
 
 /* The largest that Linux uses. Hosts must agree on it, so it is not this host's. */
 #define PAGE_BYTES ((int64_t)64 << 10)
-#define ELEM_BYTES ((int64_t)sizeof(float))
+#define F32_BYTES ((int64_t)sizeof(float))
 
-/* The writer's tensors are the parameters, unit by unit, and then the carried ones. */
+/* A handle is a parameter, or past those a carried tensor. */
 typedef struct weight_files {
     sw_model *model;
-    const sw_carried *carried;
+    const sw_source *source;
     const char *folder;
     bool leads;
-    int *params; /* by tensor */
-    size_t param_count;
-    sw_safetensors_writer writer;
-    uint64_t found_digest; /* of this rank's pages, as they were read back */
+    int param_count;
+    sw_tensor_list list;
+    sw_safetensors_writer *writer; /* the list's */
+    uint64_t found_digest;         /* of this rank's pages, as they were read back */
 } weight_files;
 
-int64_t sw_weight_file_limit_bytes(void)
-{
-    const char *asked = getenv("SHARDWRIGHT_TEST_FILE_BYTES");
-    int64_t limit_bytes = asked ? strtoll(asked, NULL, 10) : 0;
-    return limit_bytes > 0 ? limit_bytes : SW_SAFETENSORS_FILE_LIMIT_BYTES;
-}
-
-static sw_status read_tensor(void *context, size_t tensor, int64_t first_byte, int64_t size_bytes,
+static sw_status read_tensor(void *context, int handle, int64_t first_byte, int64_t size_bytes,
                              void *to)
 {
     const weight_files *self = context;
-    int64_t first = first_byte / ELEM_BYTES, count = size_bytes / ELEM_BYTES;
-    float *weights = to;
-    if (tensor >= self->param_count) {
-        memcpy(to, self->carried->tensors[tensor - self->param_count].values + first,
-               (size_t)size_bytes);
-        return SW_OK;
-    }
-    SW_TRY(sw_param_read_part(self->model, self->params[tensor], first, count, weights));
-    /* The last step has no later loss that would show this. */
-    for (int64_t i = 0; i < count; i++)
-        if (!isfinite(weights[i]))
-            return SW_FAIL(SW_ERR_NUMERIC, "%s is not finite, so the model was not saved",
-                           self->writer.tensors[tensor].name);
+    int64_t first = first_byte / F32_BYTES;
+    if (handle < self->param_count)
+        return sw_param_read_part(self->model, handle, first, size_bytes / F32_BYTES, to);
+    memcpy(to, self->source->carried.tensors[handle - self->param_count].values + first,
+           (size_t)size_bytes);
     return SW_OK;
 }
 
 static sw_status lay_out(weight_files *self)
 {
-    const sw_layout *layout = sw_model_layout(self->model);
-    self->params = sw_calloc((size_t)sw_layout_param_count(layout), sizeof *self->params);
-    if (!self->params) return SW_ERR_MEMORY;
-    for (int unit = 0; unit < sw_layout_unit_count(layout); unit++) {
-        for (int param = 0; param < sw_layout_param_count(layout); param++) {
-            const sw_param_info *info = sw_layout_param(layout, param);
-            if (info->unit != unit) continue;
-            self->params[self->param_count++] = param;
-            SW_TRY(sw_safetensors_writer_add(&self->writer, info->name, "F32", info->ndim,
-                                             info->shape));
-        }
+    SW_TRY(sw_list_model(&self->list, self->source->arch));
+    for (size_t i = 0; i < self->source->carried.tensor_count; i++) {
+        const sw_carried_tensor *carried = &self->source->carried.tensors[i];
+        sw_listed_tensor tensor = {carried->name, carried->ndim, carried->shape,
+                                   .handle = self->param_count + (int)i};
+        SW_TRY(sw_tensor_list_add(&self->list, tensor));
     }
-    for (size_t i = 0; i < self->carried->tensor_count; i++) {
-        const sw_carried_tensor *tensor = &self->carried->tensors[i];
-        SW_TRY(sw_safetensors_writer_add(&self->writer, tensor->name, "F32", tensor->ndim,
-                                         tensor->shape));
-    }
-    return sw_safetensors_writer_lay_out(&self->writer, sw_weight_file_limit_bytes());
+    return sw_tensor_list_lay_out(&self->list, NULL);
 }
 
 static sw_status open_file(const weight_files *self, size_t index,
                            sw_status (*open)(const char *, sw_file **), sw_file **out)
 {
     sw_path path;
-    SW_TRY(sw_path_format(&path, "%s/%s", self->folder, self->writer.files[index].name));
+    SW_TRY(sw_path_format(&path, "%s/%s", self->folder, self->writer->files[index].name));
     return open(path.text, out);
 }
 
@@ -91,12 +64,12 @@ static sw_status close_durably(sw_file *file, sw_status status)
 
 static sw_status make_files(const weight_files *self)
 {
-    for (size_t i = 0; i < self->writer.file_count; i++) {
+    for (size_t i = 0; i < self->writer->file_count; i++) {
         sw_file *file;
         SW_TRY(open_file(self, i, sw_file_open_writable, &file));
-        SW_TRY(close_durably(file, sw_file_truncate(file, self->writer.files[i].size_bytes)));
+        SW_TRY(close_durably(file, sw_file_truncate(file, self->writer->files[i].size_bytes)));
     }
-    SW_TRY(sw_safetensors_write_index(&self->writer, self->folder));
+    SW_TRY(sw_safetensors_write_index(self->writer, self->folder));
     return sw_dir_sync(self->folder);
 }
 
@@ -112,15 +85,17 @@ static pages pages_that_start_in(int64_t offset_bytes, int64_t size_bytes)
 
 static sw_status find_own_pages(const weight_files *self, size_t index, pages *own)
 {
-    const sw_stored_tensor *tensor = &self->writer.tensors[index];
-    if (index >= self->param_count) {
+    const sw_stored_tensor *tensor = &self->writer->tensors[index];
+    int handle = self->list.tensors[index].handle;
+    if (handle >= self->param_count) {
         *own = pages_that_start_in(tensor->offset_bytes, self->leads ? tensor->size_bytes : 0);
         return SW_OK;
     }
     sw_shard shard;
-    SW_TRY(sw_shard_view(self->model, self->params[index], &shard));
-    pages all = pages_that_start_in(tensor->offset_bytes + shard.offset * ELEM_BYTES,
-                                    shard.elem_count * ELEM_BYTES);
+    SW_TRY(sw_shard_view(self->model, handle, &shard));
+    int64_t width = (int64_t)sw_dtype_size(self->list.dtype);
+    pages all =
+        pages_that_start_in(tensor->offset_bytes + shard.offset * width, shard.elem_count * width);
     /* The parts rotate, or one replica would get all tensors of a single page. */
     const sw_mesh *mesh = sw_model_mesh(self->model);
     int64_t part_count = mesh->replicate_count, page_count = all.end - all.first;
@@ -136,13 +111,13 @@ typedef sw_status (*page_visitor)(weight_files *self, size_t index, pages own, s
 static sw_status write_pages(weight_files *self, size_t index, pages own, sw_file **file)
 {
     if (own.first == own.end) return SW_OK;
-    int64_t size_bytes = self->writer.files[index].size_bytes;
+    int64_t size_bytes = self->writer->files[index].size_bytes;
     if (!*file) SW_TRY(open_file(self, index, sw_file_open_writable, file));
     if (sw_file_size(*file) != size_bytes)
         return SW_FAIL(SW_ERR_SYSTEM,
                        "%s is not the file that rank 0 made; all ranks must share the folder",
                        sw_file_path(*file));
-    return sw_safetensors_write_range(&self->writer, index, own.first * PAGE_BYTES,
+    return sw_safetensors_write_range(self->writer, index, own.first * PAGE_BYTES,
                                       sw_min(own.end * PAGE_BYTES, size_bytes), *file);
 }
 
@@ -150,15 +125,15 @@ static sw_status read_pages_back(weight_files *self, size_t index, pages own, sw
 {
     if (own.first == own.end) return SW_OK;
     if (!*file) SW_TRY(open_file(self, index, sw_file_open, file));
-    int64_t end = sw_min(own.end * PAGE_BYTES, self->writer.files[index].size_bytes);
-    return sw_safetensors_digest_range(&self->writer, own.first * PAGE_BYTES, end, *file,
+    int64_t end = sw_min(own.end * PAGE_BYTES, self->writer->files[index].size_bytes);
+    return sw_safetensors_digest_range(self->writer, own.first * PAGE_BYTES, end, *file,
                                        &self->found_digest);
 }
 
 static sw_status visit_own_pages(weight_files *self, size_t index, page_visitor visit,
                                  sw_file **file)
 {
-    const sw_planned_file *planned = &self->writer.files[index];
+    const sw_planned_file *planned = &self->writer->files[index];
     if (self->leads)
         SW_TRY(visit(self, index, pages_that_start_in(0, (int64_t)planned->header.size), file));
     for (size_t i = 0; i < planned->tensor_count; i++) {
@@ -171,7 +146,7 @@ static sw_status visit_own_pages(weight_files *self, size_t index, page_visitor 
 
 static sw_status write_share(weight_files *self)
 {
-    for (size_t i = 0; i < self->writer.file_count; i++) {
+    for (size_t i = 0; i < self->writer->file_count; i++) {
         sw_file *file = NULL;
         sw_status status = visit_own_pages(self, i, write_pages, &file);
         SW_TRY(close_durably(file, status));
@@ -181,13 +156,13 @@ static sw_status write_share(weight_files *self)
 
 static bool has_lost_pages(weight_files *self)
 {
-    for (size_t i = 0; i < self->writer.file_count; i++) {
+    for (size_t i = 0; i < self->writer->file_count; i++) {
         sw_file *file = NULL;
         sw_status status = visit_own_pages(self, i, read_pages_back, &file);
         sw_file_close(file);
         if (status != SW_OK) return true;
     }
-    return self->found_digest != self->writer.digest;
+    return self->found_digest != self->writer->digest;
 }
 
 static sw_status write_together(weight_files *self)
@@ -202,27 +177,46 @@ static sw_status write_together(weight_files *self)
     if (!self->leads) return sw_comm_agree(comm, SW_OK);
     sw_comm_warn(comm, "the file system of --out loses what several ranks write into one file, so "
                        "rank 0 writes the model again alone");
-    return sw_comm_agree(comm, sw_safetensors_write_all(&self->writer, self->folder));
+    return sw_comm_agree(comm, sw_safetensors_write_all(self->writer, self->folder));
 }
 
 static sw_status write_alone(weight_files *self)
 {
     SW_TRY(lay_out(self));
-    return sw_safetensors_write_all(&self->writer, self->folder);
+    return sw_safetensors_write_all(self->writer, self->folder);
 }
 
-sw_status sw_weight_files_write(sw_model *model, const sw_carried *carried, const char *folder,
-                                bool is_shared)
+static void start(weight_files *self, const sw_source *source, sw_model *model, const char *folder,
+                  sw_dtype dtype)
 {
-    sw_comm *comm = sw_model_comm(model);
-    weight_files self = {.model = model,
-                         .carried = carried,
-                         .folder = folder,
-                         .leads = sw_comm_rank(comm) == 0,
-                         .writer = {.read = read_tensor, .context = &self}};
-    sw_status status = is_shared ? write_together(&self)
-                                 : sw_comm_agree(comm, self.leads ? write_alone(&self) : SW_OK);
-    sw_safetensors_writer_free(&self.writer);
-    sw_free(self.params);
+    *self = (weight_files){.model = model,
+                           .source = source,
+                           .folder = folder,
+                           .leads = sw_comm_rank(sw_model_comm(model)) == 0,
+                           .param_count = sw_layout_param_count(sw_model_layout(model)),
+                           .list = {read_tensor, self, dtype, .must_be_finite = true},
+                           .writer = &self->list.writer};
+}
+
+sw_status sw_weight_files_write(const sw_source *source, sw_model *model, const char *folder,
+                                sw_dtype dtype, bool is_shared)
+{
+    weight_files self;
+    start(&self, source, model, folder, dtype);
+    sw_status status =
+        is_shared ? write_together(&self)
+                  : sw_comm_agree(sw_model_comm(model), self.leads ? write_alone(&self) : SW_OK);
+    sw_tensor_list_free(&self.list);
+    return status;
+}
+
+sw_status sw_adapter_file_write(const sw_source *source, sw_model *model, const char *folder,
+                                sw_dtype dtype)
+{
+    weight_files self;
+    start(&self, source, model, folder, dtype);
+    sw_status status = sw_list_adapter(&self.list, source->arch, source->adapter.holds);
+    if (status == SW_OK) status = sw_safetensors_write_all(self.writer, folder);
+    sw_tensor_list_free(&self.list);
     return status;
 }

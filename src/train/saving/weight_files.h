@@ -13,15 +13,15 @@
 
 #include <shardwright/model.h>
 
-#include "safetensors/writer.h"
-#include "train/source/carried.h"
-
-/* The most that goes into one file. Tests lower it with SHARDWRIGHT_TEST_FILE_BYTES. */
-int64_t sw_weight_file_limit_bytes(void);
+#include "train/source/source.h"
 
 /* Writes durable files into rank 0's `folder`, which exists. The other ranks help if it
  * `is_shared`. Weights that aren't finite are SW_ERR_NUMERIC. Collective. */
-sw_status sw_weight_files_write(sw_model *model, const sw_carried *carried, const char *folder,
-                                bool is_shared);
+sw_status sw_weight_files_write(const sw_source *source, sw_model *model, const char *folder,
+                                sw_dtype dtype, bool is_shared);
+
+/* The same for the source's adapter, which one rank writes. Not collective. */
+sw_status sw_adapter_file_write(const sw_source *source, sw_model *model, const char *folder,
+                                sw_dtype dtype);
 
 #endif

@@ -2,11 +2,12 @@
 
 #include <string.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "checkpoint/manifest.h"
+#include "data/chat_template.h"
 #include "hub/companions.h"
 
-#define TEMPLATES_FOLDER "additional_chat_templates"
 #define FOLDER_MARK "in-folder--"
 #define SEPARATOR "--"
 
@@ -32,6 +33,32 @@ sw_buffer *sw_carried_find(const sw_carried *carried, const char *name)
     for (size_t i = 0; i < carried->file_count; i++)
         if (strcmp(carried->files[i].name, name) == 0) return &carried->files[i].contents;
     return NULL;
+}
+
+static sw_status begin_file(sw_carried *carried, const char *name, sw_buffer **contents)
+{
+    *contents = sw_carried_find(carried, name);
+    if (*contents) return sw_buffer_resize(*contents, 0);
+    SW_TRY(sw_reserve(&carried->files, &carried->file_capacity, carried->file_count + 1,
+                      sizeof *carried->files));
+    sw_carried_file *file = &carried->files[carried->file_count++];
+    *file = (sw_carried_file){.name = sw_strdup(name)};
+    *contents = &file->contents;
+    return file->name ? SW_OK : SW_ERR_MEMORY;
+}
+
+sw_status sw_carried_set_json(sw_carried *carried, const char *name, const json_t *value)
+{
+    sw_buffer *file;
+    SW_TRY(begin_file(carried, name, &file));
+    SW_TRY(sw_json_dump(value, JSON_INDENT(2), file));
+    return sw_buffer_append_text(file, "\n");
+}
+
+static void free_file(sw_carried_file *file)
+{
+    sw_free(file->name);
+    sw_buffer_free(&file->contents);
 }
 
 typedef struct reader {
@@ -61,12 +88,9 @@ static sw_status read_file(const reader *self, const char *name, const char *pat
     if (status == SW_ERR_MEMORY) return status;
     if (!fits) return leave_behind(self, path);
 
-    SW_TRY(sw_reserve(&carried->files, &carried->file_capacity, carried->file_count + 1,
-                      sizeof *carried->files));
-    sw_carried_file *file = &carried->files[carried->file_count++];
-    file->name = sw_strdup(name);
-    if (!file->name) return SW_ERR_MEMORY;
-    return sw_file_read_all(whole.text, SW_SMALL_FILE_LIMIT_BYTES, &file->contents);
+    sw_buffer *contents;
+    SW_TRY(begin_file(carried, name, &contents));
+    return sw_file_read_all(whole.text, SW_SMALL_FILE_LIMIT_BYTES, contents);
 }
 
 static sw_status read_entry(void *context, const char *file)
@@ -97,9 +121,39 @@ sw_status sw_carried_read_files(sw_carried *carried, const char *folder,
 {
     reader self = {.carried = carried, .folder = folder, .observer = observer};
     for (const char *const *file = sw_companion_files; *file; file++)
-        SW_TRY(read_file(&self, *file, *file));
-    SW_TRY(read_folder(&self, TEMPLATES_FOLDER));
+        if (sw_path_is_plain_name(*file)) SW_TRY(read_file(&self, *file, *file));
+    SW_TRY(read_folder(&self, SW_TEMPLATES_FOLDER));
     return sw_companions_visit_modules(folder, read_folder, &self);
+}
+
+sw_status sw_carried_replace_template(sw_carried *carried, const char *path)
+{
+    size_t kept_count = 0;
+    for (size_t i = 0; i < carried->file_count; i++) {
+        if (strstr(carried->files[i].name, "chat_template"))
+            free_file(&carried->files[i]);
+        else
+            carried->files[kept_count++] = carried->files[i];
+    }
+    carried->file_count = kept_count;
+    sw_buffer *contents;
+    SW_TRY(begin_file(carried, SW_CHAT_TEMPLATE_FILE, &contents));
+    return sw_chat_template_read(path, contents);
+}
+
+sw_status sw_carried_add_prefix_space(sw_carried *carried, const char *folder)
+{
+    static const char name[] = "tokenizer_config.json";
+    sw_path path;
+    json_t *settings = NULL;
+    SW_TRY(sw_path_format(&path, "%s/%s", folder, name));
+    if (sw_path_exists(path.text)) SW_TRY(sw_json_read(path.text, &settings));
+    if (!settings) settings = json_object();
+    sw_status status = json_object_set_new(settings, "add_prefix_space", json_true()) == 0
+                           ? sw_carried_set_json(carried, name, settings)
+                           : SW_FAIL(SW_ERR_MEMORY, "out of memory");
+    json_decref(settings);
+    return status;
 }
 
 /* Gives it room for its values, which `carried` owns. */
@@ -153,10 +207,7 @@ sw_status sw_carried_unpack_tensors(sw_carried *carried, const sw_buffer *packed
 
 void sw_carried_free(sw_carried *carried)
 {
-    for (size_t i = 0; i < carried->file_count; i++) {
-        sw_free(carried->files[i].name);
-        sw_buffer_free(&carried->files[i].contents);
-    }
+    for (size_t i = 0; i < carried->file_count; i++) free_file(&carried->files[i]);
     for (size_t i = 0; i < carried->tensor_count; i++) sw_free(carried->tensors[i].values);
     sw_free(carried->files);
     sw_free(carried->tensors);

@@ -33,6 +33,11 @@ typedef struct sw_carried {
 /* Warns of what it has to leave behind. */
 sw_status sw_carried_read_files(sw_carried *carried, const char *folder,
                                 const sw_observer *observer);
+/* Afterwards, puts this file in place of all the model's chat templates. Carried files are saved
+ * after the tokenizer's, so it replaces that one's too. */
+sw_status sw_carried_replace_template(sw_carried *carried, const char *path);
+/* Likewise, has the tokenizer in `folder` saved with add_prefix_space=True. */
+sw_status sw_carried_add_prefix_space(sw_carried *carried, const char *folder);
 sw_status sw_carried_read_tensors(sw_carried *carried, const sw_stored *stored,
                                   const sw_arch *arch);
 /* For the way from one rank to the others. */
@@ -42,6 +47,8 @@ void sw_carried_free(sw_carried *carried);
 
 /* The contents of a file, or NULL. */
 sw_buffer *sw_carried_find(const sw_carried *carried, const char *name);
+/* Adds a file, or replaces it. */
+sw_status sw_carried_set_json(sw_carried *carried, const char *name, const json_t *value);
 
 /* A checkpoint has no folders, so a file in one goes by a flat name. */
 sw_status sw_carried_name(const char *folder, const char *file, sw_path *name);

@@ -39,7 +39,7 @@ int32_t sw_end_token_choose(const sw_arch *arch, const sw_tokenizer *tokenizer,
     bool is_in_config = has_id && sw_json_member(sw_arch_config(arch), SW_END_TOKEN_KEY);
     if (!tokenizer) return is_in_config ? config_id : SW_NO_TOKEN;
     int32_t id = sw_tokenizer_get_info(tokenizer)->eos_id;
-    if (sw_tokenizer_get_info(tokenizer)->names_eos || facts->objective != SW_CAUSAL_LM) return id;
+    if (sw_tokenizer_get_info(tokenizer)->names_eos || facts->head != SW_HEAD_NEXT_TOKEN) return id;
 
     if (id == SW_NO_TOKEN) id = is_in_config ? config_id : guess(tokenizer, config_id);
     if (id == SW_NO_TOKEN) return id;
@@ -75,9 +75,9 @@ bool sw_end_token_is_listed(const json_t *config, int64_t id)
     return false;
 }
 
-sw_status sw_end_token_add(json_t *generation_config, const sw_tokenizer *tokenizer, int32_t id)
+sw_status sw_end_token_add(json_t *config, const sw_tokenizer *tokenizer, int32_t id)
 {
-    const json_t *listed = json_object_get(generation_config, SW_END_TOKEN_KEY);
+    const json_t *listed = json_object_get(config, SW_END_TOKEN_KEY);
     json_t *ids = json_pack("[i]", (int)id);
     int failed = 0;
     for (size_t i = 0; i < listed_count(listed); i++) {
@@ -85,6 +85,6 @@ sw_status sw_end_token_add(json_t *generation_config, const sw_tokenizer *tokeni
         if (old != SW_NO_TOKEN && (!tokenizer || looks_like_end(tokenizer, old)))
             failed |= json_array_append_new(ids, json_integer(old));
     }
-    failed |= json_object_set_new(generation_config, SW_END_TOKEN_KEY, ids);
+    failed |= json_object_set_new(config, SW_END_TOKEN_KEY, ids);
     return failed ? SW_FAIL(SW_ERR_MEMORY, "out of memory") : SW_OK;
 }

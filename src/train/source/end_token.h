@@ -15,8 +15,8 @@ int32_t sw_end_token_choose(const sw_arch *arch, const sw_tokenizer *tokenizer,
 /* Whether a config.json or generation_config.json says that `id` ends a text. */
 bool sw_end_token_is_listed(const json_t *config, int64_t id);
 
-/* Makes a generation_config.json say so. It keeps the end tokens that it had, but not
- * a default that means something else in this vocabulary. */
-sw_status sw_end_token_add(json_t *generation_config, const sw_tokenizer *tokenizer, int32_t id);
+/* Makes it say so, in a list. It keeps the end tokens that it had, but not a
+ * default that means something else in this vocabulary. */
+sw_status sw_end_token_add(json_t *config, const sw_tokenizer *tokenizer, int32_t id);
 
 #endif

@@ -24,7 +24,7 @@ static sw_status freeze(sw_arch *arch, const char *pattern)
     bool has_matched = false;
     for (int param = 0; param < param_count; param++) {
         if (!matches(pattern, sw_layout_param(layout, param)->name)) continue;
-        SW_TRY(sw_arch_freeze(arch, param));
+        SW_TRY(sw_arch_set_frozen(arch, param, true));
         has_matched = true;
     }
     if (has_matched) return SW_OK;

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/series.h"
+#include "hub/companions.h"
 #include "train/job/lead.h"
 #include "train/saving/output.h"
 #include "train/source/source.h"
@@ -61,13 +62,15 @@ static sw_status refuse_unsaved_model(const char *model)
 {
     sw_path run;
     const char *name = sw_path_name(model);
-    if (strcmp(name, SW_OUTPUT_MODEL) != 0 && strcmp(name, SW_OUTPUT_EMA) != 0) return SW_OK;
+    const char *const *saved = sw_output_models;
+    while (*saved && strcmp(name, *saved) != 0) saved++;
+    if (!*saved) return SW_OK;
     SW_TRY(sw_path_parent(model, &run));
     if (!is_run_with_checkpoints(run.text)) return SW_OK;
     return advise_export(model, "has not been saved by its run", run.text);
 }
 
-sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_path *folder)
+static sw_status locate(const char *model, const sw_hub_options *options, sw_path *folder)
 {
     folder->text[0] = '\0';
     if (sw_names_preset(model)) return SW_OK;
@@ -92,6 +95,63 @@ sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_p
     status = sw_path_format(folder, "%s", snapshot);
     sw_free(snapshot);
     return status;
+}
+
+static sw_status locate_base(const char *name, const sw_hub_options *options, sw_path *folder)
+{
+    if (sw_path_is_dir(name)) return sw_path_format(folder, "%s", name);
+    if (!sw_hub_is_name(name)) return SW_FAIL(SW_ERR_INPUT, "there is no such folder");
+    char *snapshot = NULL;
+    sw_hub_options checked = *options;
+    checked.check = sw_source_check;
+    checked.check_context = NULL; /* the adapter decides the task */
+    sw_status status = sw_hub_resolve(name, &checked, &snapshot);
+    if (status == SW_OK) status = sw_path_format(folder, "%s", snapshot);
+    sw_free(snapshot);
+    return status;
+}
+
+/* An adapter that names no base may lie beside it. */
+static sw_status read_base_name(const char *adapter, sw_path *name)
+{
+    sw_peft_config config;
+    sw_status status = sw_peft_config_read(adapter, &config);
+    const char *base = config.base && config.base[0] ? config.base : NULL;
+    if (status == SW_OK && !base && !sw_dir_has(adapter, "config.json"))
+        status = SW_FAIL(SW_ERR_INPUT,
+                         "the adapter in %s names no base model; set \"base_model_name_or_path\" "
+                         "in its " SW_ADAPTER_CONFIG_FILE,
+                         adapter);
+    if (status == SW_OK && base && config.revision && !sw_path_is_dir(base))
+        status = sw_path_format(name, "%s@%s", base, config.revision);
+    else if (status == SW_OK)
+        status = sw_path_format(name, "%s", base ? base : adapter);
+    json_decref(config.json);
+    return status;
+}
+
+sw_status sw_locate_base(const char *adapter, const sw_hub_options *options, sw_path *name,
+                         sw_path *folder)
+{
+    SW_TRY(read_base_name(adapter, name));
+    sw_status status = locate_base(name->text, options, folder);
+    if (status == SW_OK && sw_adapter_in_folder(folder->text) &&
+        !(sw_path_is_same(adapter, folder->text) && sw_safetensors_in_folder(adapter)))
+        status = SW_FAIL(SW_ERR_UNSUPPORTED, "that is an adapter too");
+    if (status == SW_OK) return SW_OK;
+    return SW_FAIL_WITHIN(status,
+                          "the adapter in %s needs the base %s, which \"base_model_name_or_path\" "
+                          "in its " SW_ADAPTER_CONFIG_FILE " names",
+                          adapter, name->text);
+}
+
+sw_status sw_locate_model(const char *model, const sw_hub_options *options, sw_path *folder)
+{
+    SW_TRY(locate(model, options, folder));
+    if (options->skip_weights || !folder->text[0] || !sw_adapter_in_folder(folder->text))
+        return SW_OK;
+    sw_path name, base;
+    return sw_locate_base(folder->text, options, &name, &base);
 }
 
 typedef struct search {

@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "device/halves.h"
-#include "train/source/stored.h"
+#include "train/source/added_tokens.h"
 
 #define CHUNK_ELEMS ((int64_t)1 << 22)
 
@@ -18,7 +18,8 @@ static sw_dtype half_type(const sw_settings *settings)
 sw_status sw_masters_drop(const sw_source *source, const sw_settings *settings)
 {
     const char *folder = source->folder.text;
-    if (settings->freeze.count == 0 || settings->from_scratch || !folder[0] ||
+    const bool *is_held = source->adapter.holds;
+    if ((settings->freeze.count == 0 && !is_held) || settings->from_scratch || !folder[0] ||
         !sw_safetensors_in_folder(folder))
         return SW_OK;
     const sw_layout *layout = sw_arch_layout(source->arch);
@@ -32,7 +33,9 @@ sw_status sw_masters_drop(const sw_source *source, const sw_settings *settings)
         sw_spellings spellings;
         sw_arch_param_spellings(source->arch, param, &spellings);
         const sw_stored_tensor *tensor = sw_stored_find(&stored, &spellings);
-        if (sw_layout_param(layout, param)->frozen && tensor && strcmp(tensor->dtype, wanted) == 0)
+        if (!tensor || (is_held && is_held[param]) || sw_source_outgrows(source, param, tensor))
+            continue;
+        if (sw_layout_param(layout, param)->frozen && strcmp(tensor->dtype, wanted) == 0)
             status = sw_arch_set_masterless(source->arch, param, true);
     }
     sw_stored_close(&stored);

@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "base/numbers.h"
 #include "hub/companions.h"
+#include "tasks/labels.h"
+#include "train/source/added_tokens.h"
 #include "train/source/end_token.h"
 #include "train/source/freeze.h"
 #include "train/source/masters.h"
@@ -16,42 +18,77 @@ bool sw_source_takes_tokens(const sw_source *source)
     return sw_arch_get_facts(source->arch)->vocab_size > 0;
 }
 
+bool sw_source_trains(const sw_source *source, const sw_settings *settings)
+{
+    return settings->out || source->shows_training;
+}
+
+sw_status sw_source_check_text(const sw_source *source, const sw_ids *ids)
+{
+    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
+    for (size_t i = 0; i < ids->count; i++)
+        if (ids->items[i] >= facts->vocab_size)
+            return SW_FAIL(SW_ERR_INPUT,
+                           "the token %s is outside the model's vocabulary of %" PRId64
+                           " tokens; " SW_RESIZE_ADVICE,
+                           sw_tokenizer_token(source->tokenizer, ids->items[i]), facts->vocab_size);
+    int64_t positions = facts->max_positions;
+    if ((int64_t)ids->count <= positions) return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT, "the text has %zu tokens, but the model has %" PRId64 " positions",
+                   ids->count, positions);
+}
+
+static sw_status create_arch(sw_source *source, const sw_settings *settings, const json_t *config)
+{
+    sw_arch_options options = SW_ARCH_OPTIONS_INIT;
+    if (settings->dropout != SW_AUTO) options.dropout = settings->dropout;
+    if (settings->task != SW_AUTO) options.head = settings->task;
+    options.has_new_labels = source->has_new_labels || settings->new_head;
+    if (source->adapter.lora.rank) options.lora = &source->adapter.lora;
+    sw_arch_destroy(source->arch);
+    sw_status status = sw_arch_create(config, options, &source->arch);
+    if (status != SW_ERR_UNSUPPORTED || settings->task == SW_AUTO) return status;
+    return SW_FAIL_WITHIN(status, "--task %s", sw_task_names[settings->task]);
+}
+
 /* Replaces the source's architecture, and releases `config`. */
 static sw_status adopt_config(sw_source *source, const sw_settings *settings, json_t *config)
 {
-    double dropout = settings->dropout == SW_AUTO ? SW_DROPOUT_FROM_CONFIG : settings->dropout;
-    sw_arch_destroy(source->arch);
-    sw_status status = sw_arch_create(config, dropout, &source->arch);
+    sw_status status = create_arch(source, settings, config);
     json_decref(config);
-    return status;
+    SW_TRY(status);
+    source->task = sw_task_of(sw_arch_get_facts(source->arch));
+    sw_free(source->labels);
+    source->labels = NULL;
+    return source->task->has_named_labels ? sw_labels_read(source->arch, &source->labels) : SW_OK;
 }
 
-static sw_status refuse_adapter(const char *folder)
+const char *sw_source_tokenizer_folder(const sw_source *source)
 {
-    static const char *const files[] = {SW_ADAPTER_CONFIG_FILE, "adapter_model.safetensors",
-                                        "adapter_model.bin"};
-    for (size_t i = 0; i < SW_COUNT_OF(files); i++)
-        if (sw_dir_has(folder, files[i]))
-            return SW_FAIL(
-                SW_ERR_UNSUPPORTED,
-                "%s holds a PEFT adapter (%s), which is not implemented; " SW_ADAPTER_ADVICE,
-                folder, files[i]);
-    return SW_OK;
+    const char *adapter = source->adapter.folder.text;
+    return adapter[0] && sw_tokenizer_in_folder(adapter) ? adapter : source->folder.text;
 }
 
 static sw_status read_config_and_tokenizer(sw_source *source, const sw_settings *settings)
 {
-    const char *folder = source->folder.text;
+    const char *folder = sw_source_tokenizer_folder(source);
     sw_path path;
     json_t *config = NULL;
-    SW_TRY(sw_path_format(&path, "%s/config.json", folder));
-    if (!settings->from_scratch || !sw_path_exists(path.text)) SW_TRY(refuse_adapter(folder));
+    SW_TRY(sw_path_format(&path, "%s/config.json", source->folder.text));
     SW_TRY(sw_json_read(path.text, &config));
-    sw_status status = adopt_config(source, settings, config);
+    sw_status status = sw_adapter_adjust_config(source, config);
+    if (status != SW_OK) {
+        json_decref(config);
+        return status;
+    }
+    status = adopt_config(source, settings, config);
+    if (status != SW_OK && source->adapter.folder.text[0])
+        return SW_FAIL_WITHIN(status, "the adapter in %s, on %s", source->adapter.folder.text,
+                              path.text);
     if (status != SW_OK) return SW_FAIL_WITHIN(status, "%s", path.text);
 
     if (!sw_source_takes_tokens(source) || !sw_tokenizer_in_folder(folder)) return SW_OK;
-    return sw_tokenizer_load(folder, &source->tokenizer);
+    return sw_tokenizer_load_for(folder, source->folder.text, &source->tokenizer);
 }
 
 static sw_status untie(sw_source *source, const sw_settings *settings)
@@ -104,35 +141,38 @@ static sw_status look_at_weights(sw_source *source, const sw_settings *settings,
     return status;
 }
 
-static sw_status choose_task(sw_source *source, int asked)
+static sw_status check_head(sw_source *source, const sw_settings *settings)
 {
     const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
-    source->task = !sw_source_takes_tokens(source)    ? SW_TASK_CLASSIFICATION
-                   : facts->objective == SW_CAUSAL_LM ? SW_TASK_CAUSAL_LM
-                                                      : SW_TASK_MASKED_LM;
-    const char *task = sw_task_names[source->task];
-    if (asked == (int)source->task) return SW_OK;
-    if (facts->other_class[0])
+    const char *task = sw_task_names[facts->head];
+    if (facts->other_class[0] && settings->task == SW_AUTO)
         return SW_FAIL(SW_ERR_UNSUPPORTED,
                        "the model is a %s, whose head is not implemented; --task %s drops the head "
                        "and uses the rest as a language model",
                        facts->other_class, task);
-    if (asked == SW_AUTO) return SW_OK;
-    return SW_FAIL(SW_ERR_UNSUPPORTED, "--task %s is not implemented for this model, which has %s",
-                   sw_task_names[asked], task);
+    if (settings->new_head && !source->task->has_named_labels)
+        return SW_FAIL(SW_ERR_ARGUMENT,
+                       "--new-head is for a classifier of texts or tokens, and the task is %s",
+                       task);
+    source->awaits_labels = source->task->has_named_labels && sw_source_trains(source, settings) &&
+                            (settings->new_head || !facts->is_configs_head);
+    return SW_OK;
 }
 
 static sw_status open_preset(sw_source *source, const sw_settings *settings,
                              const sw_observer *observer, sw_buffer *vocab)
 {
     json_t *config = NULL;
+    SW_TRY(sw_adapter_open(source, settings, observer));
     SW_TRY(sw_arch_preset(settings->model, settings->vocab_size, &config));
     SW_TRY(adopt_config(source, settings, config));
-    SW_TRY(choose_task(source, settings->task));
+    SW_TRY(check_head(source, settings));
     if (!sw_source_takes_tokens(source) || settings->data.count == 0) return SW_OK;
 
     sw_data_source text = sw_data_source_of(settings, &settings->data, observer);
     text.observer.notice = NULL; /* the feed reads the files again, and tells the same */
+    if (source->task->head == SW_HEAD_SEQUENCE) text.kind = SW_SAMPLES_LABELLED_TEXT;
+    if (source->task->head == SW_HEAD_TOKEN) text.kind = SW_SAMPLES_LABELLED_TOKENS;
     if (!vocab->size) SW_TRY(sw_vocab_learn(&text, (int32_t)settings->vocab_size, vocab));
     SW_TRY(sw_tokenizer_from_vocab(vocab, &source->tokenizer));
     const sw_tokenizer_info *learned = sw_tokenizer_get_info(source->tokenizer);
@@ -161,25 +201,37 @@ static void warn_of_added_tokens(const sw_source *source, const sw_observer *obs
 static sw_status open_folder(sw_source *source, const sw_settings *settings,
                              const sw_observer *observer)
 {
+    SW_TRY(sw_adapter_open(source, settings, observer));
     SW_TRY(read_config_and_tokenizer(source, settings));
-    SW_TRY(choose_task(source, settings->task));
+    SW_TRY(check_head(source, settings));
     if (source->is_follower) return SW_OK;
     SW_TRY(look_at_weights(source, settings, observer));
-    if (source->tokenizer) warn_of_added_tokens(source, observer);
+    if (source->tokenizer && !sw_source_trains(source, settings))
+        warn_of_added_tokens(source, observer);
     if (!settings->out) return SW_OK;
-    return sw_carried_read_files(&source->carried, source->folder.text, observer);
+    if (source->adapter.folder.text[0])
+        SW_TRY(sw_carried_read_files(&source->carried, source->adapter.folder.text, observer));
+    SW_TRY(sw_carried_read_files(&source->carried, source->folder.text, observer));
+    /* So that the pipeline gives a text's first word the space that it is trained with. */
+    if (source->task->head == SW_HEAD_TOKEN && source->tokenizer &&
+        sw_tokenizer_get_info(source->tokenizer)->spaces_words)
+        SW_TRY(sw_carried_add_prefix_space(&source->carried, sw_source_tokenizer_folder(source)));
+    const char *chat_template = settings->reading.chat_template;
+    return chat_template ? sw_carried_replace_template(&source->carried, chat_template) : SW_OK;
 }
 
 sw_status sw_source_check(const void *settings, const char *folder, const sw_observer *observer)
 {
     sw_settings used =
         settings ? *(const sw_settings *)settings : sw_settings_default(NULL, SW_ADAMW);
+    if (sw_dir_has(folder, SW_ADAPTER_CONFIG_FILE)) return sw_peft_config_check(folder);
     sw_source source = {0};
     sw_status status = sw_path_format(&source.folder, "%s", folder);
+    if (status == SW_OK) status = sw_adapter_open(&source, &used, observer);
     if (status == SW_OK) status = read_config_and_tokenizer(&source, &used);
     if (status == SW_OK && settings)
-        status = choose_task(&source, used.task);
-    else if (status == SW_OK && choose_task(&source, used.task) != SW_OK)
+        status = check_head(&source, &used);
+    else if (status == SW_OK && check_head(&source, &used) != SW_OK)
         sw_observer_noticef(observer, "warning: %s", sw_last_error());
     sw_source_close(&source);
     return status;
@@ -188,15 +240,18 @@ sw_status sw_source_check(const void *settings, const char *folder, const sw_obs
 static sw_status apply_settings(sw_source *source, const sw_settings *settings,
                                 const sw_observer *observer)
 {
+    SW_TRY(sw_adapter_fit(source, settings));
     SW_TRY(sw_freeze_matching(source->arch, &settings->freeze));
     SW_TRY(sw_masters_drop(source, settings));
     source->end_id = sw_end_token_choose(source->arch, source->tokenizer, observer);
 
-    int64_t positions = sw_arch_get_facts(source->arch)->max_positions;
+    const sw_arch_facts *facts = sw_arch_get_facts(source->arch);
+    int64_t positions = facts->max_positions;
     if (settings->seq_len > positions)
         return SW_FAIL(SW_ERR_ARGUMENT,
-                       "--seq-len %" PRId64 " is more than the model's %" PRId64 " positions",
-                       settings->seq_len, positions);
+                       "--seq-len %" PRId64 " is more than the model's %" PRId64 " positions%s",
+                       settings->seq_len, positions,
+                       facts->positions_note ? facts->positions_note : "");
     source->seq_len =
         settings->seq_len == SW_AUTO ? sw_min(positions, DEFAULT_SEQ_LEN) : settings->seq_len;
     return SW_OK;
@@ -225,8 +280,38 @@ sw_status sw_source_untie(sw_source *source, const sw_settings *settings)
     return apply_settings(source, settings, &(sw_observer){0});
 }
 
+sw_status sw_source_adopt_labels(sw_source *source, const sw_settings *settings,
+                                 const sw_label_set *labels)
+{
+    json_t *config = json_deep_copy(sw_arch_config(source->arch));
+    sw_status status = sw_labels_write(labels, source->task->head, config);
+    if (status != SW_OK) {
+        json_decref(config);
+        return status;
+    }
+    source->awaits_labels = false;
+    source->has_new_labels = true;
+    SW_TRY(adopt_config(source, settings, config));
+    return apply_settings(source, settings, &(sw_observer){0});
+}
+
+sw_status sw_source_grow(sw_source *source, const sw_settings *settings)
+{
+    json_t *config = json_deep_copy(sw_arch_config(source->arch));
+    json_t *count = json_integer(sw_tokenizer_get_info(source->tokenizer)->vocab_size);
+    if (json_object_set_new(config, "vocab_size", count) != 0) {
+        json_decref(config);
+        return SW_FAIL(SW_ERR_MEMORY, "out of memory");
+    }
+    source->is_resized = true;
+    SW_TRY(adopt_config(source, settings, config));
+    return apply_settings(source, settings, &(sw_observer){0});
+}
+
 void sw_source_close(sw_source *source)
 {
+    sw_adapter_close(&source->adapter);
+    sw_free(source->labels);
     sw_buffer_free(&source->headers);
     sw_carried_free(&source->carried);
     sw_tokenizer_destroy(source->tokenizer);

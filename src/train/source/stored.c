@@ -1,44 +1,47 @@
 #include "train/source/stored.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "train/source/peft_config.h"
 
 #define COMPARED_ELEMS 8192
 #define MAX_NAMED 8
 
-/* torch.compile, DDP, FSDP and activation checkpointing put these in, at any depth. */
-static bool is_wrapper(const char *part, size_t length)
+static bool is_wrapper(const char *part, size_t length, bool is_peft)
 {
+    /* torch.compile, DDP, FSDP and activation checkpointing put these in, at any depth. */
     static const char *const wrappers[] = {"_orig_mod.", "module.", "_fsdp_wrapped_module.",
                                            "_checkpoint_wrapped_module."};
     for (size_t i = 0; i < SW_COUNT_OF(wrappers); i++)
         if (length == strlen(wrappers[i]) && memcmp(part, wrappers[i], length) == 0) return true;
-    return false;
+    return is_peft && length == strlen(SW_BASE_LAYER) && memcmp(part, SW_BASE_LAYER, length) == 0;
 }
 
-static sw_status unwrap(const char *name, sw_buffer *out)
+static sw_status unwrap(const char *name, bool is_peft, sw_buffer *out)
 {
     SW_TRY(sw_buffer_resize(out, 0));
     for (size_t length; *name; name += length) {
         length = strcspn(name, ".");
         length += name[length] == '.';
-        if (!is_wrapper(name, length)) SW_TRY(sw_buffer_append(out, name, length));
+        if (!is_wrapper(name, length, is_peft)) SW_TRY(sw_buffer_append(out, name, length));
+        if (is_peft && strcmp(out->data, SW_PEFT_PREFIX) == 0) SW_TRY(sw_buffer_resize(out, 0));
     }
     return SW_OK;
 }
 
-static sw_status add_place(sw_stored *stored, size_t index, sw_buffer *bare)
+static sw_status add_place(sw_stored *stored, size_t index, bool is_peft, sw_buffer *bare)
 {
     const sw_stored_tensor *tensor = sw_safetensors_at(stored->files, index);
-    if (strstr(tensor->name, ".lora_"))
+    if (!is_peft && strstr(tensor->name, ".lora_"))
         return SW_FAIL(SW_ERR_UNSUPPORTED,
-                       "%s holds a PEFT adapter (%s), which is not implemented; " SW_ADAPTER_ADVICE,
+                       "%s has a PEFT adapter among its weights (%s); give the folder that the "
+                       "PEFT model's save_pretrained() writes, or " SW_MERGE_ADVICE,
                        sw_safetensors_path(stored->files, tensor), tensor->name);
-    SW_TRY(unwrap(tensor->name, bare));
+    SW_TRY(unwrap(tensor->name, is_peft, bare));
     if (json_object_get(stored->places, bare->data) && strcmp(bare->data, tensor->name) != 0)
         return SW_OK;
     if (json_object_set_new(stored->places, bare->data, json_integer((json_int_t)index)) != 0)
@@ -46,15 +49,26 @@ static sw_status add_place(sw_stored *stored, size_t index, sw_buffer *bare)
     return SW_OK;
 }
 
-sw_status sw_stored_open(const char *folder, const sw_buffer *headers, sw_stored *stored)
+static sw_status open_files(const char *path, const sw_buffer *headers, bool is_peft,
+                            sw_stored *stored)
 {
     *stored = (sw_stored){.places = json_object()};
     sw_buffer bare = {0};
-    sw_status status = sw_safetensors_open_knowing(folder, headers, &stored->files);
+    sw_status status = sw_safetensors_open_knowing(path, headers, &stored->files);
     for (size_t i = 0; status == SW_OK && i < sw_safetensors_count(stored->files); i++)
-        status = add_place(stored, i, &bare);
+        status = add_place(stored, i, is_peft, &bare);
     sw_buffer_free(&bare);
     return status;
+}
+
+sw_status sw_stored_open(const char *folder, const sw_buffer *headers, sw_stored *stored)
+{
+    return open_files(folder, headers, false, stored);
+}
+
+sw_status sw_stored_open_adapter(const char *path, sw_stored *stored)
+{
+    return open_files(path, &(sw_buffer){0}, true, stored);
 }
 
 void sw_stored_close(sw_stored *stored)
@@ -127,45 +141,35 @@ static void mark(const sw_stored *stored, const sw_spellings *spellings, bool *i
     if (tied >= 0) is_used[tied] = true;
 }
 
-static sw_status name_unused(const sw_safetensors *files, const bool *is_used, sw_buffer *names,
-                             int64_t *count)
+void sw_names_add(sw_names *names, const char *name)
 {
-    /* Numbered ones come last, so that a dropped block can't crowd out a dropped head. */
-    for (int numbered = 0; numbered < 2; numbered++)
-        for (size_t i = 0; i < sw_safetensors_count(files); i++) {
-            const char *name = sw_safetensors_at(files, i)->name;
-            if (is_used[i] || sw_arch_is_buffer(name)) continue;
-            if ((strpbrk(name, "0123456789") != NULL) != numbered || ++*count > MAX_NAMED) continue;
-            SW_TRY(sw_buffer_append_text(names, names->size ? ", " : ""));
-            SW_TRY(sw_buffer_append_text(names, name));
-        }
-    return SW_OK;
+    size_t length = strlen(names->text);
+    if (++names->count <= MAX_NAMED + 1)
+        snprintf(names->text + length, sizeof names->text - length, "%s%s", length ? ", " : "",
+                 names->count > MAX_NAMED ? "..." : name);
 }
 
-sw_status sw_stored_report_unused(const sw_stored *stored, const sw_arch *arch,
-                                  const sw_observer *observer)
+sw_status sw_stored_find_unused(const sw_stored *stored, const sw_arch *arch, bool carries,
+                                sw_names *unused)
 {
-    bool *is_used = sw_calloc(sw_safetensors_count(stored->files), sizeof *is_used);
+    size_t count = sw_safetensors_count(stored->files);
+    bool *is_used = sw_calloc(count, sizeof *is_used);
     if (!is_used) return SW_ERR_MEMORY;
     sw_spellings spellings;
     for (int param = 0; param < sw_layout_param_count(sw_arch_layout(arch)); param++) {
         sw_arch_param_spellings(arch, param, &spellings);
         mark(stored, &spellings, is_used);
     }
-    for (int i = 0; sw_arch_carried_spellings(arch, i, &spellings); i++)
+    for (int i = 0; carries && sw_arch_carried_spellings(arch, i, &spellings); i++)
         mark(stored, &spellings, is_used);
 
-    sw_buffer names = {0};
-    int64_t count = 0;
-    sw_status status = name_unused(stored->files, is_used, &names, &count);
-    if (status == SW_OK && count > 0)
-        sw_observer_noticef(observer,
-                            "warning: the model leaves %" PRId64
-                            " stored tensor%s unused, and a saved "
-                            "model will lack %s: %s%s",
-                            count, sw_plural(count), count == 1 ? "it" : "them", names.data,
-                            count > MAX_NAMED ? ", ..." : "");
-    sw_buffer_free(&names);
+    /* Numbered ones come last, so that a dropped block can't crowd out a dropped head. */
+    for (int numbered = 0; numbered < 2; numbered++)
+        for (size_t i = 0; i < count; i++) {
+            const char *name = sw_safetensors_at(stored->files, i)->name;
+            if (is_used[i] || sw_arch_is_buffer(name)) continue;
+            if ((strpbrk(name, "0123456789") != NULL) == numbered) sw_names_add(unused, name);
+        }
     sw_free(is_used);
-    return status;
+    return SW_OK;
 }

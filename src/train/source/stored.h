@@ -3,13 +3,8 @@
 #ifndef SW_TRAIN_SOURCE_STORED_H
 #define SW_TRAIN_SOURCE_STORED_H
 
-#include "base/observer.h"
 #include "models/arch.h"
 #include "safetensors/safetensors.h"
-
-#define SW_ADAPTER_ADVICE                                                                          \
-    "merge it into its base model with PEFT's merge_and_unload(), and give the folder that "       \
-    "save_pretrained() then writes"
 
 typedef struct sw_stored {
     sw_safetensors *files;
@@ -19,6 +14,8 @@ typedef struct sw_stored {
 /* `headers` is as for sw_safetensors_open_knowing(). Release `stored` with sw_stored_close()
  * whatever the outcome. That accepts a zeroed one. */
 sw_status sw_stored_open(const char *folder, const sw_buffer *headers, sw_stored *stored);
+/* The same for the file of a PEFT adapter, whose names have more parts to pass over. */
+sw_status sw_stored_open_adapter(const char *path, sw_stored *stored);
 void sw_stored_close(sw_stored *stored);
 
 /* The tensor with the best of the spellings, or NULL. */
@@ -29,8 +26,17 @@ const sw_stored_tensor *sw_stored_find(const sw_stored *stored, const sw_spellin
 sw_status sw_stored_find_untied(const sw_stored *stored, const sw_arch *arch, const char **name,
                                 const char **param_name);
 
-/* Warns of the tensors that are neither loaded, nor carried over, nor constants. */
-sw_status sw_stored_report_unused(const sw_stored *stored, const sw_arch *arch,
-                                  const sw_observer *observer);
+/* Names for a message: it counts all and lists the first few. Start from {0}. */
+typedef struct sw_names {
+    int64_t count;
+    char text[640];
+} sw_names;
+
+void sw_names_add(sw_names *names, const char *name);
+
+/* Adds the tensors that are neither parameters nor constants, nor, if the caller `carries` them
+ * over, those of sw_arch_carried_spellings(). */
+sw_status sw_stored_find_unused(const sw_stored *stored, const sw_arch *arch, bool carries,
+                                sw_names *unused);
 
 #endif

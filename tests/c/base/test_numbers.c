@@ -4,6 +4,7 @@
 
 #include "base/exact_sum.h"
 #include "base/half.h"
+#include "base/maths.h"
 #include "base/random.h"
 
 static void philox_gives_the_published_answers(void **state)
@@ -81,12 +82,42 @@ static void exact_sums_ignore_order_and_grouping(void **state)
     assert_true(isnan(sw_exact_sum_value(&forward)));
 }
 
+static void assert_within(double ours, long double exact, double places)
+{
+    if (!(fabsl(ours - exact) <= places * 0x1p-52 * fabsl(exact)))
+        fail_msg("%a is not %La", ours, exact);
+}
+
+static void elementary_functions_match_the_c_library_s_wider_ones(void **state)
+{
+    (void)state;
+    sw_random random = sw_random_make(0, SW_RANDOM_TEST, 0, 0, 0);
+    for (int i = 0; i < 20000; i++) {
+        double unit = (sw_random_u32(random, (uint64_t)i) + 0.5) / 4294967297.0;
+        double angle = ldexp(unit - 0.5, i % 40 - 12), any = ldexp(unit, i % 2050 - 1030);
+        assert_within(sw_exp(1400 * (unit - 0.5)), expl(1400 * (unit - 0.5)), 1);
+        assert_within(sw_log(any), logl(any), 1);
+        assert_within(sw_log(0.5 + unit), logl(0.5 + unit), 1);
+        assert_within(sw_pow(1e6, unit), powl(1e6, unit), 20);
+        assert_within(sw_direction_of(angle).cosine, cosl(angle), 2);
+        assert_within(sw_direction_of(angle).sine, sinl(angle), 2);
+    }
+    assert_true(sw_pow(0, 0) == 1 && sw_pow(0, 2) == 0 && sw_pow(0.3, 1) == 0.3);
+    assert_true(sw_pow(0.9, INFINITY) == 0 && sw_pow(0, INFINITY) == 0);
+    assert_true(sw_exp(0) == 1 && sw_exp(-INFINITY) == 0 && isinf(sw_exp(710)));
+    assert_true(sw_log(1) == 0 && sw_log(0) == -INFINITY && sw_log(INFINITY) == INFINITY);
+    assert_true(isnan(sw_exp(NAN)) && isnan(sw_log(NAN)) && isnan(sw_log(-1)));
+    assert_true(sw_direction_of(M_PI).cosine == -1 && isnan(sw_direction_of(INFINITY).sine));
+    assert_true(fabs(sw_direction_of(2e9).sine - sin(2e9)) < 1e-7);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(philox_gives_the_published_answers),
         cmocka_unit_test(normal_values_ignore_where_a_shard_is_cut),
         cmocka_unit_test(sixteen_bit_types_round_to_nearest_even),
+        cmocka_unit_test(elementary_functions_match_the_c_library_s_wider_ones),
         cmocka_unit_test(exact_sums_ignore_order_and_grouping),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -113,15 +113,22 @@ static struct {
     sw_comm *comm;
     sw_window window;
     double due_s; /* 0 once the put has left */
+    bool owes_a_count;
 } straggler;
 
 static sw_status put_when_due(sw_endpoint *self, bool *moved)
 {
+    const sw_wait *wait = straggler.comm->waiting.wait;
+    if (straggler.owes_a_count && wait && wait->is_blocked_by &&
+        strcmp(wait->call, "sw_comm_destroy") == 0) {
+        straggler.comm->puts.sent++;
+        straggler.owes_a_count = false;
+    }
     if (straggler.due_s == 0 || sw_now_s() < straggler.due_s) return SW_OK;
     const sw_window *window = &straggler.window;
     sw_put put = {2, window, window, &(sw_put_piece){0, 0, 64}, 1, self, {&(int){0}, sizeof(int)}};
     sw_window_put(straggler.comm, &put, &straggler.subject.pending);
-    straggler.comm->put_balance--;
+    straggler.comm->puts.sent--;
     straggler.due_s = 0;
     *moved = true;
     return SW_OK;
@@ -139,10 +146,14 @@ static void so_does_the_communicator(sw_comm *comm)
     straggler.comm = comm;
     sw_endpoint_open(comm, &straggler.subject.endpoint, &ops);
     assert_ok(sw_window_open(comm, (sw_call){__func__, 0}, 64, 1, &straggler.window));
-    if (sw_comm_rank(comm) != 1) return;
     sw_comm_lock(comm);
-    comm->put_balance++;
-    straggler.due_s = sw_now_s() + 0.2;
+    if (sw_comm_rank(comm) == 1) {
+        comm->puts.sent++;
+        straggler.due_s = sw_now_s() + 0.2;
+    }
+    /* As if rank 3 sent another just after it had counted, which rank 4 took before it did. */
+    straggler.owes_a_count = sw_comm_rank(comm) == 3;
+    comm->puts.taken += sw_comm_rank(comm) == 4;
     sw_comm_unlock(comm);
 }
 

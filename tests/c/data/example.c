@@ -18,7 +18,7 @@ sw_token_rules example_rules(tiny_family family, int64_t seq_len)
     return (sw_token_rules){.tokenizer = example_tokenizer(family),
                             .seq_len = seq_len,
                             .vocab_size = TINY_VOCAB_SIZE,
-                            .is_causal = family != TINY_BERT,
+                            .kind = family == TINY_BERT ? SW_SAMPLES_MASKED : SW_SAMPLES_CAUSAL,
                             .end_id = TINY_END,
                             .thread_count = 1,
                             .cache_folder = "cache"};
@@ -36,11 +36,19 @@ static void note(void *context, const char *message)
     snprintf(notices + used, sizeof notices - used, "%s\n", message);
 }
 
-sw_status example_load(const char *path, const sw_token_rules *rules, sw_dataset **out)
+sw_status example_load_with(const char *path, sw_data_source source, const sw_token_rules *rules,
+                            sw_dataset **out)
 {
     notices[0] = '\0';
-    sw_data_source source = {.paths = &path, .path_count = 1, .observer.notice = note};
+    source.paths = &path;
+    source.path_count = 1;
+    source.observer.notice = note;
     return sw_dataset_load_tokens(&source, rules, out);
+}
+
+sw_status example_load(const char *path, const sw_token_rules *rules, sw_dataset **out)
+{
+    return example_load_with(path, (sw_data_source){0}, rules, out);
 }
 
 const char *example_notices(void)

@@ -15,6 +15,9 @@ sw_token_rules example_rules(tiny_family family, int64_t seq_len);
 void example_end(sw_token_rules *rules);
 
 sw_status example_load(const char *path, const sw_token_rules *rules, sw_dataset **out);
+/* The same with the flags in `source`. */
+sw_status example_load_with(const char *path, sw_data_source source, const sw_token_rules *rules,
+                            sw_dataset **out);
 /* What the last load told its observer, a line each. */
 const char *example_notices(void);
 

@@ -131,7 +131,7 @@ static void what_does_not_suit_the_model_is_refused(void **state)
     expect_refusal(rules, "{\"text\":\"\"}", "no samples");
     changed.end_id = SW_NO_TOKEN;
     expect_refusal(changed, "a", "no end token");
-    changed.is_causal = false;
+    changed.kind = SW_SAMPLES_MASKED;
     expect_refusal(changed, PAIR("a", "b"), "--text-column");
     changed.vocab_size = TINY_START;
     expect_refusal(changed, "a", "the id 260 is outside");

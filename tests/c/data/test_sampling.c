@@ -59,7 +59,7 @@ static sw_sample example(int64_t index)
 {
     static int32_t ids[LENGTH];
     for (int i = 0; i < LENGTH; i++) ids[i] = i % 10 == 0 ? special_ids[i / 10 % 2] : 10 + i;
-    return (sw_sample){index, LENGTH, ids, NULL};
+    return (sw_sample){.index = index, .length = LENGTH, .ids = ids};
 }
 
 static void masking_takes_15_percent_as_80_10_10(void **state)
@@ -117,7 +117,7 @@ static void given_labels_are_kept_or_shifted(void **state)
     (void)state;
     const int32_t inputs[] = {5, 6, 7, 8}, given[] = {5, SW_NO_LABEL, 9, 8};
     int32_t ids[4], labels[4];
-    sw_sample sample = {0, 4, inputs, given};
+    sw_sample sample = {.length = 4, .ids = inputs, .labels = given};
     assert_int_equal(sw_masking_apply(&masking, 0, &sample, ids, labels), 3);
     assert_memory_equal(ids, inputs, sizeof ids);
     assert_memory_equal(labels, given, sizeof labels);

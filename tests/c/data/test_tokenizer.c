@@ -77,6 +77,10 @@ static void failed_allocations(void **state)
         sw_tokenizer_destroy(example_tokenizer((tiny_family)family));
         fail_each_allocation(load_and_use, NULL);
     }
+    write_text("tokenizer.json", TINY_SENTENCEPIECE_JSON);
+    fail_each_allocation(load_and_use, NULL);
+    write_text("tokenizer_config.json", "{\"tokenizer_class\":\"LlamaTokenizer\"}");
+    fail_each_allocation(load_and_use, NULL);
 }
 
 int main(void)

@@ -42,6 +42,28 @@ typedef enum tiny_family {
     "\"TemplateProcessing\",\"single\":[{\"SpecialToken\":{\"id\":\"<s>\"}},{\"Sequence\":{}}],"   \
     "\"special_tokens\":{\"<s>\":{\"ids\":[260]}}},"
 
+/* Every stage of Llama 2's and Gemma's kind. It has byte tokens for e with an acute accent only. */
+#define TINY_SENTENCEPIECE_JSON                                                                    \
+    "{\"normalizer\":{\"type\":\"Sequence\",\"normalizers\":[{\"type\":\"NFKD\"},{\"type\":"       \
+    "\"NFC\"},"                                                                                    \
+    "{\"type\":\"Strip\",\"strip_right\":true},{\"type\":\"Prepend\",\"prepend\":\" \"},"          \
+    "{\"type\":\"Replace\",\"pattern\":{\"Regex\":\"\\\\t+|(?=z)\"},\"content\":\" \"}]},"         \
+    "\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":[{\"type\":\"Split\","             \
+    "\"behavior\":\"MergedWithPrevious\",\"pattern\":{\"String\":\".\"}},{\"type\":\"Metaspace\"," \
+    "\"replacement\":\"_\",\"prepend_scheme\":\"first\",\"split\":false}]},"                       \
+    "\"post_processor\":{\"type\":\"RobertaProcessing\",\"cls\":[\"<s>\",1],\"sep\":[\"<s>\",1]}," \
+    "\"decoder\":{\"type\":\"Sequence\",\"decoders\":[{\"type\":\"Metaspace\",\"replacement\":\"_" \
+    "\"},"                                                                                         \
+    "{\"type\":\"Replace\",\"pattern\":{\"String\":\"<unk>\"},\"content\":\"?\"},"                 \
+    "{\"type\":\"ByteFallback\"},{\"type\":\"Fuse\"},"                                             \
+    "{\"type\":\"Strip\",\"content\":\" \",\"start\":1,\"stop\":1}]},"                             \
+    "\"added_tokens\":[{\"id\":1,\"content\":\"<s>\",\"special\":true,\"rstrip\":true},"           \
+    "{\"id\":9,\"content\":\"New\",\"lstrip\":true}],"                                             \
+    "\"model\":{\"type\":\"BPE\",\"unk_token\":\"<unk>\",\"fuse_unk\":true,\"byte_fallback\":"     \
+    "true,"                                                                                        \
+    "\"vocab\":{\"<unk>\":0,\"<s>\":1,\"<0xC3>\":2,\"<0xA9>\":3,\"_\":4,\"t\":5,\"h\":6,\"th\":7," \
+    "\"_th\":8},\"merges\":[\"t h\",\"_ th\"]}}"
+
 static inline sw_status tiny_tokenizer_json(tiny_family family, sw_buffer *out)
 {
     if (family == TINY_BERT) return sw_buffer_append_text(out, TINY_BERT_JSON);

@@ -297,7 +297,9 @@ static void a_launcher_that_cannot_be_joined_is_an_error(void **state)
 static void a_missing_program_is_named(void **state)
 {
     (void)state;
-    sw_launch_config config = {sizeof config, 2, NULL, (char *const *)WORDS("/no/such/program")};
+    sw_launch_config config = SW_LAUNCH_CONFIG_INIT;
+    config.rank_count = 2;
+    config.argv = (char *const *)WORDS("/no/such/program");
     assert_fails(sw_launch(&config, NULL), SW_ERR_INPUT, "could not start /no/such/program");
     config.rank_count = 0;
     assert_fails(sw_launch(&config, NULL), SW_ERR_ARGUMENT, "0 ranks asked for");

@@ -61,7 +61,7 @@ static void gradients_out_of_turn_are_refused(void **state)
 static sw_status plan_for(sw_model_config config, int rank_count, int ranks_per_host, sw_plan *plan)
 {
     sw_plan_config question = {sizeof question, rank_count, ranks_per_host, false, 2,
-                               false,           0,          SW_DEVICE_CPU};
+                               false,           0,          SW_DEVICE_CPU,  SW_F32};
     toy_spec toy = toy_chain(1, 5);
     *plan = (sw_plan)SW_PLAN_INIT;
     sw_status status = sw_plan_compute(toy.layout, &config, &question, plan);

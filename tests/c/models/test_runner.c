@@ -1,4 +1,4 @@
-/* The runner on all four families, with a model of one rank. */
+/* The runner on a family of each kind, with a model of one rank. */
 #include <math.h>
 #include <shardwright/gradients.h>
 
@@ -19,9 +19,11 @@
 static const char bert[] = "{'model_type': 'bert', " COMMON_SIZES "}";
 static const char gpt2[] = "{'model_type': 'gpt2', " COMMON_SIZES "}";
 static const char llama[] = "{'model_type': 'llama', 'num_key_value_heads': 2, " COMMON_SIZES "}";
+static const char gemma[] = "{'model_type': 'gemma3_text', 'head_dim': 10, 'sliding_window': 37, "
+                            "'sliding_window_pattern': 2, " COMMON_SIZES "}";
 static const char mlp[] =
     "{'model_type': 'mlp', 'input_size': 30, 'hidden_size': 21, 'num_labels': 67}";
-static const char *const families[] = {bert, gpt2, llama, mlp};
+static const char *const families[] = {bert, gpt2, llama, gemma, mlp};
 
 static sw_comm *comm;
 
@@ -37,7 +39,8 @@ static sw_status create_arch(const char *text, double dropout, sw_arch **out)
     size_t size = strlen(text);
     for (size_t i = 0; i < size; i++) json[i] = text[i] == '\'' ? '"' : text[i];
     json_t *config = json_loadb(json, size, 0, NULL);
-    sw_status status = sw_arch_create(config, dropout, out);
+    sw_status status = sw_arch_create(
+        config, (sw_arch_options){.dropout = dropout, .head = SW_HEAD_FROM_CONFIG}, out);
     json_decref(config);
     return status;
 }
@@ -77,7 +80,14 @@ static const int32_t long_offsets[] = {0, 300, 301, 600, 800};
 
 static sw_batch batch_of(const int32_t *offsets)
 {
-    return (sw_batch){4, offsets, tokens, features, labels, sample_ids, .seed = 3, .step = 9};
+    return (sw_batch){4,
+                      offsets,
+                      tokens,
+                      .features = features,
+                      .labels = labels,
+                      .sample_ids = sample_ids,
+                      .seed = 3,
+                      .step = 9};
 }
 
 static sw_status train(const fixture *used, const sw_batch *batch, double *loss)
@@ -160,14 +170,15 @@ static double loss_of(const fixture *used, sw_batch batch)
 static void test_dropout_follows_the_sample_and_not_its_place(void **state)
 {
     (void)state;
-    for (size_t family = 0; family < 3; family++) {
+    for (size_t family = 0; families[family] != mlp; family++) {
         fixture used = open_fixture(families[family], SW_F32, 1);
         sw_batch batch = batch_of(short_offsets);
         double together = loss_of(&used, batch), apart = 0;
         for (int i = 0; i < batch.sample_count; i++) {
             int32_t first = short_offsets[i], offsets[] = {0, short_offsets[i + 1] - first};
-            apart += loss_of(&used, (sw_batch){1, offsets, tokens + first, NULL, labels + first,
-                                               sample_ids + i, batch.seed, batch.step});
+            apart += loss_of(&used, (sw_batch){1, offsets, tokens + first, .labels = labels + first,
+                                               .sample_ids = sample_ids + i, .seed = batch.seed,
+                                               .step = batch.step});
         }
         assert_true(fabs(apart - together) < 1e-4);
         batch.step++;
@@ -180,7 +191,7 @@ static void test_the_cache_gives_the_logits_of_the_whole_text(void **state)
 {
     (void)state;
     static const int32_t pieces[] = {5, 1, 1, 130, 1, 140, 1};
-    for (size_t family = 1; family < 3; family++) {
+    for (size_t family = 1; families[family] != mlp; family++) {
         fixture used = open_fixture(families[family], SW_F32, 2);
         float cached[VOCAB_SIZE], whole[VOCAB_SIZE];
         assert_fails(sw_runner_extend_text(used.runner, tokens, 1, cached), SW_ERR_STATE,
@@ -213,7 +224,7 @@ static int64_t activation_bytes(const sw_arch *arch, int64_t length, bool recomp
 static void test_activations_grow_linearly_and_shrink_with_recomputing(void **state)
 {
     (void)state;
-    for (size_t family = 0; family < 3; family++) {
+    for (size_t family = 0; families[family] != mlp; family++) {
         sw_arch *arch = NULL;
         assert_ok(create_arch(families[family], 0.1, &arch));
         int64_t long_bytes = activation_bytes(arch, 2560, false);

@@ -85,26 +85,34 @@ static void forward(sw_tape *tape, const void *context)
 {
     static const int32_t rows[] = {0, 1, 2, 3, 4, 5, 6}, ids[] = {4, 0, 2, 2, 1, 4, 4};
     static const int32_t labels[] = {0, 2, 1, 1, 0, 2, 2}, offsets[] = {0, 3, GRAPH_ROWS};
+    static const int32_t sample_ids[] = {0, 1, 0, 1, 1, 1, 0};
     static const sw_origin origins[] = {{8, 0}, {8, 1}, {8, 2}, {5, 0}, {5, 1}, {5, 2}, {5, 3}};
-    static const float frequencies[] = {1, 0.3F};
+    static const sw_rotary rotary = {4, {1, 0.3F}, 1.1F};
+    static const float targets[] = {0.5F, -1, 0, 2, 1, -0.25F, 1};
     trial *state = (trial *)context;
     graph_scope scope = {.tape = tape, .samples = {2, 4}, .params = state->params};
     scope.samples.offsets = sw_tape_upload(tape, offsets, sizeof offsets);
     scope.origins = sw_tape_upload(tape, origins, sizeof origins);
     scope.ids = sw_tape_upload(tape, ids, sizeof ids);
+    scope.sample_ids = sw_tape_upload(tape, sample_ids, sizeof sample_ids);
     const int32_t *numbers = sw_tape_upload(tape, rows, sizeof rows);
-    scope.rotary_table = sw_op_rotary_table(tape, numbers, GRAPH_ROWS, frequencies, 4);
+    scope.rotary_table = sw_op_rotary_table(tape, numbers, GRAPH_ROWS, &rotary);
 
     sw_weight table = graph_param(&scope, GRAPH_ROWS, state->which->width);
-    sw_tensor x =
-        sw_op_embed(tape, &(sw_embedding){GRAPH_ROWS, scope.origins, 1, {{table, numbers, -1}}});
+    sw_tensor x = sw_op_embed(
+        tape, &(sw_embedding){GRAPH_ROWS, scope.origins, 1, .lookups = {{table, numbers, -1}}});
     block_call call = {state, scope};
     x = sw_tape_block(tape, 1, run_block, &call, sizeof call, x);
     scope.param_count = state->param_count;
-    sw_linear head = {.weight = graph_param(&scope, CLASS_COUNT, x.matrix.cols)};
-    head.bias = graph_param(&scope, 1, CLASS_COUNT);
-    sw_op_cross_entropy(tape, x, head, sw_tape_upload(tape, labels, sizeof labels), LOSS_FACTOR,
-                        state->scores);
+    int64_t outputs = state->which->is_regression ? 1 : CLASS_COUNT;
+    sw_linear head = {.weight = graph_param(&scope, outputs, x.matrix.cols)};
+    head.bias = graph_param(&scope, 1, outputs);
+    if (state->which->is_regression)
+        sw_op_squared_error(tape, x, head, sw_tape_upload(tape, targets, sizeof targets),
+                            LOSS_FACTOR, state->scores);
+    else
+        sw_op_cross_entropy(tape, x, head, sw_tape_upload(tape, labels, sizeof labels), LOSS_FACTOR,
+                            state->scores);
 }
 
 /* Leaves the gradients in `state`. They start as NaN, since fresh ones may hold garbage. */

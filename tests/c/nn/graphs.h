@@ -14,8 +14,9 @@ typedef struct graph_scope {
     sw_tape *tape;
     sw_samples samples;
     const sw_origin *origins;
-    const int32_t *ids;     /* one a row and below 5, with repeats */
-    sw_matrix rotary_table; /* for heads of 4 */
+    const int32_t *ids;        /* one a row and below 5, with repeats */
+    const int32_t *sample_ids; /* one a row and below 2 */
+    sw_matrix rotary_table;    /* for heads of at least 4 */
     sw_weight *params;
     int param_count;
 } graph_scope;
@@ -24,6 +25,7 @@ typedef struct graph {
     const char *name;
     int64_t width; /* of x */
     sw_tensor (*block)(graph_scope *scope, sw_tensor x);
+    bool is_regression;
 } graph;
 
 extern const graph graphs[];

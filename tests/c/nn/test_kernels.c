@@ -2,9 +2,12 @@
 #include <stdio.h>
 
 #include "nn/suite.h"
+#include "support/check.h"
 
-int main(void)
+/* An argument is a pattern of the tests to run. */
+int main(int argc, char **argv)
 {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
     static subjects all;
     sw_status status = subjects_add_cpu(&all);
     if (status != SW_OK) fprintf(stderr, "%s\n", sw_last_error());

@@ -77,6 +77,13 @@ static int make_recipes(recipe *all)
     muon.nesterov = false;
     muon.matches_adamw_rms = true;
     *next++ = make_recipe("Muon at AdamW's size", muon);
+
+    const sw_group_config narrow[] = {sgd, SW_ADAMW_INIT, SW_LAMB_INIT, muon};
+    for (size_t i = 0; i < SW_COUNT_OF(narrow); i++, next++) {
+        *next = make_recipe("state in bf16", narrow[i]);
+        next->config.state_dtype = SW_BF16;
+        next->config.offloads_state = i % 2;
+    }
     return (int)(next - all);
 }
 
@@ -157,8 +164,19 @@ static outcome train(sw_comm *comm, const recipe *how, sw_model_config config)
     return result;
 }
 
+/* Gives how far the tensor moved. */
+static double update(reference_tensor *tensor, const sw_group_config *group, double lr)
+{
+    double before[MOST_ELEMS], squares = 0;
+    int64_t count = tensor->rows * tensor->columns;
+    for (int64_t i = 0; i < count; i++) before[i] = tensor->weights[i];
+    reference_update(tensor, group, lr);
+    for (int64_t i = 0; i < count; i++) squares += pow(tensor->weights[i] - before[i], 2);
+    return sqrt(squares);
+}
+
 static void reference_step(reference_tensor *tensors, const recipe *how, int step,
-                           const sw_step_result *reported)
+                           const sw_step_result *reported, double *path_lengths)
 {
     const double labels = MICROBATCHES * (MICROBATCHES - 1) / 2.0;
     double divisor = how->config.averaging == SW_AVERAGE_LABELS ? labels : 1, squares = 0;
@@ -190,7 +208,7 @@ static void reference_step(reference_tensor *tensors, const recipe *how, int ste
         const sw_group_config *group = &how->groups[group_of(param)];
         tensor->step_count += has_gradient[param] || group->shared_step_count;
         for (int64_t i = 0; i < tensor->rows * tensor->columns; i++) tensor->gradient[i] *= clip;
-        if (has_gradient[param]) reference_update(tensor, group, group->lr * schedule);
+        if (has_gradient[param]) path_lengths[param] += update(tensor, group, group->lr * schedule);
         for (int64_t i = 0; i < tensor->rows * tensor->columns; i++)
             tensor->average[i] =
                 EMA_DECAY * tensor->average[i] + (1 - EMA_DECAY) * tensor->weights[i];
@@ -199,7 +217,7 @@ static void reference_step(reference_tensor *tensors, const recipe *how, int ste
 
 /* The error, relative to how far the tensor has moved, beyond fp32's rounding of the tensor. */
 static void expect_near(const float *got, const double *wanted, const float *start, int64_t count,
-                        double tolerance, int param)
+                        double tolerance, double slack, int param)
 {
     double error = 0, moved = 0, size = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -207,7 +225,7 @@ static void expect_near(const float *got, const double *wanted, const float *sta
         moved += pow(wanted[i] - start[i], 2);
         size += pow(wanted[i], 2);
     }
-    if (!(sqrt(error) <= tolerance * sqrt(moved) + 3e-7 * sqrt(size)))
+    if (!(sqrt(error) <= tolerance * sqrt(moved) + 3e-7 * sqrt(size) + slack))
         fail_msg("parameter %d moved by %g, with an error of %g", param, sqrt(moved), sqrt(error));
 }
 
@@ -218,16 +236,20 @@ static void expect_reference(const outcome *got, const recipe *how)
     for (int param = 0; param < PARAMS; param++)
         tensors[param] =
             reference_create(shapes[param][0], sw_max(shapes[param][1], 1), start.weights[param]);
-    for (int step = 0; step < STEPS; step++) reference_step(tensors, how, step, &got->steps[step]);
+    double paths[PARAMS] = {0};
+    for (int step = 0; step < STEPS; step++)
+        reference_step(tensors, how, step, &got->steps[step], paths);
     for (int param = 0; param < PARAMS; param++) {
         /* Muon iterates in bf16, which has 8 bits, and the reference doesn't. */
         double tolerance = how->groups[group_of(param)].algorithm == SW_MUON ? 0.03 : 2e-6;
         int64_t count = toy_elems(&start, param);
+        /* Moments in bf16 put each step off by up to a last place, even where steps cancel. */
+        double slack = how->config.state_dtype == SW_BF16 ? 0x1p-7 * paths[param] : 0;
         const float *before = start.weights[param];
         expect_near(got->weights.weights[param], tensors[param].weights, before, count, tolerance,
-                    param);
+                    slack, param);
         expect_near(got->average.weights[param], tensors[param].average, before, count, tolerance,
-                    param);
+                    slack, param);
         if (param == FROZEN || param == NEVER_USED)
             assert_memory_equal(got->weights.weights[param], before, (size_t)count * sizeof(float));
         reference_free(&tensors[param]);

@@ -79,11 +79,30 @@ static void mixed_precision(void **state)
     assert_true(number_after(&three, "step 10: loss ") < 1.5);
 }
 
+static void lost_rank(void **state)
+{
+    (void)state;
+    job one, three = {0};
+    run(&one, "lost_rank", "mapped", 1);
+    job_add(&three, WORDS("SW_TEST_SURVIVE=1"));
+    world_add_command(world_named("mapped"), &three, 3, WORDS(SW_EXAMPLES_DIR "/lost_rank"));
+    job_start(&three);
+    job_finish(&three);
+    job_expect_status(&three, 0);
+    job_expect_text(&three, "rank 1 was killed by signal 9");
+    job_expect_text(&three, "2 ranks go on from step 4\n");
+    assert_true(number_after(&one, "the weights add up to ") > 1);
+    job_expect_text(&three, strstr(one.output, "the weights add up to "));
+}
+
 int main(int argc, char **argv)
 {
     world_launch_if_asked(argc, argv);
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(ema), cmocka_unit_test(evaluate_on_one_rank), cmocka_unit_test(replicas),
-        cmocka_unit_test(parameters), cmocka_unit_test(mixed_precision)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(ema),
+                                       cmocka_unit_test(evaluate_on_one_rank),
+                                       cmocka_unit_test(replicas),
+                                       cmocka_unit_test(parameters),
+                                       cmocka_unit_test(mixed_precision),
+                                       cmocka_unit_test(lost_rank)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

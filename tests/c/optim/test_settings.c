@@ -11,6 +11,7 @@ static void expect_rates(sw_schedule schedule, double power, const double wanted
     config.total_steps = 6;
     config.power = power;
     config.end_lr = 0.5;
+    config.decay_steps = 2;
     for (int taken = 0; taken < 8; taken++)
         assert_true(fabs(sw_schedule_lr(&config, 4.5, taken) - wanted[taken]) < 1e-14);
 }
@@ -23,6 +24,7 @@ static void schedules_give_the_values_of_transformers(void **state)
     expect_rates(SW_SCHEDULE_LINEAR, 1, (double[]){0, 2.25, 4.5, 3.375, 2.25, 1.125, 0, 0});
     expect_rates(SW_SCHEDULE_COSINE, 1, (double[]){0, 2.25, 4.5, high, 2.25, low, 0, low});
     expect_rates(SW_SCHEDULE_POLYNOMIAL, 2, (double[]){0, 2.25, 4.5, 2.75, 1.5, 0.75, 0.5, 0.5});
+    expect_rates(SW_SCHEDULE_WSD, 1, (double[]){0, 2.25, 4.5, 4.5, 4.5, 2.25, 0, 0});
 }
 
 static void bad_settings_are_refused_and_change_nothing(void **state)

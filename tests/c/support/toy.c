@@ -117,6 +117,7 @@ sw_model_config toy_draw_config(draws *dice, int rank_count)
     sw_model_config config = toy_config((sw_strategy)roll(dice, SW_HSDP + 1), rank_count);
     config.compute_dtype = (sw_dtype)roll(dice, SW_F16 + 1);
     config.offloads_shards = toy_key(dice->state, 0, 0) % 3 == 0;
+    config.microbatches_per_step = toy_key(dice->state, 1, 0) % 2 ? rank_count : 0; /* a hint */
     if (config.strategy == SW_DDP || config.strategy == SW_FSDP) return config;
     do config.replicate_count = 1 + roll(dice, rank_count);
     while (rank_count % config.replicate_count != 0);

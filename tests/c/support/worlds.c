@@ -176,6 +176,8 @@ void world_launch_if_asked(int argc, char **argv)
     sw_launch_result result = SW_LAUNCH_RESULT_INIT;
     config.rank_count = (int)strtol(argv[3], NULL, 10);
     config.argv = argv + 4;
+    config.survives_losses = getenv("SW_TEST_SURVIVE") != NULL;
+    config.max_replacements = config.survives_losses;
     assert_ok(sw_launch(&config, &result));
     if (result.failed_rank >= 0)
         printf("launcher: rank %d failed first, signal %d\n", result.failed_rank, result.signal);

@@ -35,7 +35,8 @@ const world *world_named(const char *name);
 sw_status world_join(const world *self, const sw_comm_config *config, sw_comm **out);
 
 /* Adds a command that starts `rank_count` ranks of `program`, or skips the test with a reason.
- * The test program's main() must begin with world_launch_if_asked(). */
+ * The test program's main() must begin with world_launch_if_asked(). With SW_TEST_SURVIVE set,
+ * that launcher survives losses, and starts one replacement. */
 void world_add_command(const world *self, job *to, int rank_count, const char *const *program);
 void world_launch_if_asked(int argc, char **argv);
 

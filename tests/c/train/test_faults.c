@@ -9,6 +9,7 @@
 
 #include "base/file_fault.h"
 #include "support/check.h"
+#include "support/sweeps.h"
 #include "train/trainer.h"
 
 #define STEPS 3
@@ -122,10 +123,11 @@ static void break_each_operation(void **state)
 {
     sw_file_fault fault = *(const sw_file_fault *)*state;
     sw_buffer unbroken = contents_of("unbroken/model/model.safetensors");
-    int64_t nth = 0;
+    /* In a sample, the kinds of fault take the operations in turn. */
+    int64_t stride = sweeps_are_sampled() ? 4 : 1, nth = -((int64_t)fault % stride);
     for (bool came = true; came;) {
         assert_ok(sw_path_remove(path_of("broken").text));
-        came = train_with_fault(++nth, fault);
+        came = train_with_fault(nth += stride, fault);
         if (sw_path_exists(path_of("broken/model").text)) expect_unbroken_model(&unbroken);
         if (train("broken") != SW_OK) fail_msg("operation %" PRId64 ": %s", nth, sw_last_error());
         expect_unbroken_model(&unbroken);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -256,7 +257,9 @@ cudaError_t cudaFree(void *devPtr)
     sw_double_enter();
     sw_double_drain_all_locked();
     allocation *it = expect_file(devPtr, true);
-    if (*it->opener_count > 0) sw_double_fail("memory is freed while another process has it open");
+    /* An opener's lock lasts as long as its mapping, so the dead have none. */
+    if (*it->opener_count > 0 && flock(it->fd, LOCK_EX | LOCK_NB) != 0)
+        sw_double_fail("memory is freed while another process has it open");
     sw_double_totals.device_bytes -= (int64_t)it->size_bytes;
     close(it->fd);
     unmap_file(it);
@@ -286,6 +289,7 @@ cudaError_t cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsig
     if (fd < 0) return cudaErrorInvalidValue;
     sw_double_enter();
     allocation *it = carve(theirs.size_bytes);
+    flock(fd, LOCK_SH);
     map_file(it, fd);
     close(fd);
     it->fd = -1;

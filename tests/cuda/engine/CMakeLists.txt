@@ -51,9 +51,11 @@ emulate(setup ${suites}/engine/test_setup.c nccl/4*)
 emulate(algorithms ${suites}/optim/test_algorithms.c peer/4*)
 emulate(step ${suites}/optim/test_step.c nccl/4*)
 emulate(meshes ${suites}/checkpoint/test_meshes.c nccl/3)
+emulate(backup ${suites}/checkpoint/test_backup.c nccl/3)
 emulate(masterless ${suites}/checkpoint/test_masterless.c nccl/4*)
 emulate(streams test_streams.c nccl/* peer/4*)
 emulate(faults test_faults.c *)
+emulate(losses test_losses.c *)
 
 # Where some ranks' streams lag, the others must not read their sums early.
 function(lagging name pattern lag)

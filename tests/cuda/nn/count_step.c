@@ -45,7 +45,7 @@ static const struct {
 } parts[PART_COUNT] = {{"products", 168, 24.5},
                        {"attention", 36, 3.7},
                        {"other ops", 120, 10.6},
-                       {"gradient norm and AdamW", 9, 4.3},
+                       {"gradient norm and AdamW", 10, 4.3},
                        {"copies and fills", 16, 0.01}};
 
 static tally tallies[PART_COUNT];
@@ -151,8 +151,10 @@ static sw_device uncounted;
 
 static int64_t update_bytes(const sw_update_buffers *buffers, int64_t count)
 {
-    int64_t floats = 2 + !!buffers->gradient + 2 * !!buffers->first + 2 * !!buffers->second;
-    return count * (4 * floats + 2 * !!buffers->weights.copy);
+    int64_t floats = 2 + !!buffers->gradient;
+    int64_t moments = !!buffers->moments.first + !!buffers->moments.second;
+    return count * (4 * floats + 2 * moments * (int64_t)sw_dtype_size(buffers->moments.dtype) +
+                    2 * !!buffers->weights.copy);
 }
 
 static void run_pieces(const sw_device *self, sw_bulk_kernel kernel, const sw_bulk_piece *pieces,
@@ -224,7 +226,7 @@ static sw_status count(void)
     sw_optimizer *optimizer;
     SW_TRY(sw_comm_create(&comm_config, &comm));
     count_optimizer((sw_device *)sw_comm_device(comm));
-    SW_TRY(sw_arch_create(json_pack("{ss}", "model_type", "gpt2"), 0.1, &arch));
+    SW_TRY(sw_arch_create(json_pack("{ss}", "model_type", "gpt2"), SW_ARCH_OPTIONS_INIT, &arch));
     SW_TRY(sw_model_create(comm, sw_arch_layout(arch), &model_config, &model));
     SW_TRY(sw_runner_create(arch, model, 1, &runner));
     SW_TRY(sw_optimizer_create(model, &optimizer_config, &optimizer));

@@ -66,6 +66,15 @@ static resized_case resized[] = {
     {ATTENTION,
      {SIZES("tensor cores, widest heads", 37, 128, 0), .varied = CAUSAL, .rounds_twice = true}},
     {ATTENTION, {SIZES("tensor cores, NaN", 19, 8, 0), .varied = CAUSAL, .always = POISONED}},
+    {ATTENTION,
+     {SIZES("window on tensor cores", 300, 8, 0), .varied = CAUSAL, .always = GROUPED | DROPOUT,
+      .window = 37, .rounds_twice = true}},
+    {ATTENTION,
+     {SIZES("window on tensor cores, wide heads", 150, 72, 0), .always = DROPOUT, .window = 17,
+      .rounds_twice = true}},
+    {CACHED,
+     {SIZES("window on tensor cores, more tokens", 140, 16, 177), .window = 70,
+      .rounds_twice = true}},
     {CACHED,
      {SIZES("tensor cores, many more tokens", 140, 16, 77), .always = GROUPED,
       .rounds_twice = true}},
@@ -216,7 +225,7 @@ static void test_the_first_of_equal_logits_wins(void **unused)
     assert_ok(backend->kernels.cross_entropy(backend->state, &args));
     assert_ok(backend->kernels.download(backend->state, scores, args.scores.data, sizeof scores));
     assert_ok(backend->kernels.finish(backend->state));
-    for (int row = 0; row < ROWS; row++) assert_int_equal(scores[row].correct == 1, row % 2 == 0);
+    for (int row = 0; row < ROWS; row++) assert_int_equal(scores[row].prediction, labels[row & ~1]);
     backend->kernels.release(backend->state, args.logits.data, sizeof logits);
     backend->kernels.release(backend->state, (void *)args.labels, sizeof labels);
     backend->kernels.release(backend->state, args.scores.data, sizeof scores);

@@ -34,7 +34,8 @@ static fixture open_fixture(sw_device_kind device, sw_dtype dtype, json_t *confi
     sw_comm_config comm = SW_COMM_CONFIG_INIT;
     comm.device = device;
     assert_ok(sw_comm_create(&comm, &made.comm));
-    assert_ok(sw_arch_create(config, 0.1, &made.arch));
+    assert_ok(sw_arch_create(config, (sw_arch_options){.dropout = 0.1, .head = SW_HEAD_FROM_CONFIG},
+                             &made.arch));
     json_decref(config);
     sw_model_config model = SW_MODEL_CONFIG_INIT;
     model.compute_dtype = dtype;

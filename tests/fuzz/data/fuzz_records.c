@@ -1,6 +1,7 @@
 /* The first byte picks the format, the flags and the kind of model. The rest is a data file. */
 #include "../harness.h"
 
+#include <stdlib.h>
 #include <zlib.h>
 
 #include "../../c/data/tiny_tokenizer.h"
@@ -31,6 +32,7 @@ static void add_text(int mode, const char *text)
 
 void fuzz_seeds(void)
 {
+    setenv("SHARDWRIGHT_PYTHON", "/dev/null", 1); /* what looks like Parquet is refused at once */
     sw_buffer json = {0};
     FUZZ_EXPECT_OK(tiny_tokenizer_json(TINY_LLAMA, &json));
     fuzz_write("tokenizer.json", json.data, json.size);
@@ -49,6 +51,10 @@ void fuzz_seeds(void)
              "-1.5E+3,null,{}],\"position_ids\":[0,1,2],\"loss_mask\":[0,0,1]}");
     add_text(SW_FORMAT_CSV, "messages,\n\"[{'role': 'user', 'content': 'a'}]\",b\n");
     add_text(SW_FORMAT_CSV | BY_INSTRUCTION, "instruction,input,completion,label\na,b,c,true\n");
+    add_text(SW_FORMAT_CSV, "Instruction,context,response,system\n\"a\\\t\",,c,d\n");
+    add_text(SW_FORMAT_JSON,
+             "{\"id\":1,\"turns\":[{\"from\":\"human\",\"value\":\"a\"}],\"tools\":null}"
+             "{\"prompt\":[{}],\"completion\":[{}],\"label\":true}");
     add_text(FIRST_UNIT_CODE, "a\r\nb\n \n\nc");
     add_text(FIRST_UNIT_CODE + 1, "\na\n\n  b\n");
     add_text(SW_FORMAT_CSV, "sep=;\nTitle\n\nid;Text\n1;\"a \"\"b\"\"\r\nc\"\n;\n2; d\n");
@@ -63,9 +69,17 @@ void fuzz_seeds(void)
     fuzz_add_seed_file(SW_FORMAT_AUTO, path);
 }
 
-static sw_status check_record(void *count, const sw_record *record)
+typedef struct tally {
+    int64_t record_count, chat_count;
+} tally;
+
+static sw_status check_record(void *context, const sw_record *record)
 {
-    ++*(int64_t *)count;
+    tally *seen = context;
+    seen->record_count++;
+    seen->chat_count += record->form == SW_FORM_CHAT;
+    if (record->form == SW_FORM_CHAT)
+        FUZZ_EXPECT_OK(sw_json_scan((sw_json_span){record->text, record->text_size}, NULL, NULL));
     FUZZ_EXPECT(!record->text != !record->ids && record->prompt_size <= record->text_size);
     FUZZ_EXPECT_OK(sw_utf8_check(record->text, record->text_size));
     return SW_OK;
@@ -123,18 +137,19 @@ void fuzz_one(const char *data, size_t size)
                              .text_column = mode & BY_NUMBER ? "2" : NULL,
                              .has_no_header = mode & NO_HEADER,
                              .header_line = mode & LATE_HEADER ? 2 : 0};
-    int64_t record_count = 0;
-    bool is_valid = fuzz_accepts(sw_records_visit(&source, check_record, &record_count));
+    tally seen = {0};
+    bool is_valid = fuzz_accepts(sw_records_visit(&source, check_record, &seen));
+    if (seen.chat_count > 0) return; /* rendering them takes a process */
 
     sw_dataset *dataset;
     sw_token_rules rules = {.tokenizer = tokenizer,
                             .seq_len = SEQ_LEN,
                             .vocab_size = TINY_VOCAB_SIZE,
-                            .is_causal = !(mode & IS_MASKED),
+                            .kind = mode & IS_MASKED ? SW_SAMPLES_MASKED : SW_SAMPLES_CAUSAL,
                             .end_id = TINY_END,
                             .thread_count = 1};
     if (!fuzz_accepts(sw_dataset_load_tokens(&source, &rules, &dataset))) return;
     FUZZ_EXPECT(is_valid);
-    check_samples(dataset, record_count);
+    check_samples(dataset, seen.record_count);
     sw_dataset_destroy(dataset);
 }

@@ -71,3 +71,38 @@ def test_mixed_precision_resumes_where_it_stopped(tmp_path):
     else:
         assert "".join(parts) == unbroken
     assert len(losses) == 12 and losses[-1] < 0.9 * losses[0]
+
+
+DIES_ONCE = """
+import itertools, os, runpy, signal, sys, time
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+steps = itertools.count(1)
+
+def die_in_step_15(*_):
+    if next(steps) == 15 and os.environ["RANK"] == "1":
+        os.kill(os.getpid(), signal.SIGKILL)
+
+if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+    register_optimizer_step_post_hook(die_in_step_15)
+elif os.environ["RANK"] == "1":
+    time.sleep(1)  # so that rank 0 would find its old address, if the store were kept
+del sys.argv[0]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.mark.skipif(KIND != "cpu", reason="PyTorch's backward repeats its bits only on the CPU")
+def test_torchrun_restarts_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    example, script = EXAMPLES / "restarts.py", tmp_path / "dies_once.py"
+    script.write_text(DIES_ONCE)
+    run_script(2, example, tmp_path / "unbroken")
+    output = run_script(2, "--max-restarts=1", script, example, tmp_path / "restarted").stdout
+    assert numbers_after("after step", output) == [0, 10]
+    expected, found = (
+        {path.name: path.read_bytes() for path in (tmp_path / name).glob("step-30/*.safetensors")}
+        for name in ("unbroken", "restarted")
+    )
+    assert expected and found == expected

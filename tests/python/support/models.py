@@ -45,6 +45,19 @@ def make_bert(folder, seed=0, **changes):
     return Path(folder)
 
 
+def byte_tokenizer():
+    """A token a byte, and an end token whose id is 256."""
+    from tokenizers import Tokenizer, decoders, pre_tokenizers
+    from tokenizers.models import BPE
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(BPE({symbol: index for index, symbol in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|end|>"])
+    return tokenizer
+
+
 def add_sentence_modules(folder):
     """The files that make a sentence-transformers model of an encoder. Gives them by path."""
     import torch
@@ -106,10 +119,12 @@ def write_text(path, line_count, max_words=20, seed=0):
 
 def hub_folder(name):
     """A real model in the standard cache. Skips the test where it can't be had."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
+    # File by file, since a mirror may not list a repository.
     files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     try:
-        return Path(snapshot_download(name, allow_patterns=files))
+        paths = [hf_hub_download(name, file) for file in files]
     except Exception as error:
         pytest.skip(f"{name} can't be downloaded: {error}")
+    return Path(paths[0]).parent

@@ -48,7 +48,7 @@ class Run:
 
 def load_model(folder):
     """In fp32 and without dropout. Missing or unexpected weights are an error."""
-    is_masked = transformers.AutoConfig.from_pretrained(folder).model_type == "bert"
+    is_masked = "bert" in transformers.AutoConfig.from_pretrained(folder).model_type
     kind = transformers.AutoModelForMaskedLM if is_masked else transformers.AutoModelForCausalLM
     model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"], report

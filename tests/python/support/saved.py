@@ -1,5 +1,6 @@
 """What runs leave in their folders."""
 
+import contextlib
 import ctypes
 import json
 
@@ -13,8 +14,23 @@ def outcome(out):
     lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
     return {
         "models": {path.name: weights_digest(out, path.name) for path in out.glob("model*")},
+        "adapters": {
+            str(path.relative_to(out)): path.read_bytes() for path in out.glob("adapter*/*")
+        },
         "metrics": [{key: line[key] for key in line.keys() - COSTS} for line in lines],
     }
+
+
+def without_changes(out):
+    found = outcome(out)
+    return found | {"metrics": [line for line in found["metrics"] if line["event"] != "ranks"]}
+
+
+def logged_step(out):
+    with contextlib.suppress(FileNotFoundError):
+        lines = (out / "metrics.jsonl").read_text().split("\n")[:-1]
+        return json.loads(lines[-1])["step"] if lines else 0
+    return 0
 
 
 def checkpoints(out):

@@ -3,7 +3,7 @@
 #define SW_NN_CPU_LOOPS_LINEAR_H
 
 #include "nn/cpu/loops.h"
-#include "nn/cpu/loops/vector.h"
+#include "nn/cpu/loops/sums.h"
 
 #define PREFETCH_ROWS 8
 
@@ -16,18 +16,24 @@ INLINE void prefetch_row(const sw_matrix *matrix, int64_t row)
         __builtin_prefetch(view.data + at);
 }
 
-INLINE void copy_row(row_view out, row_view in, row_view bias, bool accumulate)
+INLINE void copy_scaled_row(row_view out, row_view in, float scale, row_view bias, bool accumulate)
 {
-    if (out.dtype == in.dtype && !bias.data && !accumulate) {
+    if (out.dtype == in.dtype && scale == 0 && !bias.data && !accumulate) {
         memcpy(out.data, in.data, (size_t)(out.count * sw_element_bytes(out.dtype)));
         return;
     }
     for (int64_t col = 0; col < out.count; col += LANES) {
         vec x = load(in, col);
+        if (scale != 0) x *= scale;
         if (bias.data) x += load(bias, col);
         if (accumulate) x += load(out, col);
         store(out, col, x);
     }
+}
+
+INLINE void copy_row(row_view out, row_view in, row_view bias, bool accumulate)
+{
+    copy_scaled_row(out, in, 0, bias, accumulate);
 }
 
 static void copy_rows(const void *arguments, int64_t first, int64_t end)
@@ -36,8 +42,8 @@ static void copy_rows(const void *arguments, int64_t first, int64_t end)
     for (int64_t row = first; row < end; row++) {
         prefetch_row(&args->in, row + PREFETCH_ROWS);
         prefetch_row(&args->out, row + PREFETCH_ROWS);
-        copy_row(row_of(&args->out, row), row_of(&args->in, row), row_of(&args->bias, 0),
-                 args->accumulate);
+        copy_scaled_row(row_of(&args->out, row), row_of(&args->in, row), args->scale,
+                        row_of(&args->bias, 0), args->accumulate);
     }
 }
 
@@ -47,6 +53,27 @@ static void gather_rows(const void *arguments, int64_t first, int64_t end)
     for (int64_t row = first; row < end; row++)
         copy_row(row_of(&args->rows, row), row_of(&args->table, args->ids ? args->ids[row] : 0),
                  (row_view){0}, args->accumulate);
+}
+
+static void mean_samples(const void *arguments, int64_t first, int64_t end)
+{
+    const sw_mean_rows_args *args = arguments;
+    for (int64_t sample = first; sample < end; sample++) {
+        int64_t top = args->offsets[sample], bottom = args->offsets[sample + 1];
+        float count = (float)(bottom - top);
+        row_view mean = row_of(&args->means, sample);
+        for (int64_t col = 0; col < mean.count; col += LANES) {
+            vec value = args->backward ? load(mean, col) / count : splat(0);
+            for (int64_t row = top; row < bottom; row++) {
+                row_view view = row_of(&args->rows, row);
+                if (args->backward)
+                    store(view, col, args->accumulate ? load(view, col) + value : value);
+                else
+                    value += load(view, col);
+            }
+            if (!args->backward) store(mean, col, value / count);
+        }
+    }
 }
 
 INLINE sw_matrix strip_of(sw_matrix matrix, int64_t first, int64_t end)
@@ -98,18 +125,19 @@ static void sum_columns(const void *arguments, int64_t first, int64_t end)
 static void scale_values(float *values, int64_t count, float factor)
 {
     row_view row = floats(values, count);
-    for (int64_t col = 0; col < count; col += LANES) store(row, col, load(row, col) * factor);
+    FOR_EACH_VECTOR(col, count, store(row, col, load(row, col) * factor));
 }
 
 INLINE void dot_rows_as(sw_dtype dtype, const sw_matrix *a, const sw_matrix *b, float *out)
 {
     for (int64_t row = 0; row < a->rows; row++) {
-        row_view left = typed_row(a, dtype, row), right = typed_row(b, dtype, row);
-        vec sum = {0};
+        row_view left = typed_row(a, dtype, row),
+                 right = as_long_as(left, typed_row(b, dtype, row));
+        row_sum sum = {0};
         prefetch_row(a, row + PREFETCH_ROWS);
-        for (int64_t col = 0; col < left.count; col += LANES)
-            sum = fmadd(load(left, col), load(right, col), sum);
-        out[row] = sum_of(sum);
+        FOR_EACH_PART(part, col, left.count,
+                      sum.parts[part] = fmadd(load(left, col), load(right, col), sum.parts[part]));
+        out[row] = total_of(sum);
     }
 }
 

@@ -62,13 +62,21 @@ INLINE void panels_across(const sw_matrix *block, sw_dtype dtype, bool pairs, fl
                           int64_t width)
 {
     int64_t words = words_in(block->rows, pairs), panel_size = words * width;
+    if (width < LANES) { /* a vector spans two panels */
+        /* Whole lines at a time, since the panels may all fall into one set of the cache. */
+        int64_t line_words = SW_CACHE_LINE_BYTES / 4 / width;
+        for (int64_t first = 0; first < words; first += line_words)
+            for (int64_t col = 0; col < block->cols; col += LANES) {
+                float *to = packed + col * words + first * width;
+                UNROLLED_FOR (int64_t at = 0; at < line_words; at++, to += width)
+                    if (first + at < words)
+                        put_halves(to, to + panel_size,
+                                   words_across(block, dtype, pairs, first + at, col));
+            }
+        return;
+    }
     for (int64_t word = 0; word < words; word++) {
         float *to = packed + word * width;
-        if (width < LANES) { /* a vector spans two panels */
-            for (int64_t col = 0; col < block->cols; col += LANES, to += 2 * panel_size)
-                put_halves(to, to + panel_size, words_across(block, dtype, pairs, word, col));
-            continue;
-        }
         for (int64_t col = 0; col < block->cols; col += width, to += panel_size)
             UNROLLED_FOR (int64_t at = 0; at < width; at += LANES)
                 if (col + at < block->cols)

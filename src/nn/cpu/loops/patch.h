@@ -2,7 +2,7 @@
 #ifndef SW_NN_CPU_LOOPS_PATCH_H
 #define SW_NN_CPU_LOOPS_PATCH_H
 
-#include "nn/cpu/loops/vector.h"
+#include "nn/cpu/loops/blocks.h"
 
 enum {
     PATCH_ROWS = VECTOR_REGISTERS / 4,
@@ -12,38 +12,13 @@ enum {
     TURNS_PER_B_LINE = 4
 };
 
-/* Memory that is needed soon. The patch loop asks for a line of it now and then, so that it arrives
- * while the multipliers are busy. Asking for all at once would stall just as reading it would. */
-typedef struct lookahead {
-    uintptr_t next, row, row_end;
-    int64_t stride_bytes, rows_left;
-} lookahead;
-
-INLINE lookahead lookahead_of(sw_matrix matrix)
-{
-    uintptr_t start = (uintptr_t)matrix.data;
-    int64_t element_bytes = sw_element_bytes(matrix.dtype);
-    return (lookahead){start, start, start + (uintptr_t)(matrix.cols * element_bytes),
-                       matrix.stride * element_bytes, matrix.data ? matrix.rows : 0};
-}
-
-INLINE void fetch_line(lookahead *ahead)
-{
-    if (ahead->rows_left <= 0) return;
-    __builtin_prefetch((const void *)ahead->next, 0, 2);
-    ahead->next = (ahead->next | (SW_CACHE_LINE_BYTES - 1)) + 1;
-    if (ahead->next < ahead->row_end) return;
-    ahead->next = ahead->row += (uintptr_t)ahead->stride_bytes;
-    ahead->row_end += (uintptr_t)ahead->stride_bytes;
-    ahead->rows_left--;
-}
-
-/* to = a b + from. Strides count words. */
+/* to = from + a b, a term at a time. Strides count words. */
 typedef struct patch {
     const float *a;
     int64_t a_stride; /* from row to row; packed panels of a transposed `a` need none */
     const float *b;   /* a panel */
     int64_t words;
+    int64_t count; /* of patches, one below the other */
     const float *from;
     float *to;
     int64_t from_stride, to_stride;
@@ -56,7 +31,8 @@ INLINE void multiply_step(vec sums[PATCH_ROWS][PATCH_VECTORS], const float *a, i
     vec across[PATCH_VECTORS];
     UNROLLED_FOR (int j = 0; j < vectors; j++) {
         across[j] = get(b + j * LANES);
-        if (j * VECTOR_BYTES % SW_CACHE_LINE_BYTES == 0)
+        /* With AVX2 the hardware keeps up by itself, and asking takes the place of a load. */
+        if (VECTOR_BYTES != 32 && j * VECTOR_BYTES % SW_CACHE_LINE_BYTES == 0)
             __builtin_prefetch(b + j * LANES + 8 * PATCH_COLS);
     }
     UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++) {
@@ -67,13 +43,14 @@ INLINE void multiply_step(vec sums[PATCH_ROWS][PATCH_VECTORS], const float *a, i
     }
 }
 
-INLINE void multiply_patch_as(patch *work, int vectors, bool pairs, int64_t a_row_stride,
-                              int64_t a_depth_stride)
+INLINE void multiply_patch_as(patch *work, int64_t row, int vectors, bool pairs,
+                              int64_t a_row_stride, int64_t a_depth_stride)
 {
     vec sums[PATCH_ROWS][PATCH_VECTORS];
-    UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++)
-        UNROLLED_FOR (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
-    const float *a = work->a, *b = work->b;
+    const float *from = work->from + row * work->from_stride;
+    UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++, from += work->from_stride)
+        UNROLLED_FOR (int j = 0; j < vectors; j++) sums[i][j] = get(from + j * LANES);
+    const float *a = work->a + row * work->a_stride, *b = work->b;
     int64_t left = work->words;
 #pragma GCC unroll 1
     for (unsigned turn = 0; left >= STEPS_PER_TURN; left -= STEPS_PER_TURN, turn++) {
@@ -88,12 +65,10 @@ INLINE void multiply_patch_as(patch *work, int vectors, bool pairs, int64_t a_ro
 #pragma GCC unroll 1
     for (; left > 0; left--, a += a_depth_stride, b += PATCH_COLS)
         multiply_step(sums, a, a_row_stride, b, vectors, pairs);
-    const float *from = work->from;
-    float *to = work->to;
-    int64_t from_stride = work->from_stride, to_stride = work->to_stride;
-    UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++, from += from_stride, to += to_stride)
-        UNROLLED_FOR (int j = 0; j < vectors; j++)
-            put(to + j * LANES, sums[i][j] + get(from + j * LANES));
+    float *to = work->to + row * work->to_stride;
+    int64_t to_stride = work->to_stride;
+    UNROLLED_FOR (int i = 0; i < PATCH_ROWS; i++, to += to_stride)
+        UNROLLED_FOR (int j = 0; j < vectors; j++) put(to + j * LANES, sums[i][j]);
 }
 
 #endif

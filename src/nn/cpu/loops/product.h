@@ -3,11 +3,13 @@
  *
  * A block of `b` is packed once and stays in the second cache while the rows of `a` pass it, a
  * group at a time. What is packed next is fetched during the multiplying, so packing seldom waits
- * for memory, and no packed copy of the weights needs to be kept. */
+ * for memory, and no packed copy of the weights needs to be kept.
+ *
+ * An element is one chain of multiply-adds in order of depth, which starts from the bias or from
+ * the value that it adds to. So no block, patch or vector width changes a bit of it. */
 #ifndef SW_NN_CPU_LOOPS_PRODUCT_H
 #define SW_NN_CPU_LOOPS_PRODUCT_H
 
-#include "nn/cpu/loops/linear.h"
 #include "nn/cpu/loops/pack.h"
 #include "nn/cpu/loops/patch.h"
 
@@ -18,17 +20,9 @@
 /* Processors with narrower vectors tend to have smaller caches. */
 #define BLOCK_DEPTH (VECTOR_BYTES == 64 ? SW_BLOCK_DEPTH : SW_BLOCK_DEPTH / 2)
 
-typedef struct span {
-    int64_t first, count;
-} span;
-
-typedef struct region {
-    span rows, cols, depth;
-} region;
-
 typedef struct product {
     const sw_matmul_args *args;
-    sw_product_memory *memory;
+    sw_patch_memory *memory;
     bool pairs;
     bool keeps_a;   /* packed once for all the columns, which then come before the depth */
     region whole;   /* the product */
@@ -37,33 +31,12 @@ typedef struct product {
     patch patch;
 } product;
 
-/* The size of the fewest, and about equal, parts of at most `limit`. */
-INLINE int64_t even_part(int64_t count, int64_t limit, int64_t multiple)
-{
-    return sw_round_up(sw_ceil_div(count, sw_max(sw_ceil_div(count, limit), 1)), multiple);
-}
-
-/* Moves on to the next part, or gives false and goes back to the first. */
-INLINE bool advance(span *part, span most, span whole)
-{
-    bool more = part->first + part->count < whole.count;
-    part->first = more ? part->first + part->count : 0;
-    part->count = sw_min(most.count, whole.count - part->first);
-    return more;
-}
-
 INLINE bool next_block(const product *work, region *at)
 {
     return (work->keeps_a && advance(&at->cols, work->most.cols, work->whole.cols)) ||
            advance(&at->depth, work->most.depth, work->whole.depth) ||
            (!work->keeps_a && advance(&at->cols, work->most.cols, work->whole.cols)) ||
            advance(&at->rows, work->most.rows, work->whole.rows);
-}
-
-INLINE sw_matrix part_of(sw_matrix matrix, bool swap, span down, span across)
-{
-    return swap ? sw_matrix_block(matrix, across.first, down.first, across.count, down.count)
-                : sw_matrix_block(matrix, down.first, across.first, down.count, across.count);
 }
 
 INLINE sw_matrix b_of(const product *work, const region *at)
@@ -135,10 +108,13 @@ static __attribute__((noinline)) void pack_a(product *work, const region *at, in
 
 INLINE void multiply_patch_in(patch *work, int vectors, bool pairs, bool transpose_a)
 {
+    int64_t rows = work->count * PATCH_ROWS;
     if (transpose_a)
-        multiply_patch_as(work, vectors, pairs, 1, PATCH_ROWS);
+        for (int64_t row = 0; row < rows; row += PATCH_ROWS)
+            multiply_patch_as(work, row, vectors, pairs, 1, PATCH_ROWS);
     else
-        multiply_patch_as(work, vectors, pairs, work->a_stride, 1);
+        for (int64_t row = 0; row < rows; row += PATCH_ROWS)
+            multiply_patch_as(work, row, vectors, pairs, work->a_stride, 1);
 }
 
 INLINE void multiply_patch_of(product *work, int vectors)
@@ -160,78 +136,70 @@ static __attribute__((noinline)) void multiply_patch(product *work, int64_t vect
         multiply_patch_of(work, 1);
 }
 
-INLINE void settle_as(sw_matrix to, const float *buffer, sw_matrix from)
+INLINE void copy_patch_as(sw_matrix patch_of, float *buffer, bool to_buffer)
 {
-    for (int64_t row = 0; row < to.rows; row++)
-        for (int64_t col = 0; col < to.cols; col += LANES) {
-            vec sum = get(buffer + row * PATCH_COLS + col);
-            if (from.data) sum += load(typed_row(&from, from.dtype, row), col);
-            store(typed_row(&to, to.dtype, row), col, sum);
+    for (int64_t row = 0; row < patch_of.rows; row++, buffer += PATCH_COLS)
+        for (int64_t col = 0; col < patch_of.cols; col += LANES) {
+            row_view view = typed_row(&patch_of, patch_of.dtype, row);
+            if (to_buffer)
+                put(buffer + col, load(view, col));
+            else
+                store(view, col, get(buffer + col));
         }
 }
 
-/* The commonest patch, with all that the compiler can know of it. */
-INLINE sw_matrix whole_bf16(sw_matrix patch_of)
+/* The commonest patch is spelled out, for all that the compiler then knows of it. */
+INLINE void copy_patch(sw_matrix patch_of, float *buffer, bool to_buffer)
 {
-    return (sw_matrix){patch_of.data, SW_BF16, PATCH_ROWS, PATCH_COLS, patch_of.stride};
-}
-
-/* to = buffer + from, where `from` is optional. */
-INLINE void settle(sw_matrix to, const float *buffer, sw_matrix from)
-{
-    bool is_common = to.dtype == SW_BF16 && to.rows == PATCH_ROWS && to.cols == PATCH_COLS;
-    if (is_common && !from.data)
-        settle_as(whole_bf16(to), buffer, (sw_matrix){0});
-    else if (is_common && from.dtype == SW_BF16)
-        settle_as(whole_bf16(to), buffer, whole_bf16(from));
+    sw_matrix common = {patch_of.data, SW_BF16, PATCH_ROWS, PATCH_COLS, patch_of.stride};
+    if (patch_of.dtype == SW_BF16 && patch_of.rows == PATCH_ROWS && patch_of.cols == PATCH_COLS)
+        copy_patch_as(common, buffer, to_buffer);
     else
-        settle_as(to, buffer, from);
+        copy_patch_as(patch_of, buffer, to_buffer);
 }
 
-/* Patches at an edge, and those of a 16-bit type, go through a buffer. */
-INLINE void add_patch(product *work, sw_matrix from, sw_matrix to)
+/* Patches at an edge, and those of a 16-bit type, come one at a time and go through a buffer. */
+INLINE void add_patches(product *work, sw_matrix from, sw_matrix to)
 {
-    static const float zeros[PATCH_COLS];
     _Alignas(VECTOR_BYTES) float buffer[PATCH_ROWS * PATCH_COLS];
-    bool whole = to.rows == PATCH_ROWS && to.cols % LANES == 0;
+    bool whole = to.rows % PATCH_ROWS == 0 && to.cols % LANES == 0;
     bool read_directly = from.stride == 0 || (whole && from.dtype == SW_F32);
-    bool write_directly = read_directly && whole && to.dtype == SW_F32;
+    bool write_directly = whole && to.dtype == SW_F32;
+    if (!read_directly && !whole) memset(buffer, 0, sizeof buffer);
+    if (!read_directly) copy_patch(from, buffer, true);
     patch *next = &work->patch;
-    next->result = lookahead_of(from.stride == 0 ? to : from);
-    next->from = read_directly ? from.data : zeros;
-    next->from_stride = read_directly ? from.stride : 0;
+    next->count = sw_ceil_div(to.rows, PATCH_ROWS);
+    next->from = read_directly ? from.data : buffer;
+    next->from_stride = read_directly ? from.stride : PATCH_COLS;
     next->to = write_directly ? to.data : buffer;
     next->to_stride = write_directly ? to.stride : PATCH_COLS;
     multiply_patch(work, sw_ceil_div(to.cols, LANES));
-    if (read_directly) from.data = NULL;
-    if (!write_directly) settle(to, buffer, from);
+    if (!write_directly) copy_patch(to, buffer, false);
 }
 
-/* to = the packed group times the packed block + from. */
-INLINE void multiply_group(product *work, sw_matrix from, sw_matrix to)
+/* to = from + the packed group times the packed block, for the group from `first` on. */
+INLINE void multiply_group(product *work, sw_matrix from, sw_matrix to, int64_t first)
 {
     patch *next = &work->patch;
-    int64_t step = panel_cols(to.cols);
+    int64_t step = panel_cols(to.cols), end = sw_min(first + SW_GROUP_ROWS, to.rows);
     next->b = work->memory->b;
     for (int64_t col = 0; col < to.cols; col += step, next->b += PATCH_COLS * next->words) {
         int64_t cols = sw_min(step, to.cols - col);
-        for (int64_t row = 0; row < to.rows; row += PATCH_ROWS) {
-            int64_t rows = sw_min(PATCH_ROWS, to.rows - row);
-            next->a = work->a + row * next->a_stride;
-            add_patch(work, sw_matrix_block(from, row, col, rows, cols),
-                      sw_matrix_block(to, row, col, rows, cols));
+        /* A patch starts by reading its sums, so those of the next panel are fetched now. */
+        span down = {col + step < to.cols ? first : end, 0};
+        span across = {col + step < to.cols ? col + step : 0, 0};
+        down.count = sw_min(SW_GROUP_ROWS, to.rows - down.first);
+        across.count = sw_min(step, to.cols - across.first);
+        next->result = lookahead_of(part_of(from.stride == 0 ? to : from, false, down, across));
+        bool is_direct = from.dtype == SW_F32 && to.dtype == SW_F32 && cols % LANES == 0;
+        for (int64_t row = first, rows; row < end; row += rows) {
+            rows = sw_min(PATCH_ROWS, end - row);
+            if (is_direct && rows == PATCH_ROWS) rows = (end - row) / PATCH_ROWS * PATCH_ROWS;
+            next->a = work->a + (row - first) * next->a_stride;
+            add_patches(work, sw_matrix_block(from, row, col, rows, cols),
+                        sw_matrix_block(to, row, col, rows, cols));
         }
     }
-}
-
-/* The bias, or zeros, as a matrix that has the one row everywhere. */
-INLINE sw_matrix starting_values(const product *work, const region *at)
-{
-    sw_matrix row = {work->memory->bias, SW_F32, 1, at->cols.count, 0};
-    sw_matrix bias = sw_matrix_block(work->args->bias, 0, at->cols.first, 1, at->cols.count);
-    memset(row.data, 0, (size_t)sw_round_up(row.cols, LANES) * sizeof(float));
-    if (bias.data) copy_rows(&(sw_copy_args){.in = bias, .out = row}, 0, 1);
-    return row;
 }
 
 /* `next` is NULL for the last block. */
@@ -244,7 +212,8 @@ static void multiply_block(product *work, const region *at, const region *next)
         if (at->depth.first > 0) from = partial;
         if (at->depth.first + at->depth.count < work->whole.depth.count) to = partial;
     }
-    if (at->depth.first == 0 && !args->accumulate) from = starting_values(work, at);
+    if (at->depth.first == 0 && !args->accumulate)
+        from = starting_row(args->bias, at->cols, LANES, work->memory->bias);
 
     work->patch.words = words_in(at->depth.count, work->pairs);
     pack_b(work, at);
@@ -258,7 +227,7 @@ static void multiply_block(product *work, const region *at, const region *next)
         /* As late as lets it arrive in time, since it takes room from the present block. */
         if (next && left <= FETCH_B_ROWS && (row == 0 || left + SW_GROUP_ROWS > FETCH_B_ROWS))
             work->patch.next_b = lookahead_of(b_of(work, next));
-        multiply_group(work, sw_matrix_rows(from, row, count), sw_matrix_rows(to, row, count));
+        multiply_group(work, from, to, row);
     }
 }
 
@@ -266,7 +235,7 @@ static void multiply(const sw_matmul_args *args, sw_product_memory *memory)
 {
     int64_t depth = args->transpose_a ? args->a.rows : args->a.cols;
     product work = {.args = args,
-                    .memory = memory,
+                    .memory = &memory->patches,
                     .pairs = HAS_BF16_PRODUCTS && args->a.dtype == SW_BF16,
                     .keeps_a = args->transpose_a && args->out.dtype == SW_F32 &&
                                args->out.cols > SW_BLOCK_COLS,
@@ -275,9 +244,7 @@ static void multiply(const sw_matmul_args *args, sw_product_memory *memory)
     work.most.rows.count = even_part(args->out.rows, SW_BLOCK_ROWS, SW_GROUP_ROWS);
     work.most.cols.count = even_part(args->out.cols, SW_BLOCK_COLS, PATCH_COLS);
     work.most.depth.count = even_part(depth, BLOCK_DEPTH * (work.pairs ? 2 : 1), 32);
-    region next = {{0, sw_min(work.most.rows.count, args->out.rows)},
-                   {0, sw_min(work.most.cols.count, args->out.cols)},
-                   {0, sw_min(work.most.depth.count, depth)}};
+    region next = first_block(work.most, work.whole);
     for (bool more = true; more;) {
         region at = next;
         more = next_block(&work, &next);

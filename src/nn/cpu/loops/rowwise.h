@@ -6,6 +6,7 @@
 
 #include "nn/cpu/loops.h"
 #include "nn/cpu/loops/functions.h"
+#include "nn/cpu/loops/sums.h"
 
 /* Defines the sw_range_fn `name`, which calls body(type, args, first, end). */
 #define TYPED_LOOP(name, body, args_type, typed_member)                                            \
@@ -20,6 +21,11 @@ INLINE vec activate(sw_activation function, vec x, vec *slope)
     if (function == SW_RELU) {
         *slope = choose(x > 0.0F, splat(1), splat(0));
         return choose(x < 0.0F, splat(0), x);
+    }
+    if (function == SW_TANH) {
+        vec value = hyperbolic_tangent(x);
+        *slope = 1.0F - value * value;
+        return value;
     }
     vec gate, gate_slope;
     if (function == SW_GELU) {
@@ -36,22 +42,35 @@ INLINE vec activate(sw_activation function, vec x, vec *slope)
     return x * gate;
 }
 
-INLINE void activate_as(sw_dtype dtype, const sw_activation_args *args, int64_t first, int64_t end)
+INLINE void activate_row(sw_activation function, sw_dtype dtype, const sw_activation_args *args,
+                         int64_t row)
 {
-    sw_activation function = args->function;
-    for (int64_t row = first; row < end; row++) {
-        row_view in = typed_row(&args->in, dtype, row), out = optional_row(&args->out, dtype, row);
-        row_view gradient = optional_row(&args->gradient, dtype, row);
-        row_view factors = optional_row(&args->factor, dtype, row);
-        row_view d_factor = optional_row(&args->d_factor, dtype, row);
-        for (int64_t col = 0; col < in.count; col += LANES) {
-            vec slope, value = activate(function, stream(in, col), &slope);
-            vec factor = factors.data ? stream(factors, col) : splat(1);
-            if (out.data) emit(out, col, value * factor);
-            if (!gradient.data) continue;
+    row_view in = typed_row(&args->in, dtype, row);
+    row_view out = as_long_as(in, optional_row(&args->out, dtype, row));
+    row_view gradient = as_long_as(in, optional_row(&args->gradient, dtype, row));
+    row_view factors = as_long_as(in, optional_row(&args->factor, dtype, row));
+    row_view d_factor = as_long_as(in, optional_row(&args->d_factor, dtype, row));
+    FOR_EACH_VECTOR(col, in.count, {
+        vec slope, value = activate(function, stream(in, col), &slope);
+        vec factor = factors.data ? stream(factors, col) : splat(1);
+        if (out.data) emit(out, col, value * factor);
+        if (gradient.data) {
             vec d_out = stream(gradient, col);
             store(gradient, col, d_out * factor * slope);
             if (d_factor.data) emit(d_factor, col, d_out * value);
+        }
+    });
+}
+
+/* The functions of large layers each get a loop of their own. */
+INLINE void activate_as(sw_dtype dtype, const sw_activation_args *args, int64_t first, int64_t end)
+{
+    for (int64_t row = first; row < end; row++) {
+        switch (args->function) {
+        case SW_GELU: activate_row(SW_GELU, dtype, args, row); break;
+        case SW_GELU_TANH: activate_row(SW_GELU_TANH, dtype, args, row); break;
+        case SW_SILU: activate_row(SW_SILU, dtype, args, row); break;
+        default: activate_row(args->function == SW_RELU ? SW_RELU : SW_TANH, dtype, args, row);
         }
     }
 }
@@ -81,30 +100,31 @@ TYPED_LOOP(dropout_rows, drop_as, sw_dropout_args, in)
 
 INLINE float mean_of(row_view row)
 {
-    vec total = {0};
-    for (int64_t col = 0; col < row.count; col += LANES) total += stream(row, col);
-    return sum_of(total) / (float)row.count;
+    row_sum sum = {0};
+    FOR_EACH_PART(part, col, row.count, sum.parts[part] += stream(row, col));
+    return total_of(sum) / (float)row.count;
 }
 
 /* A pass of its own, since the mean of squares less the squared mean would cancel. */
 INLINE float variance_of(row_view row, float mean)
 {
-    vec squares = {0};
-    for (int64_t col = 0; col < row.count; col += LANES) {
+    row_sum squares = {0};
+    FOR_EACH_PART(part, col, row.count, {
         vec centred = pad(stream(row, col) - mean, row.count - col, 0);
-        squares = fmadd(centred, centred, squares);
-    }
-    return sum_of(squares) / (float)row.count;
+        squares.parts[part] = fmadd(centred, centred, squares.parts[part]);
+    });
+    return total_of(squares) / (float)row.count;
 }
 
 INLINE void norm_as(sw_dtype dtype, const sw_norm_args *args, int64_t first, int64_t end)
 {
-    row_view weight = typed_row(&args->weight, dtype, 0);
-    row_view bias = optional_row(&args->bias, dtype, 0);
+    float offset = args->weight_offset;
     sw_dropout_line line = {0};
     for (int64_t row = first; row < end; row++) {
         row_view sum = typed_row(args->sum.data ? &args->sum : &args->in, dtype, row);
-        row_view out = typed_row(&args->out, dtype, row);
+        row_view out = as_long_as(sum, typed_row(&args->out, dtype, row));
+        row_view weight = as_long_as(sum, typed_row(&args->weight, dtype, 0));
+        row_view bias = as_long_as(sum, optional_row(&args->bias, dtype, 0));
         sw_dropout_seek(&line, &args->dropout, row, 0, 1);
         if (args->sum.data)
             drop_row(sum, typed_row(&args->in, dtype, row),
@@ -112,10 +132,11 @@ INLINE void norm_as(sw_dtype dtype, const sw_norm_args *args, int64_t first, int
         float *stats = sw_matrix_rows(args->stats, row, 1).data;
         float mean = stats[0] = args->rms ? 0 : mean_of(sum);
         float scale = stats[1] = 1 / sqrtf(variance_of(sum, mean) + args->epsilon);
-        for (int64_t col = 0; col < sum.count; col += LANES) {
+        FOR_EACH_VECTOR(col, sum.count, {
             vec unit = (load(sum, col) - mean) * scale;
-            emit(out, col, fmadd(unit, load(weight, col), bias.data ? load(bias, col) : splat(0)));
-        }
+            emit(out, col,
+                 fmadd(unit, load(weight, col) + offset, bias.data ? load(bias, col) : splat(0)));
+        });
     }
 }
 
@@ -124,33 +145,35 @@ TYPED_LOOP(norm_rows, norm_as, sw_norm_args, in)
 INLINE void norm_backward_as(sw_dtype dtype, const sw_norm_backward_args *args, int64_t first,
                              int64_t end)
 {
-    row_view weight = typed_row(&args->weight, dtype, 0);
+    float offset = args->weight_offset;
     bool accumulate = args->accumulate;
     sw_dropout_line line = {0};
     dropout_group group;
     for (int64_t row = first; row < end; row++) {
-        row_view d_out = typed_row(&args->d_out, dtype, row);
         row_view sum = typed_row(&args->sum, dtype, row);
-        row_view d_sum = typed_row(&args->d_sum, dtype, row);
-        row_view d_in = optional_row(&args->d_in, dtype, row);
+        row_view weight = as_long_as(sum, typed_row(&args->weight, dtype, 0));
+        row_view d_out = as_long_as(sum, typed_row(&args->d_out, dtype, row));
+        row_view d_sum = as_long_as(sum, typed_row(&args->d_sum, dtype, row));
+        row_view d_in = as_long_as(sum, optional_row(&args->d_in, dtype, row));
         const float *stats = sw_matrix_rows(args->stats, row, 1).data;
         float mean = stats[0], scale = stats[1];
-        vec shifts = {0}, tilts = {0};
-        for (int64_t col = 0; col < sum.count; col += LANES) {
-            vec d_unit = stream(d_out, col) * load(weight, col);
-            shifts += d_unit;
-            tilts = fmadd(d_unit, (stream(sum, col) - mean) * scale, tilts);
-        }
-        float shift = args->rms ? 0 : sum_of(shifts) / (float)sum.count;
-        float tilt = sum_of(tilts) / (float)sum.count;
+        row_sum shifts = {0}, tilts = {0};
+        FOR_EACH_PART(part, col, sum.count, {
+            vec d_unit = stream(d_out, col) * (load(weight, col) + offset);
+            shifts.parts[part] += d_unit;
+            tilts.parts[part] = fmadd(d_unit, (stream(sum, col) - mean) * scale, tilts.parts[part]);
+        });
+        float shift = args->rms ? 0 : total_of(shifts) / (float)sum.count;
+        float tilt = total_of(tilts) / (float)sum.count;
         sw_dropout_seek(&line, &args->dropout, row, 0, 1);
-        for (int64_t col = 0; col < sum.count; col += LANES) {
+        FOR_EACH_VECTOR(col, sum.count, {
             vec unit = (load(sum, col) - mean) * scale;
-            vec gradient = (load(d_out, col) * load(weight, col) - shift - unit * tilt) * scale;
+            vec gradient =
+                (load(d_out, col) * (load(weight, col) + offset) - shift - unit * tilt) * scale;
             if (accumulate) gradient += load(d_sum, col);
             emit(d_sum, col, gradient);
             if (d_in.data) emit(d_in, col, drop(gradient, &line, col, &group));
-        }
+        });
     }
 }
 
@@ -170,7 +193,7 @@ INLINE void rotate_as(sw_dtype dtype, const sw_rotate_args *args, int64_t first,
         row_view values = typed_row(&args->values, dtype, row);
         row_view table = typed_row(&args->table, SW_F32, row);
         row_view cosines = piece_of(table, 0, half), sines = piece_of(table, half, half);
-        for (int64_t head = 0; head < values.count; head += 2 * half) {
+        for (int64_t head = 0; head < values.count; head += args->head_width) {
             row_view xs = piece_of(values, head, half), ys = piece_of(values, head + half, half);
             for (int64_t i = 0; i < half; i += LANES) {
                 vec cosine = load(cosines, i), sine = load(sines, i) * sign;

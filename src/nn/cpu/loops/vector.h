@@ -16,7 +16,9 @@
 #define UNROLLED_FOR _Pragma("GCC unroll 16") for
 #endif
 
-#if defined(__AVX512F__)
+/* The tests define SW_EMULATED_VECTORS as a header that spells AVX-512's instructions in plain C.
+ */
+#if defined(__AVX512F__) || defined(SW_EMULATED_VECTORS)
 #define VECTOR_BYTES 64
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #define VECTOR_BYTES 32
@@ -24,10 +26,17 @@
 #define VECTOR_BYTES 16
 #endif
 
-#if defined(__AVX512F__) || defined(__aarch64__)
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
 #define VECTOR_REGISTERS 32
 #else
 #define VECTOR_REGISTERS 16
+#endif
+
+/* Whether fmadd() rounds once. */
+#if VECTOR_BYTES > 16 || defined(__aarch64__)
+#define HAS_FUSED_PRODUCTS true
+#else
+#define HAS_FUSED_PRODUCTS false
 #endif
 
 #define FETCH_AHEAD_ROWS 2
@@ -43,11 +52,12 @@ typedef uint64_t wide_vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t half_vec __attribute__((vector_size(VECTOR_BYTES / 2)));
 
 /* clang-format off */
-#if VECTOR_BYTES == 64
+#ifdef SW_EMULATED_VECTORS
+#include SW_EMULATED_VECTORS
+#elif VECTOR_BYTES == 64
 #include <immintrin.h>
 INLINE vec fmadd(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
-INLINE float sum_of(vec x) { return _mm512_reduce_add_ps(x); }
 INLINE float largest_of(vec x) { return _mm512_reduce_max_ps(x); }
 INLINE uvec widen(half_vec x) { return (uvec)_mm512_cvtepu16_epi32((__m256i)x); }
 INLINE half_vec narrow(uvec x) { return (half_vec)_mm512_cvtepi32_epi16((__m512i)x); }
@@ -72,12 +82,6 @@ INLINE void put_halves(float *low, float *high, vec x)
 #include <immintrin.h>
 INLINE vec fmadd(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
-INLINE float sum_of(vec x)
-{
-    __m128 y = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
-    y += _mm_movehl_ps(y, y);
-    return y[0] + y[1];
-}
 INLINE float largest_of(vec x)
 {
     __m128 y = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
@@ -130,7 +134,6 @@ static inline half_vec to_f16(vec x)
 INLINE wide_vec multiply_low(wide_vec a, uint32_t b) { return (a & UINT32_MAX) * b; }
 #endif
 INLINE vec larger(vec a, vec b) { return (vec)(((a > b) & (ivec)a) | (~(a > b) & (ivec)b)); }
-INLINE float sum_of(vec x) { return (x[0] + x[2]) + (x[1] + x[3]); }
 INLINE float largest_of(vec x)
 {
     x = larger(x, (vec){x[2], x[3], x[0], x[1]});
@@ -190,12 +193,30 @@ INLINE vec broadcast(const float *word)
 /* Each round of interleaving the two halves moves one bit from the row number to the lane's. */
 INLINE void transpose(vec square[LANES])
 {
+#if VECTOR_BYTES == 32 /* where crossing the halves is slow, and so is done in one round alone */
+    vec part[LANES];
+    UNROLLED_FOR (int i = 0; i < LANES; i += 4) {
+        vec low = _mm256_unpacklo_ps(square[i], square[i + 2]);
+        vec high = _mm256_unpackhi_ps(square[i], square[i + 2]);
+        vec odd_low = _mm256_unpacklo_ps(square[i + 1], square[i + 3]);
+        vec odd_high = _mm256_unpackhi_ps(square[i + 1], square[i + 3]);
+        part[i] = _mm256_unpacklo_ps(low, odd_low);
+        part[i + 1] = _mm256_unpackhi_ps(low, odd_low);
+        part[i + 2] = _mm256_unpacklo_ps(high, odd_high);
+        part[i + 3] = _mm256_unpackhi_ps(high, odd_high);
+    }
+    UNROLLED_FOR (int i = 0; i < 4; i++) {
+        square[i] = _mm256_permute2f128_ps(part[i], part[i + 4], 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(part[i], part[i + 4], 0x31);
+    }
+#else
     UNROLLED_FOR (int round = 1; round < LANES; round *= 2) {
         vec next[LANES];
         UNROLLED_FOR (int i = 0; i < LANES / 2; i++)
             interleave(square[i], square[i + LANES / 2], &next[2 * i], &next[2 * i + 1]);
         UNROLLED_FOR (int i = 0; i < LANES; i++) square[i] = next[i];
     }
+#endif
 }
 
 INLINE vec splat(float value)
@@ -254,6 +275,13 @@ INLINE row_view typed_row(const sw_matrix *matrix, sw_dtype dtype, int64_t row)
 INLINE row_view optional_row(const sw_matrix *matrix, sw_dtype dtype, int64_t row)
 {
     return matrix->data ? typed_row(matrix, dtype, row) : (row_view){.dtype = dtype};
+}
+
+/* Tells the compiler that two rows are equally long, so that it sees where neither has a tail. */
+INLINE row_view as_long_as(row_view model, row_view row)
+{
+    row.count = model.count;
+    return row;
 }
 
 INLINE row_view floats(float *values, int64_t count)

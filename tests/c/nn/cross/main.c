@@ -1,6 +1,8 @@
-/* The kernel and gradient tests for a cross-compiler, which has neither cmocka nor oneDNN. */
+/* The short run, and the kernel and gradient tests, for a cross-compiler, which has neither cmocka
+ * nor oneDNN. */
 #include <stdio.h>
 
+#include "models/short_run.h"
 #include "nn/cpu/onednn.h"
 #include "nn/graphs.h"
 #include "nn/subjects.h"
@@ -39,8 +41,11 @@ static void report(const char *name, sw_status status)
 int main(void)
 {
     static subjects all;
+    setlinebuf(stdout);
     report("starting", subjects_add_builtin(&all));
     if (failure_count) return 1;
+    for (short_run_kind kind = SHORT_RUN_F32; kind < SHORT_RUN_KIND_COUNT; kind++)
+        report("the short run's digest", short_run_check(kind, 1));
     for (int i = 0; i < sw_kernel_case_count; i++)
         report(sw_kernel_cases[i].name, sw_harness_check(&sw_kernel_cases[i], all.each, all.count));
     for (int i = 0; i < graph_count; i++)

@@ -1,4 +1,4 @@
-#include "check/roster.h"
+#include "check/roll.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -17,7 +17,7 @@ typedef struct seat {
 
 /* The communicator's hosts count, whatever their names. It numbers a host's ranks in their order,
  * so a rank belongs to one that has just so many; the name decides where several have. */
-static int find_or_add_host(sw_roster *roster, const seat *wanted)
+static int find_or_add_host(sw_roll *roster, const seat *wanted)
 {
     int found = -1;
     for (int host = roster->host_count; wanted->local_rank > 0 && host-- > 0;) {
@@ -30,7 +30,7 @@ static int find_or_add_host(sw_roster *roster, const seat *wanted)
     return roster->host_count++;
 }
 
-static void tell_namesakes_apart(sw_roster *roster)
+static void tell_namesakes_apart(sw_roll *roster)
 {
     for (sw_machine *host = roster->hosts + roster->host_count; --host > roster->hosts;) {
         const sw_machine *first = roster->hosts;
@@ -42,7 +42,7 @@ static void tell_namesakes_apart(sw_roster *roster)
     }
 }
 
-static void list_ranks(sw_roster *roster)
+static void list_ranks(sw_roll *roster)
 {
     int *next = roster->by_host;
     for (sw_machine *host = roster->hosts; host < roster->hosts + roster->host_count; host++) {
@@ -57,15 +57,15 @@ static void list_ranks(sw_roster *roster)
     }
 }
 
-sw_status sw_roster_init(sw_roster *roster, sw_comm *comm)
+sw_status sw_roll_init(sw_roll *roster, sw_comm *comm)
 {
     size_t count = (size_t)sw_comm_size(comm);
-    *roster = (sw_roster){comm,
-                          sw_comm_rank(comm),
-                          (int)count,
-                          .hosts = sw_calloc(count, sizeof(sw_machine)),
-                          .host_of = sw_calloc(count, sizeof(int)),
-                          .by_host = sw_calloc(count, sizeof(int))};
+    *roster = (sw_roll){comm,
+                        sw_comm_rank(comm),
+                        (int)count,
+                        .hosts = sw_calloc(count, sizeof(sw_machine)),
+                        .host_of = sw_calloc(count, sizeof(int)),
+                        .by_host = sw_calloc(count, sizeof(int))};
     if (!roster->hosts || !roster->host_of || !roster->by_host)
         return sw_comm_abort(comm, SW_ERR_MEMORY);
 
@@ -81,7 +81,7 @@ sw_status sw_roster_init(sw_roster *roster, sw_comm *comm)
     return SW_OK;
 }
 
-void sw_roster_free(sw_roster *roster)
+void sw_roll_free(sw_roll *roster)
 {
     sw_free(roster->hosts);
     sw_free(roster->host_of);
@@ -93,7 +93,7 @@ static bool has_failed(void *comm, int rank)
     return *(const bool *)sw_exchanged(comm, rank).data;
 }
 
-sw_status sw_roster_agree(const sw_roster *roster, sw_status status)
+sw_status sw_roll_agree(const sw_roll *roster, sw_status status)
 {
     sw_comm *comm = roster->comm;
     bool failed = status != SW_OK;
@@ -110,7 +110,7 @@ sw_status sw_roster_agree(const sw_roster *roster, sw_status status)
     snprintf(failure.message, sizeof failure.message, "%s", sw_last_error());
     SW_TRY(sw_comm_broadcast(comm, &failure, sizeof failure, first));
     sw_set_error(failure.status, failure.message);
-    const char *host = sw_roster_host(roster, first)->name;
+    const char *host = sw_roll_host(roster, first)->name;
     if (list.count == 1) return SW_FAIL_WITHIN(failure.status, "%s on %s", list.text, host);
     return SW_FAIL_WITHIN(failure.status, "%s, such as rank %d on %s", list.text, first, host);
 }

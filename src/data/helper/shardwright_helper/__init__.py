@@ -1,0 +1,1 @@
+"""The jobs that the command hands to Python. It carries these files inside itself."""
