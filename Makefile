@@ -97,11 +97,8 @@ test-each-isa: packages-test all ## all tests at each level that this machine ha
 
 soak: packages-test python-env all ## kill and resume 100 runs, lose 1,000 ranks, follow docs/fine-tuning.md, and run whole sweeps
 	SW_TEST_SOAK=1 SW_TEST_KILLS=100 SW_TEST_LOSSES=1000 SHARDWRIGHT_BUILD="$(abspath $(BUILD))" "$(PYTHON)" -m pytest -s \
-		tests/python/test_checkpoint_kills.py tests/python/test_fine_tuning.py \
-		tests/python/test_lost_ranks.py tests/python/test_lost_hosts.py \
-		tests/python/test_tokenizer_families.py tests/python/test_families.py \
-		tests/python/test_bench.py tests/python/test_checkpoint_bench.py \
-		tests/python/binding/test_libraries.py tests/python/binding/test_compiled.py
+		tests/python/test_checkpoint_kills.py tests/python/test_lost_ranks.py \
+		$$(grep -rl --include='test_*.py' support.soak tests/python | sort)
 	SW_TEST_SEEDS=1 $(MAKE) sanitize tsan test-lower-isa LOWER_ISA_MARKS="not hub"
 
 SANITIZED = -DSW_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_C_FLAGS_SANITIZE=-O1

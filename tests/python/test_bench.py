@@ -1,7 +1,6 @@
 """The benchmarks work, on stand-in models. Their figures are not judged here."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -12,8 +11,8 @@ from xml.etree import ElementTree
 import pytest
 
 from support.command import ROOT, mpirun
+from support.soak import only_in_soak
 
-only_in_soak = pytest.mark.skipif(not os.environ.get("SW_TEST_SOAK"), reason="make soak runs it")
 
 
 def bench(module, *words):

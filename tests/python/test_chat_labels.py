@@ -1,6 +1,5 @@
 """`tokenize --labels` on chats and other data, against transformers and TRL."""
 
-import os
 import shutil
 
 import pytest
@@ -9,6 +8,7 @@ import transformers
 
 from support import chats, command, models
 from support.chats import samples, turns
+from support.soak import only_in_soak
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "add", "arguments": {"é": "<1>"}}}
 TOOLS = [{"type": "function", "function": {"name": "add", "description": "<é> & more"}}]
@@ -103,7 +103,7 @@ def test_labels_are_those_of_trl(shardwright, chat_model, tmp_path):
 
 
 @pytest.mark.hub
-@pytest.mark.skipif(not os.environ.get("SW_TEST_SOAK"), reason="only in make soak")
+@only_in_soak
 def test_a_real_model_has_the_labels_of_trl_up_to_the_end_of_turn(shardwright, tmp_path):
     folder = models.hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
     records = [{"messages": record["messages"]} for record in CHATS]

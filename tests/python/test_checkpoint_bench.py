@@ -1,6 +1,5 @@
 """The checkpoint benchmark works, on a stand-in model. Its figures are not judged here."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -8,9 +7,10 @@ import sys
 import pytest
 
 from support.command import ROOT
+from support.soak import only_in_soak
 
 
-@pytest.mark.skipif(not os.environ.get("SW_TEST_SOAK"), reason="make soak runs it")
+@only_in_soak
 def test_figures_are_measured_and_published(shardwright, tmp_path):
     docs = shutil.copytree(ROOT / "docs", tmp_path / "docs")
     commands = {

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import random
 
 import numpy
@@ -14,6 +13,7 @@ from safetensors.torch import load_file
 from support import models, reference, saved
 from support.command import read_metrics, weights_digest
 from support.models import NO_LABEL, WORDS
+from support.soak import SOAK
 
 SIZES = {
     "vocab_size": models.VOCAB_SIZE,
@@ -52,7 +52,6 @@ CLASSES = {
 NAMES = ["bad", "good", "so-so"]
 TAGS = ["B-LOC", "B-PER", "I-LOC", "I-PER", "O"]
 EXACT = {"no_shuffle": True, "dropout": 0, "precision": "fp32"}
-IS_SOAK = bool(os.environ.get("SW_TEST_SOAK"))
 
 
 def make_classifier(folder, family, kind, **changes):
@@ -102,7 +101,7 @@ def load(kind, folder):
 
 
 CASES = [(family, kind, {}) for family in FAMILIES for kind in ("texts", "tokens")]
-CASES += [(family, "values", {}) for family in (FAMILIES if IS_SOAK else ("bert", "llama"))]
+CASES += [(family, "values", {}) for family in (FAMILIES if SOAK else ("bert", "llama"))]
 CASES += [("modernbert", "texts", {"classifier_pooling": "mean"})]
 
 
@@ -132,7 +131,7 @@ def test_training_follows_transformers(shardwright, tmp_path, family, kind, chan
 SPREAD = [("bert", "texts"), ("gpt2", "values"), ("distilbert", "tokens"), ("modernbert", "texts")]
 
 
-@pytest.mark.parametrize(("family", "kind"), [case[:2] for case in CASES] if IS_SOAK else SPREAD)
+@pytest.mark.parametrize(("family", "kind"), [case[:2] for case in CASES] if SOAK else SPREAD)
 def test_same_bytes_on_any_ranks_and_after_a_resume(shardwright, tmp_path, family, kind):
     changes = {"classifier_pooling": "mean"} if family == "modernbert" else {}
     folder = make_classifier(tmp_path / "start", family, kind, **changes)

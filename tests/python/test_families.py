@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import shutil
 
 import pytest
@@ -12,9 +11,8 @@ import transformers
 from support import families, models, reference
 from support.command import read_metrics, weights_digest
 from support.families import CONFIGS, PAD_ID, POSITIONS, VOCAB_SIZE
+from support.soak import only_in_soak
 
-SOAK = bool(os.environ.get("SW_TEST_SOAK"))
-soak = pytest.mark.skipif(not SOAK, reason="make soak runs it")
 
 PLAIN = {"no_shuffle": True, "precision": "fp32", "threads": 1, "micro_batch_size": 2}
 RECIPES = {
@@ -27,7 +25,7 @@ CAUSAL = [kind for kind in CONFIGS if not families.is_masked(kind)]
 def in_turns(choices):
     """Each family with one of `choices`, and in a soak test with all."""
     return [
-        pytest.param(kind, choice, marks=[] if turn == index % len(choices) else [soak])
+        pytest.param(kind, choice, marks=[] if turn == index % len(choices) else [only_in_soak])
         for index, kind in enumerate(CONFIGS)
         for turn, choice in enumerate(choices)
     ]
@@ -85,7 +83,7 @@ def loss_of(model, records):
         return model(**reference.collate(records)).loss.item()
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", pytest.param("adamw", marks=soak)])
+@pytest.mark.parametrize("optimizer", ["sgd", pytest.param("adamw", marks=only_in_soak)])
 @pytest.mark.parametrize("kind", CONFIGS)
 def test_twenty_steps_follow_transformers(train, folder_of, records, kind, optimizer):
     recipe = {"optimizer": optimizer, **RECIPES[optimizer], "steps": 20, "batch_size": 5}
@@ -247,7 +245,7 @@ def test_phi3_trains_without_the_code_that_transformers_adopted(train, edited):
     assert "auto_map" not in json.loads((out / "model/config.json").read_text())
 
 
-@soak
+@only_in_soak
 @pytest.mark.hub
 @pytest.mark.parametrize(
     "name",

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import random
 import re
 import shutil
@@ -17,11 +16,12 @@ import transformers
 
 from support import models
 from support.command import ROOT, read_metrics
+from support.soak import only_in_soak
 
 TIMEOUT_S = 1800
 pytestmark = [
     pytest.mark.hub,
-    pytest.mark.skipif("SW_TEST_SOAK" not in os.environ, reason="takes minutes; make soak runs it"),
+    only_in_soak,
     pytest.mark.skipif(not Path("/usr/share/games/fortunes").exists(), reason="needs fortunes"),
 ]
 

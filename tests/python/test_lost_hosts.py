@@ -1,9 +1,8 @@
-"""--min-ranks under Open MPI 5, on three test hosts of two ranks. `make soak` sets SW_TEST_SOAK,
-and tries every fault under both strategies, at several moments."""
+"""--min-ranks under Open MPI 5, on three test hosts of two ranks. `make soak` tries
+every fault under both strategies, at several moments."""
 
 import fcntl
 import itertools
-import os
 import random
 import shutil
 import time
@@ -13,6 +12,7 @@ import pytest
 from support.command import mpirun, read_metrics
 from support.hosts import Cluster, build_with_open_mpi_5
 from support.saved import logged_step, outcome, without_changes
+from support.soak import SOAK
 
 STEPS = 24
 SETTINGS = {"steps": STEPS, "batch_size": 12, "micro_batch_size": 2, "threads": 1, "dropout": 0.1}
@@ -110,7 +110,7 @@ SILENCES += [host_freezes_and_comes_back, host_freezes_until_the_end]
 CASES = [("fsdp", rank_0_dies, 1), ("hsdp", all_ranks_of_a_host_die, 2)]
 CASES += [("fsdp", host_loses_power, 3), ("hsdp", host_is_cut_off, 2)]
 CASES += [("fsdp", host_freezes_and_comes_back, 1)]
-if os.environ.get("SW_TEST_SOAK"):
+if SOAK:
     CASES = list(itertools.product(LAYOUTS, DEATHS + SILENCES, [1, 2, 3]))
 
 

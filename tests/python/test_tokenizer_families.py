@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import os
 import random
 import subprocess
 import unicodedata
@@ -18,8 +17,8 @@ from support import texts
 from support import tokenizer_shapes as shapes
 from support.command import BUILD
 from support.tokenizer_shapes import MARK
+from support.soak import SOAK
 
-SOAK = bool(os.environ.get("SW_TEST_SOAK"))
 TOKENS = """<s> </s> <unk> <mask> <bos> <pad> <|user|> <|end|> [INST] <think> <unused12> <unused1
 <0x41> <new> <image> ▁ ▁▁ Ġ ﬃ ㈱ ﷺ Å ẛ̣ क़ 각 가ᆧ ｶﾞ ̈́ ୋ"""
 

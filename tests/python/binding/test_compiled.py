@@ -1,7 +1,6 @@
 """torch.compile makes one graph for all of a sharded Llama's blocks, and changes no result."""
 
 import copy
-import os
 
 import pytest
 import torch
@@ -15,10 +14,9 @@ from toy import Block, assert_same_weights, batch, pair, sgd, train, train_both
 from shardwright.torch import MixedPrecisionPolicy, fully_shard
 from shardwright.torch._engine import model as engine_module
 from support.ranks import on_ranks
+from support.soak import SOAK, only_in_soak
 
 BF16 = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
-SOAK = bool(os.environ.get("SW_TEST_SOAK"))
-soak = pytest.mark.skipif(not SOAK, reason="make soak runs it")
 # Trying each kind of vector instruction and precompiling headers take far longer than the kernels.
 QUICK_INDUCTOR = {} if SOAK else {"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False}
 
@@ -66,13 +64,13 @@ def check_training(model, reference, is_reference=True, **tolerances):
 @pytest.mark.parametrize(
     ("steps", "transport"),
     [
-        pytest.param("compile shard", "mapped", marks=soak),
-        pytest.param("shard compile", "hosts", marks=soak),
-        pytest.param("shard in-place", "messages", marks=soak),
-        pytest.param("in-place", "mapped", marks=soak),
+        pytest.param("compile shard", "mapped", marks=only_in_soak),
+        pytest.param("shard compile", "hosts", marks=only_in_soak),
+        pytest.param("shard in-place", "messages", marks=only_in_soak),
+        pytest.param("in-place", "mapped", marks=only_in_soak),
         ("recompute compile shard", "hosts"),
-        pytest.param("shard recompute compile", "mapped", marks=soak),
-        pytest.param("in-place shard recompute", "hosts", marks=soak),
+        pytest.param("shard recompute compile", "mapped", marks=only_in_soak),
+        pytest.param("in-place shard recompute", "hosts", marks=only_in_soak),
     ],
 )
 @on_ranks(2)
@@ -82,7 +80,7 @@ def test_one_graph_serves_all_blocks_and_steps(steps, transport):
     assert backend.frame_count == 1
 
 
-@pytest.mark.parametrize("steps", ["shard compile", pytest.param("in-place shard", marks=soak)])
+@pytest.mark.parametrize("steps", ["shard compile", pytest.param("in-place shard", marks=only_in_soak)])
 @on_ranks(2)
 def test_mixed_precision_with_the_recomputation_of_transformers(steps):
     first, backend = llama(), counting()
@@ -92,7 +90,7 @@ def test_mixed_precision_with_the_recomputation_of_transformers(steps):
     assert backend.frame_count == 1
 
 
-@pytest.mark.parametrize("transport", ["mapped", pytest.param("hosts", marks=soak)])
+@pytest.mark.parametrize("transport", ["mapped", pytest.param("hosts", marks=only_in_soak)])
 @on_ranks(2)
 def test_a_whole_model(transport):
     reference, backend = llama(), counting("eager")

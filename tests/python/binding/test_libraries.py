@@ -3,7 +3,6 @@
 Importing these libraries takes longer than training, so each job runs many cases.
 """
 
-import os
 import re
 import shlex
 import subprocess
@@ -14,10 +13,9 @@ import torch
 
 from support import warm
 from support.ranks import ROOT, TIMEOUT_S, environment, run_script
+from support.soak import SOAK, only_in_soak
 
 SCRIPTS = ROOT / "tests/python/binding/unedited"
-SOAK = bool(os.environ.get("SW_TEST_SOAK"))
-soak = pytest.mark.skipif(not SOAK, reason="make soak runs it")
 RESUMED = ["trainer", "lora", "accelerate", "lightning", "fabric"]
 SET_TO_FSDP = ["trainer_fsdp", "accelerate_fsdp", "lightning_fsdp", "fabric_fsdp"]
 CASES = [
@@ -140,7 +138,7 @@ def test_the_command_in_the_docs(tmp_path):
     assert all(type(each["exp_avg"]) is torch.Tensor for each in saved["state"].values())
 
 
-@soak
+@only_in_soak
 def test_lightning_starts_the_other_ranks_itself(alone, tmp_path):
     flags = ["--strategy", "fsdp", SCRIPTS / "start_with_lightning.py", tmp_path]
     run_python("-m", "shardwright.torch", *flags)
@@ -163,7 +161,7 @@ def test_model_parallel_strategy_resumes(alone, by_hand):
     assert_same_training(by_hand / "model-parallel", alone, "lightning", 2, skipped_steps=2)
 
 
-@soak
+@only_in_soak
 @pytest.mark.parametrize("strategy", ["ddp", "zero2", "hsdp"])
 def test_other_strategies(alone, tmp_path, strategy):
     launch(2, strategy, tmp_path, CASES + SET_TO_FSDP)
@@ -171,7 +169,7 @@ def test_other_strategies(alone, tmp_path, strategy):
         assert_same_training(tmp_path, alone, case, 2, is_sharded=strategy != "ddp")
 
 
-@soak
+@only_in_soak
 @pytest.mark.parametrize("rank_count", [1, 3])
 def test_resume_in_one_process_or_as_replicas(alone, on_two, tmp_path, rank_count):
     cases = [f"{case}@{on_two}" for case in RESUMED]
