@@ -18,7 +18,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from tokenizers import ByteLevelBPETokenizer
 
 from bench import harness, tables
@@ -50,8 +50,13 @@ def small_llama(scratch: Path) -> str:
 
 
 def pretrained(name: str) -> Callable[[Path], str]:
-    files = ["*.json", "model.safetensors"]
-    return lambda _: snapshot_download(str(WORKLOADS[name].hub_name), allow_patterns=files)
+    def download(_: Path) -> str:
+        """File by file, since a mirror may not list a repository."""
+        files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+        paths = [hf_hub_download(str(WORKLOADS[name].hub_name), file) for file in files]
+        return str(Path(paths[0]).parent)
+
+    return download
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,18 @@ INLINE sw_matrix part_of(sw_matrix matrix, bool swap, span down, span across)
                 : sw_matrix_block(matrix, down.first, across.first, down.count, across.count);
 }
 
+INLINE sw_matrix b_of(const sw_matmul_args *args, const region *at)
+{
+    return part_of(args->b, args->transpose_b, at->depth, at->cols);
+}
+
+/* At most `count` of the block's rows, from `row` on. */
+INLINE sw_matrix a_of(const sw_matmul_args *args, const region *at, int64_t row, int64_t count)
+{
+    span rows = {at->rows.first + row, sw_min(count, at->rows.count - row)};
+    return part_of(args->a, args->transpose_a, rows, at->depth);
+}
+
 /* The bias, or zeros, as a matrix that has the one row everywhere. It is padded to a `multiple`. */
 INLINE sw_matrix starting_row(sw_matrix bias, span cols, int64_t multiple, float *memory)
 {
@@ -50,6 +62,27 @@ INLINE sw_matrix starting_row(sw_matrix bias, span cols, int64_t multiple, float
     memset(memory, 0, (size_t)sw_round_up(cols.count, multiple) * sizeof(float));
     if (bias.data) copy_rows(&(sw_copy_args){.in = bias, .out = row}, 0, 1);
     return row;
+}
+
+/* Where a block's sums start and end. */
+typedef struct sums_path {
+    sw_matrix from, to;
+} sums_path;
+
+/* Between blocks of depth, the sums of a 16-bit result wait in `partial`. */
+INLINE sums_path path_of(const sw_matmul_args *args, const region *at, sw_matrix partial,
+                         int64_t bias_multiple, float *bias_memory)
+{
+    int64_t depth = args->transpose_a ? args->a.rows : args->a.cols;
+    sw_matrix out = part_of(args->out, false, at->rows, at->cols);
+    sums_path path = {out, out};
+    if (out.dtype != SW_F32) {
+        if (at->depth.first > 0) path.from = partial;
+        if (at->depth.first + at->depth.count < depth) path.to = partial;
+    }
+    if (at->depth.first == 0 && !args->accumulate)
+        path.from = starting_row(args->bias, at->cols, bias_multiple, bias_memory);
+    return path;
 }
 
 /* Memory that is needed soon. The innermost loop asks for a line of it now and then, so that it

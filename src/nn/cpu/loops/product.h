@@ -39,18 +39,6 @@ INLINE bool next_block(const product *work, region *at)
            advance(&at->rows, work->most.rows, work->whole.rows);
 }
 
-INLINE sw_matrix b_of(const product *work, const region *at)
-{
-    return part_of(work->args->b, work->args->transpose_b, at->depth, at->cols);
-}
-
-/* The group of the block's rows from `row` on. */
-INLINE sw_matrix a_of(const product *work, const region *at, int64_t row)
-{
-    span rows = {at->rows.first + row, sw_min(SW_GROUP_ROWS, at->rows.count - row)};
-    return part_of(work->args->a, work->args->transpose_a, rows, at->depth);
-}
-
 /* The columns in each panel. A patch of one vector keeps too few sums going, so the usual width of
  * an attention head, four vectors, is halved. */
 INLINE int64_t panel_cols(int64_t cols)
@@ -65,7 +53,7 @@ static __attribute__((noinline)) void pack_b(const product *work, const region *
     float *packed = work->memory->b;
     for (int64_t col = 0; col < count; col += step, packed += words * PATCH_COLS) {
         span cols = {at->cols.first + col, sw_min(step, count - col)};
-        sw_matrix b = b_of(work, &(region){.cols = cols, .depth = at->depth});
+        sw_matrix b = b_of(work->args, &(region){.cols = cols, .depth = at->depth});
         if (work->args->transpose_b)
             WITH_WORDS(panels_along, &b, work->pairs, packed, PATCH_COLS);
         else
@@ -81,14 +69,14 @@ INLINE bool has_kept_a(const product *work, const region *at)
 /* What pack_a() and the patches will read. */
 INLINE sw_matrix source_of_a(const product *work, const region *at, int64_t row)
 {
-    if (!has_kept_a(work, at)) return a_of(work, at, row);
+    if (!has_kept_a(work, at)) return a_of(work->args, at, row, SW_GROUP_ROWS);
     int64_t words = words_in(at->depth.count, work->pairs);
     return sw_matrix_dense(work->memory->kept_a + row * words, SW_F32, 1, SW_GROUP_ROWS * words);
 }
 
 static __attribute__((noinline)) void pack_a(product *work, const region *at, int64_t row)
 {
-    sw_matrix a = a_of(work, at, row);
+    sw_matrix a = a_of(work->args, at, row, SW_GROUP_ROWS);
     bool is_words = a.dtype == SW_F32 || (work->pairs && a.cols % 2 == 0 && a.stride % 2 == 0 &&
                                           (uintptr_t)a.data % 4 == 0);
     float *packed =
@@ -206,28 +194,23 @@ INLINE void multiply_group(product *work, sw_matrix from, sw_matrix to, int64_t 
 static void multiply_block(product *work, const region *at, const region *next)
 {
     const sw_matmul_args *args = work->args;
-    sw_matrix out = part_of(args->out, false, at->rows, at->cols), from = out, to = out;
-    sw_matrix partial = {work->memory->partial, SW_F32, out.rows, out.cols, SW_BLOCK_COLS};
-    if (out.dtype != SW_F32) {
-        if (at->depth.first > 0) from = partial;
-        if (at->depth.first + at->depth.count < work->whole.depth.count) to = partial;
-    }
-    if (at->depth.first == 0 && !args->accumulate)
-        from = starting_row(args->bias, at->cols, LANES, work->memory->bias);
+    int64_t rows = at->rows.count;
+    sw_matrix partial = {work->memory->partial, SW_F32, rows, at->cols.count, SW_BLOCK_COLS};
+    sums_path sums = path_of(args, at, partial, LANES, work->memory->bias);
 
     work->patch.words = words_in(at->depth.count, work->pairs);
     pack_b(work, at);
     work->patch.next_b = (lookahead){0};
-    for (int64_t row = 0; row < out.rows; row += SW_GROUP_ROWS) {
-        int64_t count = sw_min(SW_GROUP_ROWS, out.rows - row), left = out.rows - row;
+    for (int64_t row = 0; row < rows; row += SW_GROUP_ROWS) {
+        int64_t count = sw_min(SW_GROUP_ROWS, rows - row), left = rows - row;
         pack_a(work, at, row);
         sw_matrix next_a = next ? source_of_a(work, next, 0) : (sw_matrix){0};
         work->patch.next_a =
             lookahead_of(left > count ? source_of_a(work, at, row + count) : next_a);
         /* As late as lets it arrive in time, since it takes room from the present block. */
         if (next && left <= FETCH_B_ROWS && (row == 0 || left + SW_GROUP_ROWS > FETCH_B_ROWS))
-            work->patch.next_b = lookahead_of(b_of(work, next));
-        multiply_group(work, from, to, row);
+            work->patch.next_b = lookahead_of(b_of(args, next));
+        multiply_group(work, sums.from, sums.to, row);
     }
 }
 

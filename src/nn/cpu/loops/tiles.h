@@ -112,7 +112,7 @@ static __attribute__((noinline)) void pack_b_tiles(sw_matrix b, bool is_transpos
 typedef struct tile_product {
     const sw_matmul_args *args;
     sw_tile_memory *memory;
-    int64_t depth, steps; /* of the product, and of the present block */
+    int64_t steps; /* of the present block */
     lookahead result, next_a, next_b;
     int a_lines, b_lines, result_lines; /* to fetch in each step */
 } tile_product;
@@ -186,17 +186,6 @@ static __attribute__((noinline)) void multiply_by_strips(tile_product *work, sw_
     }
 }
 
-INLINE sw_matrix strip_of_a(const tile_product *work, const region *at, int64_t row)
-{
-    span rows = {at->rows.first + row, sw_min(STRIP, at->rows.count - row)};
-    return part_of(work->args->a, work->args->transpose_a, rows, at->depth);
-}
-
-INLINE sw_matrix block_of_b(const tile_product *work, const region *at)
-{
-    return part_of(work->args->b, work->args->transpose_b, at->depth, at->cols);
-}
-
 /* Spreads a matrix's lines over `step_count` steps. */
 INLINE int start_fetching(lookahead *ahead, sw_matrix matrix, int64_t step_count)
 {
@@ -211,31 +200,26 @@ static void multiply_tile_block(tile_product *work, const region *at, const regi
 {
     const sw_matmul_args *args = work->args;
     sw_tile_memory *memory = work->memory;
-    sw_matrix out = part_of(args->out, false, at->rows, at->cols), from = out, to = out;
-    sw_matrix partial = sw_matrix_dense(memory->partial, SW_F32, out.rows, out.cols);
-    if (out.dtype != SW_F32) {
-        if (at->depth.first > 0) from = partial;
-        if (at->depth.first + at->depth.count < work->depth) to = partial;
-    }
-    if (at->depth.first == 0 && !args->accumulate)
-        from = starting_row(args->bias, at->cols, STRIP, memory->bias);
+    sw_matrix partial = sw_matrix_dense(memory->partial, SW_F32, at->rows.count, at->cols.count);
+    sums_path sums = path_of(args, at, partial, STRIP, memory->bias);
+    sw_matrix from = sums.from, to = sums.to;
 
     work->steps = sw_ceil_div(at->depth.count, TILE_DEPTH);
-    pack_b_tiles(block_of_b(work, at), args->transpose_b, memory->b);
-    int64_t strip_steps = work->steps * sw_ceil_div(out.cols, STRIP);
+    pack_b_tiles(b_of(args, at), args->transpose_b, memory->b);
+    int64_t strip_steps = work->steps * sw_ceil_div(to.cols, STRIP);
     work->b_lines = 0;
-    for (int64_t row = 0; row < out.rows; row += STRIP) {
-        int64_t count = sw_min(STRIP, out.rows - row), left = out.rows - row - count;
-        pack_a_tiles(strip_of_a(work, at, row), args->transpose_a, memory->a);
-        sw_matrix next_a = next ? strip_of_a(work, next, 0) : (sw_matrix){0};
+    for (int64_t row = 0; row < to.rows; row += STRIP) {
+        int64_t count = sw_min(STRIP, to.rows - row), left = to.rows - row - count;
+        pack_a_tiles(a_of(args, at, row, STRIP), args->transpose_a, memory->a);
+        sw_matrix next_a = next ? a_of(args, next, 0, STRIP) : (sw_matrix){0};
         work->a_lines = start_fetching(
-            &work->next_a, left ? strip_of_a(work, at, row + count) : next_a, strip_steps);
+            &work->next_a, left ? a_of(args, at, row + count, STRIP) : next_a, strip_steps);
         sw_matrix next_sums =
             sw_matrix_rows(from.stride == 0 ? to : from, row + count, sw_min(STRIP, left));
         work->result_lines = start_fetching(&work->result, next_sums, strip_steps);
         /* As late as lets it arrive in time, since it takes room from the present block. */
         if (next && !work->b_lines && left < FETCH_B_WITHIN_ROWS)
-            work->b_lines = start_fetching(&work->next_b, block_of_b(work, next),
+            work->b_lines = start_fetching(&work->next_b, b_of(args, next),
                                            strip_steps * (left / STRIP + 1));
         multiply_by_strips(work, sw_matrix_rows(from, row, count), sw_matrix_rows(to, row, count));
     }
@@ -258,7 +242,7 @@ INLINE region largest_tile_block(const sw_matmul_args *args, int64_t depth)
 static void multiply_in_tiles(const sw_matmul_args *args, sw_tile_memory *memory)
 {
     int64_t depth = args->transpose_a ? args->a.rows : args->a.cols;
-    tile_product work = {.args = args, .memory = memory, .depth = depth};
+    tile_product work = {.args = args, .memory = memory};
     region whole = {{0, args->out.rows}, {0, args->out.cols}, {0, depth}};
     if (args->out.rows == 0 || args->out.cols == 0) return;
     region most = largest_tile_block(args, depth);
