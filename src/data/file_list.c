@@ -137,18 +137,19 @@ static void leave_out(const sw_data_source *source, sw_file_list *held_out, sw_f
     list->held_out_count = count;
 }
 
-/* Whoever gives the same paths twice means to evaluate on the training data. */
-static bool holds_out_itself(const sw_data_source *source)
+static sw_status add_copies(sw_file_list *list)
 {
-    if (source->held_out_count != source->path_count) return false;
-    for (size_t i = 0; i < source->path_count; i++)
-        if (strcmp(source->paths[i], source->held_out_paths[i]) != 0) return false;
-    return true;
+    for (size_t i = 0, count = list->count; i < count; i++) {
+        sw_path copy;
+        struct stat info;
+        if (sw_find_readable_copy(list->files[i].path, &copy) && stat(copy.text, &info) == 0)
+            SW_TRY(sw_file_list_add(list, copy.text, &info, false));
+    }
+    return SW_OK;
 }
 
 static sw_status hold_out(const sw_data_source *source, sw_file_list *list)
 {
-    if (holds_out_itself(source)) return SW_OK;
     sw_data_source other = *source;
     other.paths = source->held_out_paths;
     other.path_count = source->held_out_count;
@@ -156,6 +157,7 @@ static sw_status hold_out(const sw_data_source *source, sw_file_list *list)
     other.observer = (sw_observer){0}; /* they are listed again when they are read */
     sw_file_list held_out = {0};
     sw_status status = add_paths(&other, &held_out);
+    if (status == SW_OK) status = add_copies(&held_out);
     if (status == SW_OK && held_out.count > 0) leave_out(source, &held_out, list);
     sw_file_list_free(&held_out);
     return status;

@@ -53,10 +53,9 @@ static bool is_paper(const char *name)
         "readme",           "license",           "licence",
         "copying",          "dataset_info.json", "dataset_infos.json",
         "dataset_dict.json"};
-    const char *extension = name + strcspn(name, ".");
-    bool is_prose = !strcasecmp(extension, ".txt") || !strcasecmp(extension, ".md") ||
-                    !strcasecmp(extension, ".rst");
-    size_t size = is_prose ? (size_t)(extension - name) : strlen(name);
+    size_t size = strlen(name) - sw_packed_ending_size(name);
+    if (sw_has_extension(name, ".txt") || sw_has_extension(name, ".rst")) size -= strlen(".txt");
+    if (sw_has_extension(name, ".md")) size -= strlen(".md");
     for (size_t i = 0; i < SW_COUNT_OF(names); i++)
         if (size == strlen(names[i]) && strncasecmp(name, names[i], size) == 0) return true;
     return false;
@@ -70,18 +69,26 @@ static sw_status refuse_binary(const walk *in)
                    in->binary_path.text, in->binary_kind->what, in->binary_kind->way_out);
 }
 
-/* Unpacking a.jsonl.zst leaves a.jsonl beside it, and so does converting a.parquet. */
-static bool has_readable_copy(const char *path)
+bool sw_find_readable_copy(const char *path, sw_path *copy)
 {
     static const char *const endings[] = {"", ".gz", ".jsonl", ".json", ".csv", ".tsv", ".txt"};
+    if (!sw_binary_by_name(path) && !sw_packed_ending_size(path)) return false;
     int stem_size = (int)(strrchr(path, '.') - path);
-    sw_path copy;
     for (size_t i = 0; i < SW_COUNT_OF(endings); i++)
-        if (sw_path_format(&copy, "%.*s%s", stem_size, path, endings[i]) == SW_OK &&
-            (sw_format_by_name(copy.text) || sw_binary_by_name(copy.text)) &&
-            strcmp(copy.text, path) != 0 && sw_path_exists(copy.text))
+        if (sw_path_format(copy, "%.*s%s", stem_size, path, endings[i]) == SW_OK &&
+            (sw_format_by_name(copy->text) || sw_binary_by_name(copy->text)) &&
+            strcmp(copy->text, path) != 0 && sw_path_exists(copy->text))
             return true;
     return false;
+}
+
+/* Unlike gzip, which packs anything, zstd and xz are a data set's unless the name says otherwise.
+ */
+static bool is_packed_data(const char *name)
+{
+    size_t size = strlen(name) - sw_packed_ending_size(name);
+    return name[size] && strcasecmp(name + size, ".gz") != 0 &&
+           (sw_format_by_name(name) || !memchr(name, '.', size));
 }
 
 /* The datasets library keeps what its map() made, and its own state, beside the data. */
@@ -110,12 +117,11 @@ static sw_status add_file(walk *in, const FTSENT *entry)
 {
     const char *name = entry->fts_name;
     const sw_binary_kind *kind = sw_binary_by_name(name);
-    bool is_packed = sw_packed_ending_size(name) > 0 && strcasecmp(strrchr(name, '.'), ".gz") != 0;
-    /* Unlike gzip, which packs anything, these formats are nearly always a data set's. */
-    bool is_bulk = kind ? kind == &sw_binary_columnar : is_packed;
+    bool is_bulk = kind ? kind == &sw_binary_columnar : is_packed_data(name);
     bool is_unreadable = kind && kind->holds_records;
+    sw_path copy;
     if (is_mapped_copy(entry) ||
-        ((is_bulk || is_unreadable) && has_readable_copy(entry->fts_path))) {
+        ((is_bulk || is_unreadable) && sw_find_readable_copy(entry->fts_path, &copy))) {
         omit(&in->copies, entry);
         return SW_OK;
     }
@@ -301,6 +307,7 @@ static sw_status list_files(const walk *start)
     }
     if (in.list->count == first) return refuse_nothing(&in);
     tell(&in);
+    sw_splits_heed_folders(in.root, in.list, first);
     if (!in.has_splits || in.pattern || in.source->format) return SW_OK;
     return sw_splits_choose(in.source, in.folder, in.is_dataset_dict, in.list, first);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 
@@ -23,15 +24,44 @@ static sw_split split_of_word(const char *word, size_t size)
     return SW_SPLIT_NONE;
 }
 
-sw_split sw_split_by_name(const char *path)
+/* The last word that names a split, within `size` bytes of a path. */
+typedef struct split_word {
+    sw_split split;
+    const char *start;
+} split_word;
+
+static split_word last_split_word(const char *path, size_t size)
 {
-    sw_split found = SW_SPLIT_NONE;
-    for (size_t size; *path; path += size + (path[size] != '\0')) {
-        for (size = 0; isalpha((unsigned char)path[size]);) size++;
-        sw_split split = split_of_word(path, size);
-        if (split) found = split;
+    split_word found = {SW_SPLIT_NONE, path};
+    for (const char *word = path, *end; word < path + size; word = end + 1) {
+        for (end = word; isalpha((unsigned char)*end);) end++;
+        sw_split split = split_of_word(word, (size_t)(end - word));
+        if (split) found = (split_word){split, word};
     }
     return found;
+}
+
+sw_split sw_split_by_name(const char *path)
+{
+    return last_split_word(path, strlen(path)).split;
+}
+
+static sw_split split_of_folder(const char *root, const sw_data_file *file)
+{
+    const char *path = file->path + strlen(root);
+    return last_split_word(path, (size_t)(sw_path_name(path) - path)).split;
+}
+
+void sw_splits_heed_folders(const char *root, sw_file_list *list, size_t first)
+{
+    bool differ = false;
+    for (size_t i = first + 1; i < list->count; i++)
+        differ |=
+            split_of_folder(root, &list->files[i]) != split_of_folder(root, &list->files[first]);
+    for (sw_data_file *file = list->files + first; differ && file < list->files + list->count;
+         file++)
+        if (file->split == SW_SPLIT_TRAIN && split_of_folder(root, file))
+            file->split = split_of_folder(root, file);
 }
 
 /* The first file of each split, or NULL. */
@@ -70,8 +100,32 @@ static void keep(sw_split split, sw_file_list *list, size_t first)
     list->count = kept_count;
 }
 
-sw_status sw_splits_choose(const sw_data_source *source, const char *folder, bool are_all_splits,
-                           sw_file_list *list, size_t first)
+/* The size of the split's whole name, such as train_sft, which `*start` then points to. */
+static size_t find_whole_name(const char *path, const char **start)
+{
+    const char *end = *start = last_split_word(path, strlen(path)).start;
+    while (isalpha((unsigned char)*end) || (*end == '_' && isalpha((unsigned char)end[1]))) end++;
+    return (size_t)(end - *start);
+}
+
+static void warn_of_namesakes(const sw_data_source *source, const sw_file_list *list, size_t first)
+{
+    const sw_data_file *one = &list->files[first];
+    const char *name, *other_name;
+    size_t size = find_whole_name(one->path, &name);
+    for (const sw_data_file *other = one; other < list->files + list->count; other++)
+        if (find_whole_name(other->path, &other_name) != size ||
+            strncasecmp(name, other_name, size) != 0) {
+            sw_observer_noticef(&source->observer,
+                                "warning: %s and %s are both taken for the %s split; if they are "
+                                "of two splits, give a pattern for the files of one",
+                                one->path, other->path, split_names[one->split]);
+            return;
+        }
+}
+
+static sw_status keep_one_split(const sw_data_source *source, const char *folder,
+                                bool are_all_splits, sw_file_list *list, size_t first)
 {
     examples found = find_examples(list, first);
     int split_count = 0;
@@ -99,6 +153,14 @@ sw_status sw_splits_choose(const sw_data_source *source, const char *folder, boo
                         split_names[chosen], left_count, sw_plural((int64_t)left_count),
                         list->files[other].path);
     keep(chosen, list, first);
+    return SW_OK;
+}
+
+sw_status sw_splits_choose(const sw_data_source *source, const char *folder, bool are_all_splits,
+                           sw_file_list *list, size_t first)
+{
+    SW_TRY(keep_one_split(source, folder, are_all_splits, list, first));
+    if (!find_examples(list, first).of[SW_SPLIT_NONE]) warn_of_namesakes(source, list, first);
     return SW_OK;
 }
 

@@ -51,7 +51,7 @@ static void add_passed(sw_survey *survey, const sw_record_notes *notes, const ch
 {
     add_name(&survey->passed, name);
     if (sw_column_is_among(name, target_names)) add_name(&survey->targets, name);
-    if (sw_column_is_among(name, chat_names)) add_name(&survey->chats, name);
+    if (!notes->is_rendered && sw_column_is_among(name, chat_names)) add_name(&survey->chats, name);
     if (notes->has_prompt && sw_column_is_among(name, context_names))
         add_name(&survey->contexts, name);
 }
@@ -132,7 +132,6 @@ static void tell_of_chats(const sw_survey *survey, const sw_data_source *source,
                             "%s: a prompt and completion that are strings are taken as they are; "
                             "only lists of turns go through the chat template",
                             label);
-    if (survey->rendered_count > 0) return;
     if (survey->chats.text[0] && source->kind == SW_SAMPLES_CAUSAL)
         sw_observer_noticef(observer,
                             "warning: %s: nothing is learned from %s, and no chat template is "
@@ -140,6 +139,7 @@ static void tell_of_chats(const sw_survey *survey, const sw_data_source *source,
                             "name a column of turns with --text-column, or give --chat-template "
                             "and no column's flag",
                             label, survey->chats.text);
+    if (survey->rendered_count > 0) return;
     if (source->chat_template)
         sw_observer_noticef(
             observer, "warning: --chat-template has no effect on %s, which has no chats", label);

@@ -94,6 +94,7 @@ def test_a_text_beside_a_chat_stays_a_text(read, expect, model):
     samples, said = read(records)
     assert samples == read([{"text": "bu"}] * 2)[0]
     assert 'nothing is learned from "messages", "instruction"' in said
+    assert 'nothing is learned from "messages"' in read([{"messages": TURNS}, records[0]])[1]
     assert read(records[:1], text_column="messages")[0] == [expect(TURNS)]
     assert read(records, chat_template=model / "chat_template.jinja")[0] == [expect(TURNS)] * 2
 

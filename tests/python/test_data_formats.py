@@ -191,6 +191,54 @@ def test_a_repository_of_the_hub(shardwright, small_bert, read, save, tmp_path):
     assert shardwright.json("eval", model=small_bert, data=tmp_path)["samples"] == len(ROWS) - 9
 
 
+@pytest.fixture
+def train_on_folder(shardwright, small_bert, save, tmp_path):
+    """Saves as many rows under each name as it is given, and gives what a run on them says."""
+
+    def run(sizes, eval_data="data"):
+        for name, size in sizes.items():
+            lines = "".join(json.dumps({"input_ids": row}) + "\n" for row in ROWS[:size])
+            is_table = name.endswith(".parquet")
+            save(f"data/{name}", parquet(TABLE[:size]) if is_table else lines.encode())
+        data = {"data": tmp_path / "data", "eval_data": tmp_path / eval_data}
+        return shardwright("train", model=small_bert, out=tmp_path / "out", steps=1, **data).stderr
+
+    return run
+
+
+def test_splits_that_were_published_apart(train_on_folder):
+    said = train_on_folder({"train/train-00000.parquet": 4, "test/train-00000.parquet": 3})
+    assert "\nData    4 samples" in said and "\nEval    3 samples" in said
+
+
+def test_one_folder_s_name_does_not_override_its_files(train_on_folder):
+    said = train_on_folder({"dev/train.parquet": 4, "dev/validation.parquet": 3})
+    assert "\nData    4 samples" in said and "\nEval    3 samples" in said
+
+
+def test_a_train_split_alone_is_not_held_out(train_on_folder):
+    said = train_on_folder({"train-00000.parquet": 4, "train_1.parquet": 2})
+    assert "so it is not held out" in said and "are both taken" not in said
+
+
+def test_splits_that_share_a_word_get_a_warning(train_on_folder):
+    said = train_on_folder({"train_sft-0.parquet": 4, "train_gen-0.parquet": 5, "test.parquet": 3})
+    assert "train_sft-0.parquet are both taken for the train split" in said
+
+
+def test_the_copy_of_a_held_out_file_is_held_out(train_on_folder):
+    said = train_on_folder({"a.parquet": 4, "b.parquet": 3, "b.jsonl": 3}, "data/b.parquet")
+    assert "b.jsonl: left out of --data" in said and "\nData    4 samples" in said
+
+
+def test_packing_makes_no_data_of_other_files(shardwright, small_bert, save, tmp_path):
+    for name in ["a.txt.xz", "b.xz", "old.log.xz", "README.txt.xz", "LICENSE.xz"]:
+        save(name, lzma.compress(b"ba"))
+    result = shardwright("tokenize", tmp_path, model=small_bert)
+    assert len(result.stdout.splitlines()) == 2
+    assert "old.log.xz" in result.stderr and "LICENSE.xz, README.txt.xz" in result.stderr
+
+
 def test_the_names_of_classes_keep_their_order(shardwright, small_bert, tmp_path):
     names = ["positive", "neutral", "negative"]
     label = datasets.ClassLabel(names=names)

@@ -17,6 +17,8 @@ sw_status sw_classes_add(sw_classes *classes, const char *name)
     SW_TRY(sw_ids_push(&classes->starts, (int32_t)classes->names.size));
     SW_TRY(sw_buffer_append(&classes->names, name, strlen(name) + 1));
     classes->number_count += spelling.is_number;
+    classes->index_count +=
+        spelling.is_whole && spelling.number >= 0 && spelling.number < SW_MAX_CLASSES;
 
     size_t size = strlen(spelling.name), key_size = strlen(spelling.key);
     if (!sw_string_map_find(&classes->by_name, spelling.name, size))

@@ -14,6 +14,7 @@ typedef struct sw_classes {
     sw_ids starts;   /* of each in `names` */
     sw_string_map by_name, by_key;
     size_t number_count; /* of names that are numbers */
+    size_t index_count;  /* of those that could be a class's index */
 } sw_classes;
 
 sw_status sw_classes_add(sw_classes *classes, const char *name);

@@ -92,7 +92,10 @@ static int32_t find_class(sw_label_reader *reader, const sw_spelling *label)
     int32_t count = sw_classes_count(classes), index = sw_classes_find(classes, label);
     if (index != SW_NO_CLASS) return index;
     bool is_true = strcmp(label->key, "true") == 0;
-    if (count == 2 && (is_true || strcmp(label->key, "false") == 0)) return is_true;
+    if (count == 2 && (is_true || strcmp(label->key, "false") == 0)) {
+        reader->has_guessed_truth |= has_meaningful_names(classes);
+        return is_true;
+    }
     if (classes->number_count > 0 || !label->is_whole || label->number < 0 ||
         label->number >= count)
         return SW_NO_CLASS;
@@ -122,6 +125,28 @@ static sw_status match(sw_label_reader *reader, const sw_spelling *label, sw_lab
                        : "");
 }
 
+/* Whoever tokenized a record has made its label an index, whatever numbers the classes are called.
+ * Classes such as -1, 0 and 1 may have been found in such records, and so still go by name. */
+static bool is_index(const sw_label_reader *reader, const sw_raw_record *place,
+                     const sw_spelling *label, bool is_tokenized)
+{
+    bool is_renamed = place->file == reader->schema_file && reader->uses_schema;
+    return is_tokenized && !is_renamed && label->is_whole && label->number >= 0 &&
+           reader->classes.index_count == (size_t)sw_classes_count(&reader->classes);
+}
+
+static sw_status take_index(const sw_label_reader *reader, const sw_spelling *label, sw_label *out)
+{
+    int32_t count = sw_classes_count(&reader->classes);
+    if (label->number >= count)
+        return SW_FAIL(SW_ERR_INPUT,
+                       "the label \"%s\" is unknown: beside input_ids, a number from 0 to %d gives "
+                       "one of the classes %s",
+                       label->name, count - 1, sw_classes_describe(&reader->classes).text);
+    out->index = (int32_t)label->number;
+    return SW_OK;
+}
+
 sw_status sw_label_reader_read(sw_label_reader *reader, const sw_raw_record *place,
                                const char *column, const char *text, bool is_tokenized,
                                sw_label *out)
@@ -141,7 +166,12 @@ sw_status sw_label_reader_read(sw_label_reader *reader, const sw_raw_record *pla
         reader->minus_one_count += label.number == -1;
         if (!reader->is_known)
             return sw_census_add(&reader->census, &label, place, is_tokenized, &out->index);
-        SW_TRY(reader->is_regression ? read_value(&label, out) : match(reader, &label, out));
+        if (reader->is_regression)
+            SW_TRY(read_value(&label, out));
+        else if (is_index(reader, place, &label, is_tokenized))
+            SW_TRY(take_index(reader, &label, out));
+        else
+            SW_TRY(match(reader, &label, out));
     }
     reader->missing_count += out->index == SW_NO_LABEL;
     return SW_OK;
@@ -167,6 +197,10 @@ sw_status sw_label_reader_settle(sw_label_reader *reader)
                             "warning: %s: no label is 0, and numbers count the classes from 0, so "
                             "that 1 is \"%s\"",
                             label, sw_classes_name(classes, 1));
+    if (reader->has_guessed_truth)
+        sw_observer_noticef(&source->observer,
+                            "warning: %s: false is taken for \"%s\", and true for \"%s\"", label,
+                            sw_classes_name(classes, 0), sw_classes_name(classes, 1));
     if (!reader->is_known) {
         SW_TRY(sw_census_settle(&reader->census, source, classes));
         reader->is_regression = sw_classes_count(classes) == 0;

@@ -27,6 +27,7 @@ typedef struct sw_label_reader {
     /* What is worth telling */
     int64_t present_count, minus_one_count, missing_count;
     int64_t by_index_count, zero_index_count;
+    bool has_guessed_truth;
 } sw_label_reader;
 
 /* Borrows the source. `given` may be NULL. */

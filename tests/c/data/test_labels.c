@@ -79,6 +79,7 @@ static void check_all(sw_sample_kind kind, const labelled_case *cases, size_t co
 #define TWO(one, other) "text,label\na," one "\nb," other "\n"
 #define THREE(one, other, last) TWO(one, other) "c," last "\n"
 #define JSON(label) "{\"text\":\"a\",\"label\":" label "}\n"
+#define IDS(label) "{\"input_ids\":[2,5,3],\"label\":" label "}\n"
 
 static void classes_are_found(void **state)
 {
@@ -126,7 +127,11 @@ static void classes_are_given(void **state)
     static const labelled_case cases[] = {
         {THREE("neg", "Pos", "0"), "POS,NEG 253=1 263=0 273=0", .given = {"POS", "NEG"}},
         {TWO("2.0", "1"), "1,2,3 253=1 263=0", .given = {"1", "2", "3"}},
-        {TWO("true", "False"), "no,yes 253=1 263=0", .given = {"no", "yes"}},
+        {TWO("true", "False"), "no,yes 253=1 263=0", "true for \"yes\"", .given = {"no", "yes"}},
+        {TWO("true", "False"), "0,1 253=1 263=0", .given = {"0", "1"}},
+        {IDS("2") IDS("0"), "1,10,2 253=2 253=0", .given = {"1", "10", "2"}},
+        {IDS("3"), .refusal = "beside input_ids, a number from 0 to 2", .given = {"1", "2", "3"}},
+        {IDS("0") IDS("-1"), "-1,0,1 253=1 253=0", .given = {"-1", "0", "1"}},
         {TWO("x", "-1"), "x,y 253=0", "left out 1 record", .given = {"x", "y"}},
         {TWO("-1", "-1"), "-1,1 253=0 263=0", .given = {"-1", "1"}},
         {TWO("1", "2"), "x,y,z 253=1 263=2", "no label is 0", .given = {"x", "y", "z"}},

@@ -219,8 +219,8 @@ static void multiply_tile_block(tile_product *work, const region *at, const regi
         work->result_lines = start_fetching(&work->result, next_sums, strip_steps);
         /* As late as lets it arrive in time, since it takes room from the present block. */
         if (next && !work->b_lines && left < FETCH_B_WITHIN_ROWS)
-            work->b_lines = start_fetching(&work->next_b, b_of(args, next),
-                                           strip_steps * (left / STRIP + 1));
+            work->b_lines =
+                start_fetching(&work->next_b, b_of(args, next), strip_steps * (left / STRIP + 1));
         multiply_by_strips(work, sw_matrix_rows(from, row, count), sw_matrix_rows(to, row, count));
     }
 }
