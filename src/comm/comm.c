@@ -66,6 +66,7 @@ static sw_status set_up(sw_comm *comm, sw_status status)
     SW_TRY(sw_sweeps_init(&comm->sweeps, comm->rank, comm->size));
     /* Room from the start, so that a steady step allocates nothing. */
     SW_TRY(sw_buffer_resize(&comm->envelope, SW_CONTROL_CHUNK_BYTES));
+    if (comm->size > 1) SW_TRY(sw_transfers_add_spares(comm));
     if (!sw_queue_extend(&comm->held_messages, 0) || !sw_queue_extend(&comm->copied_envelopes, 0))
         return SW_ERR_MEMORY;
     if (status == SW_OK) status = sw_service_start(comm);

@@ -208,6 +208,7 @@ sw_status sw_transfers_advance(sw_comm *comm, bool *moved);
 /* Not locked. Waits for the reads and collectives that this rank has under way, and gives its
  * counts as of then. */
 sw_status sw_transfers_await(sw_comm *comm, const char *call, sw_put_counts *puts);
+sw_status sw_transfers_add_spares(sw_comm *comm);
 void sw_transfers_free(sw_comm *comm);
 
 /* clique.c: the first waits until the cliques are free, and the second also asks for errors. */

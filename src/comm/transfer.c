@@ -36,7 +36,7 @@ static size_t next_size(size_t size_bytes, size_t done)
     return (size_t)sw_min((int64_t)(size_bytes - done), SW_MAX_TRANSFER_BYTES);
 }
 
-static sw_status add_spare_transfers(sw_comm *comm)
+sw_status sw_transfers_add_spares(sw_comm *comm)
 {
     size_t count = TRANSFERS_A_BATCH;
     sw_transfer_batch *batch = sw_calloc(1, sizeof *batch + count * sizeof(sw_transfer));
@@ -50,7 +50,7 @@ static sw_status add_spare_transfers(sw_comm *comm)
 
 static sw_status enqueue(sw_comm *comm, sw_transfer_queue *queue, sw_transfer wanted)
 {
-    if (!comm->spare_transfers) SW_TRY(add_spare_transfers(comm));
+    if (!comm->spare_transfers) SW_TRY(sw_transfers_add_spares(comm));
     sw_transfer *transfer = comm->spare_transfers;
     comm->spare_transfers = transfer->next;
     *transfer = wanted;
