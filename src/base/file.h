@@ -28,6 +28,8 @@ bool sw_path_exists(const char *path);
 bool sw_path_is_dir(const char *path);
 bool sw_dir_has(const char *folder, const char *name);
 bool sw_path_is_same(const char *left, const char *right);
+/* Also if it is that folder. False if either is missing. */
+bool sw_path_lies_within(const char *path, const char *folder);
 
 /* Waits a few seconds if need be, since a network file system may take a moment to show what
  * another host has made. */

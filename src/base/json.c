@@ -136,11 +136,16 @@ sw_status sw_json_dump(const json_t *value, size_t jansson_flags, sw_buffer *out
     return SW_OK;
 }
 
+sw_status sw_json_dump_file(const json_t *value, sw_buffer *out)
+{
+    SW_TRY(sw_json_dump(value, JSON_INDENT(2), out));
+    return sw_buffer_append_text(out, "\n");
+}
+
 sw_status sw_json_write(const char *path, const json_t *value)
 {
     sw_buffer text = {0};
-    sw_status status = sw_json_dump(value, JSON_INDENT(2), &text);
-    if (status == SW_OK) status = sw_buffer_append_text(&text, "\n");
+    sw_status status = sw_json_dump_file(value, &text);
     if (status == SW_OK) status = sw_file_replace(path, text.data, text.size);
     sw_buffer_free(&text);
     return status;

@@ -17,7 +17,9 @@ sw_status sw_json_read(const char *path, json_t **out);
 
 /* Appends the text of `value`. A NULL value, as from a failed json_pack(), is SW_ERR_MEMORY. */
 sw_status sw_json_dump(const json_t *value, size_t jansson_flags, sw_buffer *out);
-/* Writes indented text, atomically and durably. */
+/* The same as a file holds it: indented, and with a final newline. */
+sw_status sw_json_dump_file(const json_t *value, sw_buffer *out);
+/* Writes such text, atomically and durably. */
 sw_status sw_json_write(const char *path, const json_t *value);
 
 /* The member, or NULL if it is absent or null, or if `object` is. */

@@ -86,6 +86,14 @@ bool sw_path_is_dir(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+bool sw_path_lies_within(const char *path, const char *folder)
+{
+    sw_path inner, outer;
+    if (!realpath(path, inner.text) || !realpath(folder, outer.text)) return false;
+    size_t length = strlen(outer.text);
+    return strncmp(inner.text, outer.text, length) == 0 && strchr("/", inner.text[length]);
+}
+
 bool sw_path_is_same(const char *left, const char *right)
 {
     struct stat a, b;

@@ -44,7 +44,7 @@ static uint64_t identity_of(const sw_data_source *source, const sw_file_list *li
     uint64_t template_digest = chat_template ? sw_chat_template_digest(chat_template) : 0;
     const sw_tokenizer_info *info =
         rules->tokenizer ? sw_tokenizer_get_info(rules->tokenizer) : NULL;
-    uint64_t tokenizer = info ? info->digest ^ info->class_digest : 0;
+    uint64_t tokenizer = info ? hash_text(info->digest, info->class_name) : 0;
     const int64_t numbers[] = {SW_TOKEN_STORE_VERSION,
                                rules->seq_len,
                                rules->vocab_size,

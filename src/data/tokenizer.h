@@ -20,9 +20,9 @@ typedef struct sw_tokenizer_info {
     sw_ids pair_prefix, pair_middle, pair_suffix;
     bool pair_has_types;
     size_t pair_middle_first_count;
-    bool spaces_words;     /* see sw_encoder_run_word() */
-    uint64_t digest;       /* of its files */
-    uint64_t class_digest; /* of the class that it was loaded as, which config.json may decide */
+    bool spaces_words;   /* see sw_encoder_run_word() */
+    uint64_t digest;     /* of its files */
+    char class_name[64]; /* that it was loaded as, which config.json may decide; or empty */
 } sw_tokenizer_info;
 
 /* The way out where a tokenizer has more tokens than its model. */

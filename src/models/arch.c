@@ -92,6 +92,8 @@ static sw_status build(sw_arch *arch, const json_t *config, const sw_arch_option
     if (!names_adopted_code(arch->family, config))
         sw_config_only_empty(&builder.config, "auto_map");
     sw_config_only_empty(&builder.config, "pruned_heads");
+    sw_config_only_flag(&builder.config, "is_causal",
+                        arch->family->usual_head == SW_HEAD_NEXT_TOKEN);
 
     if (options->lora) SW_TRY(sw_lora_copy(options->lora, &arch->lora));
     SW_TRY(sw_layout_create(&arch->layout));

@@ -30,7 +30,8 @@ static const char *type_key(const sw_config *rope)
     return sw_json_member(rope->object, "rope_type") ? "rope_type" : "type";
 }
 
-static scaling read_scaling(sw_config *rope, int64_t max_positions)
+/* A `context` other than 0 wins over the one in `rope`. */
+static scaling read_scaling(sw_config *rope, int64_t max_positions, int64_t context)
 {
     const char *key = type_key(rope);
     const char *type = sw_config_text(rope, key, "default");
@@ -42,7 +43,7 @@ static scaling read_scaling(sw_config *rope, int64_t max_positions)
     if (!rule.spares_short_waves) return rule;
     rule.low = required(rope, "low_freq_factor");
     rule.high = required(rope, "high_freq_factor");
-    rule.context = (double)sw_config_size(rope, CONTEXT_KEY, max_positions);
+    rule.context = (double)(context ? context : sw_config_size(rope, CONTEXT_KEY, max_positions));
     if (rule.high < rule.low)
         SW_CONFIG_FAIL(rope, "\"high_freq_factor\" must not be below \"low_freq_factor\"");
     return rule;
@@ -96,11 +97,12 @@ static float wave_length(double theta, int64_t index, int64_t width)
     return (float)sw_pow((float)theta, (float)(2 * index) / (float)width);
 }
 
-static sw_rotary read_table(sw_config *rope, double theta, int64_t width, int64_t max_positions)
+static sw_rotary read_table(sw_config *rope, double theta, int64_t width, int64_t max_positions,
+                            int64_t context)
 {
     refuse_variants(rope);
     theta = sw_config_positive(rope, "rope_theta", theta);
-    scaling rule = read_scaling(rope, max_positions);
+    scaling rule = read_scaling(rope, max_positions, context);
     sw_rotary rotary = {.width = width, .factor = 1};
     for (int64_t i = 0; rope->status == SW_OK && i < width / 2; i++)
         rotary.frequencies[i] = scaled(&rule, 1 / wave_length(theta, i, width));
@@ -115,7 +117,8 @@ void sw_rotary_read(sw_builder *builder, sw_pre_norm_form *form)
     refuse_variants(config);
     double theta = sw_config_positive(config, "rope_theta", DEFAULT_THETA);
     sw_config rope = enter(config, options_key(config));
-    form->rotary[0] = read_table(&rope, theta, width, builder->facts.max_positions);
+    form->rotary[0] = read_table(&rope, theta, width, builder->facts.max_positions,
+                                 sw_config_size(config, CONTEXT_KEY, 0));
     leave(config, options_key(config), &rope);
 }
 
@@ -192,7 +195,7 @@ static void read_layer_type(sw_builder *builder, sw_pre_norm_form *form, sw_laye
             SW_CONFIG_FAIL(&scaled_by, "\"rope_type\" is missing");
     }
     form->rotary[type] = read_table(uses_older ? &scaled_by : &rope, theta,
-                                    form->attention.heads.width, builder->facts.max_positions);
+                                    form->attention.heads.width, builder->facts.max_positions, 0);
     leave(&all, name, &rope);
     leave(config, "rope_parameters", &all);
     leave(config, "rope_scaling", &scaled_by);

@@ -47,7 +47,7 @@ static sw_status load_masked(sw_examples *examples, const sw_data_source *files,
     *masking = (sw_masking){.mask_id = SW_NO_TOKEN};
     if (rules.tokenizer) *masking = sw_masking_for(rules.tokenizer, seed);
     masking->vocab_size = (int32_t)sw_min(masking->vocab_size, facts->vocab_size);
-    bool can_mask = masking->mask_id != SW_NO_TOKEN && masking->mask_id < facts->vocab_size;
+    bool can_mask = masking->mask_id != SW_NO_TOKEN && masking->mask_id < rules.vocab_size;
     int64_t unlabelled_count = sw_dataset_get_info(examples->dataset)->unlabelled_count;
     if (!unlabelled_count || can_mask) return SW_OK;
     return SW_FAIL(SW_ERR_INPUT,

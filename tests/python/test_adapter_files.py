@@ -131,6 +131,41 @@ def test_a_classifier_keeps_its_head_and_labels(
     assert models.read_files(tmp_path / "again/adapter") == models.read_files(adapter)
 
 
+def test_peft_saves_our_new_pooler_again(train, bases, labelled, tmp_path):
+    train(bases["bert"], data=labelled, task="classification", lora_rank=2)
+    adapter, auto = tmp_path / "run/adapter", peft.AutoPeftModelForSequenceClassification
+    head = read_json(adapter / "head_config.json")
+    load_with_peft(adapter, auto, **head).save_pretrained(tmp_path / "again")
+    again = load_with_peft(tmp_path / "again", auto, **head)
+    assert_merged_is_adapted(tmp_path / "run/model", again)
+
+
+def test_the_adapters_tokenizer_keeps_its_class(train, bases, tmp_path):
+    base = shutil.copytree(bases["bert"], tmp_path / "base")
+    (base / "tokenizer_config.json").write_text('{"do_lower_case": true}')
+    train(base, lora_rank=2)
+    expected, found = (
+        transformers.AutoTokenizer.from_pretrained(folder)(
+            ["ba", "be bi"], ["bo"] * 2, padding=True
+        )
+        for folder in [base, tmp_path / "run/adapter"]
+    )
+    assert found == expected and "token_type_ids" in found
+
+
+def test_a_resume_notices_another_adapter(shardwright, train, bases, tmp_path):
+    for seed in [1, 2]:
+        train(bases["gpt2"], f"start-{seed}", lora_rank=2, seed=seed)
+    train(tmp_path / "start-1/adapter", stop_after=2)
+    message = train(tmp_path / "start-2/adapter", call=shardwright.error, resume=True)
+    assert "the start of --model" in message
+
+
+def test_a_base_below_a_folder_that_is_replaced(shardwright, train, bases, tmp_path):
+    base = shutil.copytree(bases["gpt2"], tmp_path / "run/model/base")
+    assert "as its base" in train(base, call=shardwright.error, lora_rank=2, overwrite=True)
+
+
 def test_a_masked_models_adapter_goes_on_as_a_classifier(train, bases, labelled, tmp_path):
     save_with_peft(reference.load_model(bases["bert"]), tmp_path / "start")
     train(tmp_path / "start", data=labelled, task="classification")

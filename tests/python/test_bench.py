@@ -14,7 +14,6 @@ from support.command import ROOT, mpirun
 from support.soak import only_in_soak
 
 
-
 def bench(module, *words):
     argv = [sys.executable, "-m", f"bench.{module}", "--tiny", *map(str, words)]
     return subprocess.run(argv, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout

@@ -107,6 +107,16 @@ def test_a_run_that_ended_early_is_finished(shardwright, recipe, finished, copy)
     assert f"warning: step {best_of(finished)['step']} had the lowest held-out loss" in log
 
 
+def test_a_resume_without_checkpoints_spares_a_best_model(shardwright, recipe, copy):
+    for name in ["checkpoints", "model", "model-ema"]:
+        shutil.rmtree(copy / name)
+    again, before = recipe | {"out": copy, "resume": True}, snapshot(copy)
+    assert "--overwrite" in shardwright.error("train", **again | {"keep_best": None})
+    assert snapshot(copy) == before
+    (copy / "model-best/best.json").unlink()
+    assert "--overwrite" in shardwright.error("train", **again)
+
+
 def test_an_earlier_runs_best(shardwright, recipe, copy):
     from_best = recipe | {"model": copy / "model-best", "out": copy, "overwrite": True}
     before = snapshot(copy)

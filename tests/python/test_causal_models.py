@@ -196,6 +196,14 @@ def test_older_spelling_of_rotary_options(shardwright, folder_of, records, data,
     assert figures["loss"] == pytest.approx(loss_of(folder, records), abs=2e-6)
 
 
+def test_the_outer_original_length_wins(shardwright, folder_of, records, data, tmp_path):
+    changes = {"rope_parameters": LLAMA3_ROPE | {"rope_theta": 300}}
+    changes["original_max_position_embeddings"] = 8
+    folder = edited(folder_of("llama-options"), tmp_path / "model", **changes)
+    figures = shardwright.json("eval", model=folder, data=data, precision="fp32")
+    assert figures["loss"] == pytest.approx(loss_of(folder, records), abs=2e-6)
+
+
 def test_weights_of_a_bare_model_in_bf16_and_several_files(
     shardwright, folder_of, records, data, tmp_path
 ):
@@ -219,6 +227,7 @@ def test_weights_of_a_bare_model_in_bf16_and_several_files(
         ("llama", {"rope_scaling": "linear"}, "rope_scaling"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
+        ("llama", {"is_causal": False}, "is_causal"),
         ("llama", {"num_key_value_heads": 4}, "num_key_value_heads"),
         ("llama", {"head_dim": 9}, "head_dim"),
         ("llama", {"head_dim": 512}, "head_dim"),

@@ -4,8 +4,6 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from support.command import ROOT
 from support.soak import only_in_soak
 

@@ -13,7 +13,6 @@ from support.command import read_metrics, weights_digest
 from support.families import CONFIGS, PAD_ID, POSITIONS, VOCAB_SIZE
 from support.soak import only_in_soak
 
-
 PLAIN = {"no_shuffle": True, "precision": "fp32", "threads": 1, "micro_batch_size": 2}
 RECIPES = {
     "sgd": {"lr": 0.05, "momentum": 0.9, "max_grad_norm": 0},

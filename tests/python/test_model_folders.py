@@ -299,6 +299,17 @@ def test_added_tokens_get_rows(shardwright, train, tmp_path, class_name):
     assert models.read_files(tmp_path / "alone/model") == models.read_files(tmp_path / "run/model")
 
 
+def test_an_added_mask_token_gets_a_row(shardwright, small_bert, text_file, tmp_path):
+    from transformers import AutoTokenizer
+
+    folder = shutil.copytree(small_bert, tmp_path / "model")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_special_tokens({"mask_token": "<blank>"})
+    tokenizer.save_pretrained(folder)
+    said = shardwright("train", model=folder, data=text_file, out=tmp_path / "run", steps=2).stderr
+    assert f"grows from {tokenizer.mask_token_id} to {len(tokenizer)}" in said
+
+
 def test_added_tokens_that_the_data_lacks_change_nothing(shardwright, train, llama, tmp_path):
     train(llama, out=tmp_path / "before")
     add_tokens(llama)

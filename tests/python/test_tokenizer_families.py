@@ -16,8 +16,8 @@ from transformers import AutoTokenizer, LlamaConfig
 from support import texts
 from support import tokenizer_shapes as shapes
 from support.command import BUILD
-from support.tokenizer_shapes import MARK
 from support.soak import SOAK
+from support.tokenizer_shapes import MARK
 
 TOKENS = """<s> </s> <unk> <mask> <bos> <pad> <|user|> <|end|> [INST] <think> <unused12> <unused1
 <0x41> <new> <image> ▁ ▁▁ Ġ ﬃ ㈱ ﷺ Å ẛ̣ क़ 각 가ᆧ ｶﾞ ̈́ ୋ"""

@@ -103,7 +103,9 @@ static sw_status assemble(draft *made)
     SW_TRY(sw_tokenizer_assemble(tokenizer, spec, settings));
     tokenizer->info.spaces_words = class && class->spaces_words;
     if (!name) return SW_OK;
-    tokenizer->info.class_digest = XXH3_64bits(name, strlen(name));
+    if (strcmp(name, SW_GENERIC_CLASS) == 0)
+        name = "PreTrainedTokenizerFast"; /* in transformers 4 too */
+    snprintf(tokenizer->info.class_name, sizeof tokenizer->info.class_name, "%s", name);
     if (!gives_types(settings, class)) tokenizer->info.pair_has_types = false;
     return SW_OK;
 }

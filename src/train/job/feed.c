@@ -152,6 +152,7 @@ int32_t sw_feed_highest_id(const sw_feed *feed, int part, int part_count)
 {
     const sw_dataset *dataset = feed->examples.dataset;
     int64_t count = sw_dataset_get_info(dataset)->sample_count, highest = 0;
+    if (sw_dataset_get_info(dataset)->unlabelled_count) highest = feed->examples.masking.mask_id;
     bool has_token_labels = !feed->source->task->has_named_labels;
     for (int64_t index = count * part / part_count; index < count * (part + 1) / part_count;
          index++) {

@@ -29,7 +29,7 @@ const sw_dataset_info *sw_feed_info(const sw_feed *feed);
 const sw_dataset *sw_feed_dataset(const sw_feed *feed);
 /* As sw_dataset_labels(). */
 const sw_label_set *sw_feed_labels(const sw_feed *feed);
-/* Among the tokens in one of `part_count` parts of the files, held out or not. */
+/* Among the tokens in one of `part_count` parts of the files, held out or not, and their masks. */
 int32_t sw_feed_highest_id(const sw_feed *feed, int part, int part_count);
 int64_t sw_feed_microbatch_count(const sw_feed *feed, sw_stretch stretch);
 /* Of micro-batch `index`, without making it. */

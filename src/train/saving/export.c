@@ -16,8 +16,7 @@ static sw_status visit_json(const char *name, const json_t *value, sw_tokenizer_
                             void *context)
 {
     sw_buffer text = {0};
-    sw_status status = sw_json_dump(value, JSON_INDENT(2), &text);
-    if (status == SW_OK) status = sw_buffer_append_text(&text, "\n");
+    sw_status status = sw_json_dump_file(value, &text);
     if (status == SW_OK) status = visit(context, name, &text);
     sw_buffer_free(&text);
     return status;

@@ -74,6 +74,13 @@ static sw_status has_checkpoints(const char *out, bool *found)
     return status;
 }
 
+static bool may_have_kept_best(const sw_settings *settings)
+{
+    return settings->keep_best &&
+           (sw_dir_has(settings->out, SW_OUTPUT_BEST "/" SW_BEST_FILE) ||
+            sw_dir_has(settings->out, SW_OUTPUT_ADAPTER_BEST "/" SW_BEST_FILE));
+}
+
 static sw_status refuse_earlier_run(const sw_settings *settings, bool may_resume)
 {
     const char *out = settings->out;
@@ -86,11 +93,12 @@ static sw_status refuse_earlier_run(const sw_settings *settings, bool may_resume
                        "); pass --resume to go on with it, or --overwrite to replace it",
                        out);
 
-    /* A run that died before its first checkpoint leaves only the last four. */
     static const char *const entries[] = {
         SW_OUTPUT_MODEL, SW_OUTPUT_EMA,          SW_OUTPUT_ADAPTER, SW_OUTPUT_ADAPTER_EMA,
         SW_OUTPUT_BEST,  SW_OUTPUT_ADAPTER_BEST, SW_OUTPUT_METRICS, SW_OUTPUT_REPORT};
-    for (size_t i = 0; i < SW_COUNT_OF(entries) - (may_resume ? 4 : 0); i++) {
+    /* A run that died before its first checkpoint leaves the last two, or four with --keep-best. */
+    size_t left_count = !may_resume ? 0 : may_have_kept_best(settings) ? 4 : 2;
+    for (size_t i = 0; i < SW_COUNT_OF(entries) - left_count; i++) {
         sw_path path;
         struct stat info;
         SW_TRY(sw_path_format(&path, "%s/%s", out, entries[i]));
@@ -182,23 +190,15 @@ static sw_status check_shared(sw_comm *comm, const sw_settings *settings, bool *
     return status == SW_ERR_INPUT && !must_share ? SW_OK : status;
 }
 
-static bool lies_within(const char *path, const char *folder)
-{
-    sw_path inner, outer;
-    if (!realpath(path, inner.text) || !realpath(folder, outer.text)) return false;
-    size_t length = strlen(outer.text);
-    return strncmp(inner.text, outer.text, length) == 0 && strchr("/", inner.text[length]);
-}
-
 bool sw_output_holds_input(const sw_settings *settings, const char *folder)
 {
     const char *template = settings->reading.chat_template;
-    bool holds =
-        lies_within(settings->model, folder) || (template && lies_within(template, folder));
+    bool holds = sw_path_lies_within(settings->model, folder) ||
+                 (template && sw_path_lies_within(template, folder));
     for (size_t i = 0; i < settings->data.count; i++)
-        holds |= lies_within(settings->data.items[i], folder);
+        holds |= sw_path_lies_within(settings->data.items[i], folder);
     for (size_t i = 0; i < settings->eval_data.count; i++)
-        holds |= lies_within(settings->eval_data.items[i], folder);
+        holds |= sw_path_lies_within(settings->eval_data.items[i], folder);
     return holds;
 }
 

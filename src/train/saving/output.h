@@ -17,6 +17,7 @@
 #define SW_OUTPUT_REPORT "report.html"
 #define SW_OUTPUT_TENSORBOARD "tensorboard"
 #define SW_OUTPUT_CHECKPOINTS "checkpoints"
+#define SW_BEST_FILE "best.json" /* in the best model and adapter */
 
 /* The folders that hold a model or an adapter, up to a NULL. */
 extern const char *const sw_output_models[];

@@ -85,6 +85,8 @@ static sw_status describe_weights(const sw_source *source, const sw_settings *se
     SW_TRY(sw_safetensors_open_knowing(folder, &source->headers, &files));
     sw_status status = sample_weights(files, &digest);
     sw_safetensors_close(files);
+    const sw_safetensors *adapter = source->adapter.weights.files;
+    if (status == SW_OK && adapter) status = sample_weights(adapter, &digest);
     if (status == SW_OK) *out = json_sprintf(DIGEST, digest);
     return status;
 }

@@ -7,7 +7,6 @@
 #include "train/saving/export.h"
 #include "train/saving/output.h"
 
-#define BEST_FILE "best.json"
 /* A new best, until it has that file. */
 #define NEXT_SUFFIX ".next"
 
@@ -29,7 +28,7 @@ static sw_status read_best(const sw_results *self, const char *name, sw_standing
 {
     sw_path path;
     *out = (sw_standing){0};
-    SW_TRY(path_of(self, name, "/" BEST_FILE, &path));
+    SW_TRY(path_of(self, name, "/" SW_BEST_FILE, &path));
     if (!sw_path_exists(path.text)) return SW_OK;
     json_t *object = NULL;
     sw_status status = sw_json_read(path.text, &object);
@@ -46,7 +45,7 @@ static sw_status install_best(const sw_results *self, const char *name, const sw
 {
     sw_path next, file, folder;
     SW_TRY(path_of(self, name, NEXT_SUFFIX, &next));
-    SW_TRY(path_of(self, name, NEXT_SUFFIX "/" BEST_FILE, &file));
+    SW_TRY(path_of(self, name, NEXT_SUFFIX "/" SW_BEST_FILE, &file));
     SW_TRY(path_of(self, name, "", &folder));
     json_t *object = json_pack("{sI sf sI}", "step", (json_int_t)best->step, "loss", best->loss,
                                "data", (json_int_t)best->data);

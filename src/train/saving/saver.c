@@ -14,8 +14,7 @@
 static sw_status set_json_file(sw_state *state, const char *name, const json_t *value)
 {
     sw_buffer text = {0};
-    sw_status status = sw_json_dump(value, JSON_INDENT(2), &text);
-    if (status == SW_OK) status = sw_buffer_append_text(&text, "\n");
+    sw_status status = sw_json_dump_file(value, &text);
     if (status == SW_OK) status = sw_state_set_file(state, name, text.data, text.size);
     sw_buffer_free(&text);
     return status;

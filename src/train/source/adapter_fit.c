@@ -119,6 +119,19 @@ static sw_status add_saved_module(json_t *saved, const json_t *usual, const char
     return json_array_append_new(saved, json_stringn(tensor, size)) ? out_of_memory() : SW_OK;
 }
 
+/* Whether PEFT can train the parameter's module whole, and so saves it again: it must have no
+ * adapter, and a language model's head is tied. */
+static bool can_be_saved_module(const sw_source *source, const char *tensor)
+{
+    const sw_layout *layout = sw_arch_layout(source->arch);
+    size_t size = (size_t)(strrchr(tensor, '.') + 1 - tensor);
+    for (int param = 0; param < sw_layout_param_count(layout); param++)
+        if (sw_arch_is_adapter(source->arch, param) &&
+            strncmp(sw_layout_param(layout, param)->name, tensor, size) == 0)
+            return false;
+    return source->task->has_named_labels;
+}
+
 /* `base` is NULL if its weights can't be looked at. */
 static sw_status place_param(sw_source *source, const sw_stored *base, const json_t *usual,
                              int param)
@@ -143,6 +156,8 @@ static sw_status place_param(sw_source *source, const sw_stored *base, const jso
     /* Values that come from no file would be of no use untrained. */
     const sw_stored_tensor *stored = own || !base ? own : sw_stored_find(base, &spellings);
     bool is_new = stored ? sw_source_outgrows(source, param, stored) : base && spellings.optional;
+    if (is_new && !stored && can_be_saved_module(source, info->name))
+        SW_TRY(add_saved_module(adapter->saved_modules, usual, info->name));
     bool is_trained = is_factor || is_module || is_new;
     adapter->holds[param] = is_trained || own;
     return sw_arch_set_frozen(source->arch, param, !is_trained);
@@ -181,11 +196,11 @@ static sw_status check_base_lasts(const sw_source *source, const char *out)
     for (const char *const *name = sw_output_models; *name; name++) {
         sw_path folder;
         SW_TRY(sw_path_format(&folder, "%s/%s", out, *name));
-        if (sw_path_is_same(folder.text, source->folder.text))
+        if (sw_path_lies_within(source->folder.text, folder.text))
             return SW_FAIL(SW_ERR_ARGUMENT,
                            "the run would replace %s, which its adapter needs as its base; choose "
                            "another --out",
-                           folder.text);
+                           source->folder.text);
     }
     return SW_OK;
 }

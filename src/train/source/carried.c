@@ -51,8 +51,7 @@ sw_status sw_carried_set_json(sw_carried *carried, const char *name, const json_
 {
     sw_buffer *file;
     SW_TRY(begin_file(carried, name, &file));
-    SW_TRY(sw_json_dump(value, JSON_INDENT(2), file));
-    return sw_buffer_append_text(file, "\n");
+    return sw_json_dump_file(value, file);
 }
 
 static void free_file(sw_carried_file *file)
@@ -141,18 +140,25 @@ sw_status sw_carried_replace_template(sw_carried *carried, const char *path)
     return sw_chat_template_read(path, contents);
 }
 
-sw_status sw_carried_add_prefix_space(sw_carried *carried, const char *folder)
+sw_status sw_carried_set_tokenizer_option(sw_carried *carried, const char *folder, const char *key,
+                                          json_t *value)
 {
     static const char name[] = "tokenizer_config.json";
-    sw_path path;
+    const sw_buffer *changed = sw_carried_find(carried, name);
     json_t *settings = NULL;
-    SW_TRY(sw_path_format(&path, "%s/%s", folder, name));
-    if (sw_path_exists(path.text)) SW_TRY(sw_json_read(path.text, &settings));
+    sw_path path;
+    sw_status status = sw_path_format(&path, "%s/%s", folder, name);
+    if (status == SW_OK && changed)
+        status = sw_json_parse_file(changed, name, &settings);
+    else if (status == SW_OK && sw_path_exists(path.text))
+        status = sw_json_read(path.text, &settings);
     if (!settings) settings = json_object();
-    sw_status status = json_object_set_new(settings, "add_prefix_space", json_true()) == 0
-                           ? sw_carried_set_json(carried, name, settings)
-                           : SW_FAIL(SW_ERR_MEMORY, "out of memory");
+    if (status == SW_OK && !json_equal(json_object_get(settings, key), value))
+        status = json_object_set(settings, key, value) == 0
+                     ? sw_carried_set_json(carried, name, settings)
+                     : SW_FAIL(SW_ERR_MEMORY, "out of memory");
     json_decref(settings);
+    json_decref(value);
     return status;
 }
 

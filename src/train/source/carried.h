@@ -36,8 +36,10 @@ sw_status sw_carried_read_files(sw_carried *carried, const char *folder,
 /* Afterwards, puts this file in place of all the model's chat templates. Carried files are saved
  * after the tokenizer's, so it replaces that one's too. */
 sw_status sw_carried_replace_template(sw_carried *carried, const char *path);
-/* Likewise, has the tokenizer in `folder` saved with add_prefix_space=True. */
-sw_status sw_carried_add_prefix_space(sw_carried *carried, const char *folder);
+/* Likewise, has the tokenizer in `folder` saved with this in tokenizer_config.json. Takes `value`,
+ * which is NULL if memory ran out. */
+sw_status sw_carried_set_tokenizer_option(sw_carried *carried, const char *folder, const char *key,
+                                          json_t *value);
 sw_status sw_carried_read_tensors(sw_carried *carried, const sw_stored *stored,
                                   const sw_arch *arch);
 /* For the way from one rank to the others. */

@@ -198,6 +198,20 @@ static void warn_of_added_tokens(const sw_source *source, const sw_observer *obs
                         sw_tokenizer_token(source->tokenizer, token_count - 1));
 }
 
+static sw_status carry_tokenizer_options(sw_source *source)
+{
+    const sw_tokenizer_info *info = sw_tokenizer_get_info(source->tokenizer);
+    const char *folder = sw_source_tokenizer_folder(source);
+    /* So that the pipeline gives a text's first word the space that it is trained with. */
+    if (source->task->head == SW_HEAD_TOKEN && info->spaces_words)
+        SW_TRY(sw_carried_set_tokenizer_option(&source->carried, folder, "add_prefix_space",
+                                               json_true()));
+    /* An adapter's folder has no config.json to tell the class by. */
+    if (!source->adapter.lora.rank || !info->class_name[0]) return SW_OK;
+    return sw_carried_set_tokenizer_option(&source->carried, folder, "tokenizer_class",
+                                           json_string_nocheck(info->class_name));
+}
+
 static sw_status open_folder(sw_source *source, const sw_settings *settings,
                              const sw_observer *observer)
 {
@@ -212,10 +226,7 @@ static sw_status open_folder(sw_source *source, const sw_settings *settings,
     if (source->adapter.folder.text[0])
         SW_TRY(sw_carried_read_files(&source->carried, source->adapter.folder.text, observer));
     SW_TRY(sw_carried_read_files(&source->carried, source->folder.text, observer));
-    /* So that the pipeline gives a text's first word the space that it is trained with. */
-    if (source->task->head == SW_HEAD_TOKEN && source->tokenizer &&
-        sw_tokenizer_get_info(source->tokenizer)->spaces_words)
-        SW_TRY(sw_carried_add_prefix_space(&source->carried, sw_source_tokenizer_folder(source)));
+    if (source->tokenizer) SW_TRY(carry_tokenizer_options(source));
     const char *chat_template = settings->reading.chat_template;
     return chat_template ? sw_carried_replace_template(&source->carried, chat_template) : SW_OK;
 }

@@ -80,7 +80,9 @@ def test_one_graph_serves_all_blocks_and_steps(steps, transport):
     assert backend.frame_count == 1
 
 
-@pytest.mark.parametrize("steps", ["shard compile", pytest.param("in-place shard", marks=only_in_soak)])
+@pytest.mark.parametrize(
+    "steps", ["shard compile", pytest.param("in-place shard", marks=only_in_soak)]
+)
 @on_ranks(2)
 def test_mixed_precision_with_the_recomputation_of_transformers(steps):
     first, backend = llama(), counting()
