@@ -108,13 +108,22 @@ static bool is_among(const sw_data_file *file, const sw_file_list *sorted)
            bsearch(file, sorted->files, sorted->count, sizeof *file, by_identity) != NULL;
 }
 
+static bool is_held_out(const sw_data_file *file, const sw_file_list *sorted)
+{
+    sw_path copy;
+    struct stat info;
+    if (is_among(file, sorted)) return true;
+    return sw_find_readable_copy(file->path, &copy) && stat(copy.text, &info) == 0 &&
+           is_among(&(sw_data_file){.device = info.st_dev, .inode = info.st_ino}, sorted);
+}
+
 static void leave_out(const sw_data_source *source, sw_file_list *held_out, sw_file_list *list)
 {
     qsort(held_out->files, held_out->count, sizeof *held_out->files, by_identity);
     const char *first = NULL;
     size_t count = 0;
     for (size_t i = 0; i < list->count; i++)
-        if (is_among(&list->files[i], held_out) && count++ == 0) first = list->files[i].path;
+        if (is_held_out(&list->files[i], held_out) && count++ == 0) first = list->files[i].path;
     if (count == 0) return;
     if (count == list->count) {
         sw_observer_noticef(&source->observer,
@@ -128,7 +137,7 @@ static void leave_out(const sw_data_source *source, sw_file_list *held_out, sw_f
                         first, more);
     size_t kept_count = 0;
     for (size_t i = 0; i < list->count; i++) {
-        if (is_among(&list->files[i], held_out))
+        if (is_held_out(&list->files[i], held_out))
             sw_free(list->files[i].path);
         else
             list->files[kept_count++] = list->files[i];

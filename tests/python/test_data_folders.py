@@ -1,5 +1,6 @@
 """A folder of data gives neither held-out files, nor what runs write, nor its licence."""
 
+import gzip
 import json
 import subprocess
 
@@ -33,6 +34,13 @@ def test_held_out_files_are_left_out(train, corpus, tmp_path, form):
     said = train(data=data, eval_data=eval_data, ranks=2)
     assert said.count(f"{held_out}: left out of --data") == 1
     assert "\nData    20 samples" in said and "\nEval    7 samples" in said
+
+
+@pytest.mark.parametrize("name", ["held.txt", "held.txt.gz"])
+def test_a_held_out_file_that_is_also_there_packed(train, corpus, name):
+    text = models.write_text(corpus / "held.txt", 7, seed=1).read_bytes()
+    (corpus / "held.txt.gz").write_bytes(gzip.compress(text))
+    assert "\nData    20 samples" in train(data=corpus, eval_data=corpus / name)
 
 
 def test_a_preset_learns_no_word_from_held_out_files(train, corpus, tmp_path):
