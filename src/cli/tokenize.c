@@ -43,7 +43,8 @@ static sw_status tokenize(const cli_options *options, const sw_observer *observe
                        "--model %s is a preset, and has no tokenizer until it is trained; give a "
                        "run's model folder",
                        settings->model);
-    static const char *const of_samples[] = {"--seq-len", "--task", "--new-head"};
+    static const char *const of_samples[] = {"--seq-len", "--task", "--new-head", "--label-column",
+                                             "--pair-column"};
     for (size_t i = 0; i < SW_COUNT_OF(of_samples) && !options->prints_labels; i++)
         if (cli_options_has(options, of_samples[i]))
             return SW_FAIL(SW_ERR_ARGUMENT, "%s needs --labels", of_samples[i]);

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "base/numbers.h"
+#include "data/tokenizer/unicode.h"
+
 /* The bytes that the character takes, or that fit one before it breaks (Unicode, table 3-7). */
 static size_t measure_character(const unsigned char *bytes, size_t size, bool *is_valid)
 {
@@ -51,6 +54,21 @@ bool sw_is_space(int32_t code)
     if (code < 0x80) return code == ' ' || (code >= '\t' && code <= '\r');
     return code == 0x85 || code == 0xA0 || code == 0x1680 || (code >= 0x2000 && code <= 0x200A) ||
            code == 0x2028 || code == 0x2029 || code == 0x202F || code == 0x205F || code == 0x3000;
+}
+
+/* Thai and Lao, Burmese, Khmer, kana in two widths, and Han. */
+static bool is_written_unspaced(int32_t code)
+{
+    static const int32_t ranges[][2] = {
+        {0xE00, 0xEFF}, {0x1000, 0x109F}, {0x1780, 0x17FF}, {0x3000, 0x30FF}, {0xFF66, 0xFF9F}};
+    for (size_t i = 0; i < SW_COUNT_OF(ranges); i++)
+        if (code >= ranges[i][0] && code <= ranges[i][1]) return true;
+    return sw_is_cjk_ideograph(code);
+}
+
+bool sw_is_in_spaced_word(int32_t code)
+{
+    return code != '_' && sw_is_word_character(code) && !is_written_unspaced(code);
 }
 
 size_t sw_utf8_skip_spaces(const char *text, size_t size, size_t at)

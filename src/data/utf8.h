@@ -11,6 +11,8 @@ sw_status sw_utf8_append_repaired(sw_buffer *out, const char *bytes, size_t size
 
 /* Unicode's White_Space property. */
 bool sw_is_space(int32_t code);
+/* A digit, letter or mark of a script that puts spaces between words. */
+bool sw_is_in_spaced_word(int32_t code);
 /* The position after the white space at `at`, and the position before that which ends at `at`. */
 size_t sw_utf8_skip_spaces(const char *text, size_t size, size_t at);
 size_t sw_utf8_skip_spaces_back(const char *text, size_t at);

@@ -1,6 +1,5 @@
 #include "train/classify.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -30,12 +29,11 @@ static sw_status encode_whole(const sw_source *source, const char *text, const c
     return sw_ids_push(&asked->places, 0);
 }
 
-/* A digit, or a letter of one or two bytes: those of scripts that put spaces between words. */
-static bool is_in_word(const char *text, int32_t at)
+static bool is_in_word(const char *text, int32_t byte)
 {
-    while (at > 0 && (text[at] & 0xc0) == 0x80) at--;
-    unsigned char lead = (unsigned char)text[at];
-    return lead < 0x80 ? isalnum(lead) : lead > 0xc2 && lead < 0xe0;
+    size_t at = (size_t)byte;
+    while (at > 0 && sw_utf8_is_continuation(text[at])) at--;
+    return sw_is_in_spaced_word(sw_utf8_next(text, &at));
 }
 
 static bool continues_word(const sw_tokenizer *tokenizer, int32_t id, const char *text,

@@ -130,7 +130,7 @@ typedef struct continuation {
     /* Tokens before `shown` are in the text. A token's spacing may depend on the one before, so
      * decoding starts from those that were shown last, at `context`. */
     size_t context, shown;
-    sw_buffer decoded;
+    sw_buffer decoded_before, decoded; /* from `context` to `shown`, and to the end */
     size_t told_size; /* of the text; the rest may turn out to be the end of the turn */
     bool has_ended;
     json_t *generation_config;
@@ -160,27 +160,32 @@ static sw_status append(continuation *state, const char *piece)
     return state->has_ended ? sw_buffer_resize(text, at) : SW_OK;
 }
 
-static sw_status decode_up_to(continuation *state, size_t end)
+static sw_status decode(const continuation *state, size_t first, size_t end, sw_buffer *text)
 {
-    SW_TRY(sw_buffer_resize(&state->decoded, 0));
-    return sw_tokenizer_decode(state->tokenizer, state->ids->items + state->context,
-                               end - state->context, false, &state->decoded);
+    SW_TRY(sw_buffer_resize(text, 0));
+    return sw_tokenizer_decode(state->tokenizer, state->ids->items + first, end - first, false,
+                               text);
 }
 
 /* Until the end, tokens that stop within a character wait for the rest of it. */
 static sw_status append_new_tokens(continuation *state, bool is_end)
 {
-    SW_TRY(decode_up_to(state, state->shown));
-    size_t old_size = state->decoded.size, mark_size = strlen(UNFINISHED_CHARACTER);
-    SW_TRY(decode_up_to(state, state->ids->count));
-    const char *text = state->decoded.data;
-    size_t size = state->decoded.size;
-    if (size <= old_size) return SW_OK;
-    if (!is_end && size >= mark_size && strcmp(text + size - mark_size, UNFINISHED_CHARACTER) == 0)
+    sw_buffer *old = &state->decoded_before, *all = &state->decoded;
+    SW_TRY(decode(state, state->context, state->shown, old));
+    SW_TRY(decode(state, state->context, state->ids->count, all));
+    size_t old_size = old->size, mark_size = strlen(UNFINISHED_CHARACTER);
+    /* Under byte fallback, a broken character spoils the whole run of bytes that it ends. */
+    if (old_size > 0 && strncmp(all->data, old->data, old_size) != 0) {
+        SW_TRY(decode(state, state->shown, state->ids->count, all));
+        old_size = 0;
+    }
+    if (all->size <= old_size) return SW_OK;
+    if (!is_end && all->size >= mark_size &&
+        strcmp(all->data + all->size - mark_size, UNFINISHED_CHARACTER) == 0)
         return SW_OK;
     state->context = state->shown;
     state->shown = state->ids->count;
-    return append(state, text + old_size);
+    return append(state, all->data + old_size);
 }
 
 /* transformers too does without one that can't be read. */
@@ -248,6 +253,7 @@ static sw_status continue_text(sw_job *job, const char *text, const sw_predict_o
     sw_status status = logits && out->candidates ? append(&state, text) : SW_ERR_MEMORY;
     if (status == SW_OK) status = generate(job, &state, token_count, logits);
     json_decref(state.generation_config);
+    sw_buffer_free(&state.decoded_before);
     sw_buffer_free(&state.decoded);
     sw_free(logits);
     return status;

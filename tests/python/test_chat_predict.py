@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 
-from support import chats, models
+from support import chats, models, tokenizer_shapes
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +99,21 @@ def test_the_seed_alone_decides_what_is_drawn(shardwright, chat_model):
     assert answer(temperature=1, seed=2) != first
     assert answer(top_k=1) == answer(temperature=0, top_p=0.9) != first
     assert answer(temperature=1, seed=1, launcher=[shardwright.path, "run", "-n", "3"]) == first
+
+
+def test_a_broken_character_spoils_no_bytes_before_it(shardwright, tmp_path):
+    tokenizer = tokenizer_shapes.llama2()
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=tokenizer.get_vocab_size(), num_hidden_layers=1, **sizes
+    )
+    model = transformers.LlamaForCausalLM(config)
+    model.model.embed_tokens.weight.data.fill_(1)
+    model.lm_head.weight.data[tokenizer.token_to_id("<0xF0>")] = 1
+    model.save_pretrained(tmp_path)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    said = shardwright("predict", "a\U0001f6a2", model=tmp_path, max_new_tokens=1).stdout
+    assert said == "a\U0001f6a2\ufffd\n"
 
 
 def test_flags_that_would_do_nothing_are_named(shardwright, chat_model, small_bert):
