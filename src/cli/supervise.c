@@ -67,6 +67,13 @@ static int run_attempts(const cli_options *options, cli_console *console, char *
 int cli_supervise(const cli_options *options)
 {
     cli_console console = cli_console_open();
+    if (options->max_restarts > 0 && options->settings.min_ranks == cli_options_rank_count(options))
+        return cli_finish(
+            &console,
+            SW_FAIL(
+                SW_ERR_ARGUMENT,
+                "--min-ranks asks for all the ranks, so a loss would end the run before a "
+                "replacement could join; lower it, or leave it out to restart from a checkpoint"));
     char **resuming_argv = with_resume(options->argv);
     if (!resuming_argv) return cli_finish(&console, SW_ERR_MEMORY);
     int exit_status = run_attempts(options, &console, resuming_argv);

@@ -173,8 +173,6 @@ static sw_status compare_flags(void *context)
 static sw_status train_on_rank(sw_comm *comm, const cli_options *options, cli_console *console)
 {
     sw_comm_watch_for_end(comm, cli_signals_terminated);
-    /* The others are under way, and can't save without it. */
-    if (sw_comm_is_newcomer(comm) && !options->settings.no_checkpoints) cli_signals_defer(true);
     display view = {.comm = comm, .console = console, .options = options};
     sw_reporter reporter = {.observer = cli_console_observer(console),
                             .planned = show_summary,
@@ -194,5 +192,7 @@ int cli_train(const cli_options *options)
     cli_signals_catch();
     if (!sw_launcher_name() && (cli_options_rank_count(options) > 1 || options->max_restarts > 0))
         return cli_supervise(options);
+    /* The others are under way, and from the moment that it joins can't save without it. */
+    if (sw_is_replacement() && !options->settings.no_checkpoints) cli_signals_defer(true);
     return cli_run_on_ranks(options, train_on_rank);
 }

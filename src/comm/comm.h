@@ -43,6 +43,8 @@ void sw_comm_watch_for_end(sw_comm *comm, bool (*is_ending)(void));
 
 /* Whether this process joined as the replacement for a lost rank. It stays so. */
 bool sw_comm_is_newcomer(const sw_comm *comm);
+/* The same before it has joined. */
+bool sw_is_replacement(void);
 /* Whether a regroup has failed because this rank is in a minority, and the job may go on. */
 bool sw_comm_is_outvoted(const sw_comm *comm);
 /* The loss that the last regroup followed, such as "rank 2 was killed by signal 9 (Killed)", or ""

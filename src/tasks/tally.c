@@ -41,6 +41,17 @@ static bool are_entity_tags(const sw_label_set *labels)
     return true;
 }
 
+const char *sw_tally_odd_tag(const sw_label_set *labels)
+{
+    const char *odd = NULL;
+    bool has_entities = false;
+    for (int64_t i = 0; i < labels->count; i++) {
+        if (!is_entity_tag(labels->names[i])) odd = labels->names[i];
+        has_entities |= strncmp(labels->names[i], "B-", 2) == 0;
+    }
+    return has_entities ? odd : NULL;
+}
+
 size_t sw_tally_bytes(const sw_tally *tally)
 {
     return sizeof *tally + (size_t)tally->match_count * sizeof(matches);

@@ -22,6 +22,9 @@ typedef struct sw_scores {
 sw_status sw_tally_create(const sw_arch_facts *facts, const sw_label_set *labels, sw_tally **out);
 size_t sw_tally_bytes(const sw_tally *tally);
 
+/* A name among tags such as B-PER that keeps them from being counted as entities, or NULL. */
+const char *sw_tally_odd_tag(const sw_label_set *labels);
+
 /* With the labels that it was made for, and the runner's result for the batch. */
 void sw_tally_add(sw_tally *tally, const sw_label_set *labels, const sw_batch *batch,
                   const sw_batch_result *result);

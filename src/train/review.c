@@ -26,6 +26,9 @@ static sw_status refuse_replacing(const sw_settings *settings, const char *name,
 
 sw_status sw_review_refuse(const sw_job *job, const sw_settings *settings)
 {
+    /* The ranks read their input again after a loss, which may come while they save. */
+    for (const char *const *name = sw_output_models; settings->min_ranks && *name; name++)
+        SW_TRY(refuse_replacing(settings, *name, "under --min-ranks, saving"));
     if (sw_settings_compare_losses(settings) && !has_labels(job->eval_data))
         return SW_FAIL(SW_ERR_INPUT,
                        "%s needs a held-out loss, but no token of the held-out data has a label",

@@ -197,6 +197,15 @@ def test_evaluation_scores(shardwright, tmp_path, kind):
     assert {key: figures[key] for key in expected} == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_class_that_spoils_the_entities_is_named(shardwright, tmp_path):
+    folder = make_classifier(tmp_path / "start", "bert", "tokens")
+    data = models.write_records(tmp_path / "data.jsonl", make_records("tokens", 4, False))
+    assert "whole entities" not in shardwright("eval", model=folder, data=data).stderr
+    names = [*TAGS[:-1], "[PAD]"]
+    edit_config(folder, id2label=dict(enumerate(names)), label2id=None)
+    assert '"[PAD]" is no tag' in shardwright("eval", model=folder, data=data).stderr
+
+
 def write_table(path, header, rows):
     with path.open("w", newline="") as file:
         csv.writer(file).writerows([header, *rows])
@@ -382,6 +391,9 @@ def test_predict_tokenizes_words_as_training_does(shardwright, tmp_path, family)
     assert [float(word) for word in said.split()[2::4]] == pytest.approx(scores.tolist(), abs=2e-4)
     said = shardwright("predict", "ke, ba", model=folder).stdout
     assert said.split()[::2] == ["ke", ",", "ba"]
+    if family == "modernbert":
+        said = shardwright("predict", "Việt भारत 서울 東京", model=folder).stdout
+        assert said.split()[::2] == ["Việt", "भारत", "서울", "東", "京"]
 
 
 @pytest.mark.parametrize("kind", ["texts", "tokens"])

@@ -155,8 +155,9 @@ def test_a_sharded_run_goes_on_from_its_copies(shardwright, long_run, tmp_path):
     assert "from the ranks' memory" in run.log
 
 
-def test_a_copy_beats_later_checkpoints_that_are_damaged(shardwright, long_run, tmp_path):
-    out = tmp_path / "run"
+@pytest.mark.parametrize("freeze", [None, "bert.embeddings"])
+def test_a_copy_beats_later_checkpoints_that_are_damaged(shardwright, long_run, tmp_path, freeze):
+    out, long_run["freeze"] = tmp_path / "run", freeze
 
     def damage():
         shutil.copytree(out / "checkpoints" / steps(5)[0], out / "checkpoints" / steps(10**5)[0])
@@ -189,11 +190,16 @@ def test_a_loss_just_after_the_last_save_leaves_no_old_checkpoint(shardwright, l
     assert checkpoints(out) == steps(600)
 
 
-def test_a_new_beginning_refuses_data_that_has_changed(shardwright, long_run, text_file, tmp_path):
-    data = shutil.copyfile(text_file, tmp_path / "data.txt")
-    settings = long_run | {"data": data, "no_checkpoints": True, "mesh": "2x2", "min_ranks": 1}
-    with Running(shardwright, tmp_path / "run", **settings) as run:
-        lose(run, 2, 0, 2, meanwhile=lambda: data.write_text(text_file.read_text()[100:]))
+@pytest.mark.parametrize("name", ["data.txt", "held.txt", "model/config.json"])
+def test_a_new_beginning_refuses_files_that_have_changed(shardwright, long_run, tmp_path, name):
+    settings = long_run | {"no_checkpoints": True, "mesh": "2x2", "min_ranks": 1}
+    settings["model"] = shutil.copytree(long_run["model"], tmp_path / "model")
+    settings["data"] = shutil.copyfile(long_run["data"], tmp_path / "data.txt")
+    settings["eval_data"] = shutil.copyfile(long_run["data"], tmp_path / "held.txt")
+    text = (tmp_path / name).read_text()
+    text = text[100:] if name.endswith("txt") else text.replace('"gelu"', '"relu"')
+    with Running(shardwright, tmp_path / "run", **settings | {"eval_fraction": None}) as run:
+        lose(run, 2, 0, 2, meanwhile=lambda: (tmp_path / name).write_text(text))
         run.finish(2)
     assert "have changed during the run" in run.log
 
@@ -280,10 +286,20 @@ def test_a_failure_that_would_recur_ends_the_run(shardwright, long_run, tmp_path
 
 @pytest.mark.parametrize(
     ("options", "said"),
-    [({"min_ranks": 3}, "more than the 2"), ({"min_ranks": 1, "reduce": "fast"}, "--sum-group")],
+    [
+        ({"min_ranks": 3}, "more than the 2"),
+        ({"min_ranks": 1, "reduce": "fast"}, "--sum-group"),
+        ({"min_ranks": 2, "max_restarts": 1}, "asks for all the ranks"),
+    ],
 )
 def test_what_can_not_be_kept_is_refused(shardwright, long_run, tmp_path, options, said):
     assert said in shardwright.error("train", ranks=2, out=tmp_path / "run", **long_run, **options)
+
+
+def test_a_run_may_not_replace_what_a_recovery_reads(shardwright, long_run, tmp_path):
+    model = shutil.copytree(long_run["model"], tmp_path / "run/model")
+    settings = long_run | {"model": model, "out": tmp_path / "run", "overwrite": True}
+    assert "which this run starts from" in shardwright.error("train", min_ranks=1, **settings)
 
 
 def test_plan_counts_the_copies(shardwright, small_bert):

@@ -83,6 +83,11 @@ static const launcher *find_launcher(void)
     return NULL;
 }
 
+bool sw_is_replacement(void)
+{
+    return variable_value(SW_REPLACEMENT_VARIABLE) > 0;
+}
+
 const char *sw_launcher_name(void)
 {
     const launcher *found = find_launcher();

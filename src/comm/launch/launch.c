@@ -19,7 +19,8 @@
 /* After a rank has failed, the time that the others get to notice and say so. */
 #define GRACE_S 7.0
 #define POLL_MS 50
-#define OWN_VARIABLE_COUNT 4
+#define OWN_VARIABLE_COUNT 5
+#define ROSTER_VARIABLE_COUNT 2 /* the last ones */
 
 typedef struct job {
     sw_launch_config config;
@@ -49,12 +50,14 @@ static sw_status build_environment(job *self)
     while (environ[count]) count++;
     self->environment = sw_calloc(count + OWN_VARIABLE_COUNT + 1, sizeof *self->environment);
     if (!self->environment) return SW_ERR_MEMORY;
-    size_t own_count = OWN_VARIABLE_COUNT - !self->config.survives_losses;
+    size_t own_count =
+        OWN_VARIABLE_COUNT - (self->config.survives_losses ? 0 : ROSTER_VARIABLE_COUNT);
     for (; kept < own_count; kept++) self->environment[kept] = self->variables[kept];
     for (char **entry = environ; *entry; entry++)
         if (!is_variable(*entry, SW_RANK_VARIABLE) && !is_variable(*entry, SW_SIZE_VARIABLE) &&
             !is_variable(*entry, SW_SEGMENT_FD_VARIABLE) &&
-            !is_variable(*entry, SW_ROSTER_FD_VARIABLE))
+            !is_variable(*entry, SW_ROSTER_FD_VARIABLE) &&
+            !is_variable(*entry, SW_REPLACEMENT_VARIABLE))
             self->environment[kept++] = *entry;
     snprintf(self->variables[1], sizeof self->variables[1], SW_SIZE_VARIABLE "=%d",
              self->config.rank_count);
@@ -81,6 +84,8 @@ static sw_status start_process(job *self, int rank, int roster_fd)
     int error_pipe[2], cause = 0;
     snprintf(self->variables[0], sizeof self->variables[0], SW_RANK_VARIABLE "=%d", rank);
     snprintf(self->variables[3], sizeof self->variables[3], SW_ROSTER_FD_VARIABLE "=%d", roster_fd);
+    snprintf(self->variables[4], sizeof self->variables[4], SW_REPLACEMENT_VARIABLE "=%d",
+             self->replacement_count);
     if (pipe2(error_pipe, O_CLOEXEC) != 0)
         return SW_FAIL_ERRNO(SW_ERR_SYSTEM, "could not start rank %d", rank);
     pid_t launcher = getpid(), pid = fork();

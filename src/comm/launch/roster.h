@@ -16,6 +16,7 @@
 #include "comm/transport/segment.h"
 
 #define SW_ROSTER_FD_VARIABLE "SHARDWRIGHT_ROSTER_FD"
+#define SW_REPLACEMENT_VARIABLE "SHARDWRIGHT_REPLACEMENT" /* its number, or 0 for a first rank */
 
 typedef enum sw_notice_kind {
     /* From a rank. */

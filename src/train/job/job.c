@@ -9,6 +9,7 @@
 #include "check/first_trial.h"
 #include "comm/comm.h"
 #include "safetensors/safetensors.h"
+#include "tasks/tally.h"
 #include "train/job/agreement.h"
 #include "train/job/lead.h"
 #include "train/job/vocabulary.h"
@@ -148,14 +149,26 @@ static sw_status read_data(sw_job *job, const sw_settings *settings, const sw_ob
     return read_once_a_host(open_feed, eval_data, observer);
 }
 
+static void warn_of_odd_tag(const sw_source *source, const sw_observer *observer)
+{
+    const char *odd = source->task->head == SW_HEAD_TOKEN ? sw_tally_odd_tag(source->labels) : NULL;
+    if (odd)
+        sw_observer_noticef(observer,
+                            "warning: \"%s\" is no tag like O or B-PER, so f1 is the mean over the "
+                            "classes of words, and not over whole entities",
+                            odd);
+}
+
 sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
                       const sw_observer *observer)
 {
     *job = (sw_job){.comm = comm};
     SW_TRY(sw_comm_agree(comm, sw_settings_check(settings, sw_comm_size(comm))));
 
-    sw_hub_options hub = {
-        .skip_weights = settings->from_scratch, .check_context = settings, .observer = *observer};
+    sw_hub_options hub = {.skip_weights = settings->from_scratch,
+                          .prefers_cache = settings->has_regrouped,
+                          .check_context = settings,
+                          .observer = *observer};
     SW_TRY(sw_locate_model_together(comm, settings->model, &hub, &job->source.folder));
     SW_TRY(share_headers(comm, &job->source, settings));
     SW_TRY(open_source(job, settings, observer));
@@ -164,6 +177,7 @@ sw_status sw_job_open(sw_job *job, sw_comm *comm, const sw_settings *settings,
     SW_TRY(sw_check_same_data(comm, "--data", job->data));
     SW_TRY(sw_check_same_data(comm, "--eval-data", job->eval_data));
     SW_TRY(sw_job_fit_vocabulary(job, settings, observer));
+    if (job->data) warn_of_odd_tag(&job->source, observer);
     bool has_chats = job->data && sw_feed_info(job->data)->chat_count > 0;
     return sw_comm_agree(comm,
                          has_chats ? sw_turn_end_carry(&job->source, settings, observer) : SW_OK);

@@ -5,11 +5,15 @@
 #include "train/recovery/recovery.h"
 #include "train/saving/recipe.h"
 
-static sw_status digest_recipe(const json_t *recipe, uint64_t *out)
+/* Of all that a new set of ranks reads again. */
+static sw_status digest_inputs(const sw_job *job, const json_t *recipe, uint64_t *out)
 {
     sw_buffer text = {0};
+    uint64_t held_out = job->eval_data ? sw_feed_info(job->eval_data)->digest : 0;
     sw_status status = sw_json_dump(recipe, JSON_COMPACT, &text);
-    if (status == SW_OK) *out = XXH3_64bits(text.data, text.size);
+    if (status == SW_OK)
+        status = sw_json_dump(sw_arch_config(job->source.arch), JSON_COMPACT, &text);
+    if (status == SW_OK) *out = XXH3_64bits_withSeed(text.data, text.size, held_out);
     sw_buffer_free(&text);
     return status;
 }
@@ -17,7 +21,8 @@ static sw_status digest_recipe(const json_t *recipe, uint64_t *out)
 sw_status sw_recovery_keep_choices(sw_run *run)
 {
     sw_history *history = &run->survival->history;
-    SW_TRY(sw_comm_abort(run->job.comm, digest_recipe(run->saver.recipe, &history->recipe_digest)));
+    SW_TRY(sw_comm_abort(run->job.comm,
+                         digest_inputs(&run->job, run->saver.recipe, &history->input_digest)));
     history->sum_group = sw_model_sum_group(run->job.model);
     history->precision = (int)sw_model_compute_dtype(run->job.model);
     history->has_choices = true;
@@ -25,14 +30,14 @@ sw_status sw_recovery_keep_choices(sw_run *run)
 }
 
 /* A resume compares too, but a new beginning doesn't, nor --allow-changes. */
-static sw_status check_recipe(const sw_run *run)
+static sw_status check_inputs(const sw_run *run)
 {
     json_t *recipe = NULL;
     uint64_t digest = 0;
     sw_status status = sw_recipe_create(&run->job, run->settings, run->total_steps, &recipe);
-    if (status == SW_OK) status = digest_recipe(recipe, &digest);
+    if (status == SW_OK) status = digest_inputs(&run->job, recipe, &digest);
     json_decref(recipe);
-    if (status != SW_OK || digest == run->survival->history.recipe_digest) return status;
+    if (status != SW_OK || digest == run->survival->history.input_digest) return status;
     return SW_FAIL(SW_ERR_INPUT, "the files of the model or the data have changed during the run");
 }
 
@@ -54,6 +59,6 @@ sw_status sw_recovery_hold_to_choices(sw_run *run)
     const sw_history *history = &run->survival->history;
     sw_comm *comm = run->job.comm;
     if (history->has_choices)
-        return sw_comm_agree(comm, sw_comm_rank(comm) == 0 ? check_recipe(run) : SW_OK);
+        return sw_comm_agree(comm, sw_comm_rank(comm) == 0 ? check_inputs(run) : SW_OK);
     return sw_comm_agree(comm, history->first_hosts.rank_count ? take_first_sum_group(run) : SW_OK);
 }

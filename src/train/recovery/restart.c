@@ -22,7 +22,7 @@ static void merge_history(void *into, const void *from, size_t size_bytes)
         mine->has_choices = theirs->has_choices;
         mine->sum_group = theirs->sum_group;
         mine->precision = theirs->precision;
-        mine->recipe_digest = theirs->recipe_digest;
+        mine->input_digest = theirs->input_digest;
     }
     if (theirs->last_report.result.step > mine->last_report.result.step) {
         mine->last_report = theirs->last_report;

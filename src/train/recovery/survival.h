@@ -19,7 +19,7 @@ typedef struct sw_history {
     sw_hosts first_hosts; /* zero if a rank was lost before all had met */
     bool has_choices;     /* which are the next three */
     int sum_group, precision;
-    uint64_t recipe_digest;
+    uint64_t input_digest;
     /* The last step that an optimizer completed, which rank 0 may not have lived to log. */
     sw_step_report last_report;
     sw_stretch last_batch;

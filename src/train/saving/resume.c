@@ -168,6 +168,7 @@ static sw_status keep_masters_of_newest(const sw_job *job, const sw_settings *se
     if (settings->freeze.count == 0) return SW_OK;
     sw_checkpoint *newest = NULL;
     sw_status status = sw_checkpoint_open_newest(job->comm, folder, &newest);
+    if (status == SW_ERR_INPUT) return SW_OK; /* loading refuses a backup that needed masters */
     if (status == SW_OK && newest) status = keep_masters(job, settings, newest);
     sw_checkpoint_close(newest);
     return status;
