@@ -67,6 +67,15 @@ def all_ranks_of_a_host_die(cluster, host):
     return 2
 
 
+def two_deaths_are_heard_of_at_once(cluster, host):
+    others = cluster.ranks(*set(cluster.hosts) - {host}).values()
+    cluster.signal("STOP", others)
+    lost_count = all_ranks_of_a_host_die(cluster, host)
+    time.sleep(0.5)
+    cluster.signal("CONT", others)
+    return lost_count
+
+
 def host_loses_power(cluster, host):
     """Its first process stands for ssh on mpirun's host, which hears of nothing and waits."""
     ssh, *others = sorted(cluster.processes(host), key=int) or [""]
@@ -105,9 +114,10 @@ def host_freezes_until_the_end(cluster, host):
 
 
 DEATHS = [rank_0_dies, rank_dies, second_rank_dies_in_the_regroup, all_ranks_of_a_host_die]
+DEATHS += [two_deaths_are_heard_of_at_once]
 SILENCES = [host_loses_power, host_is_cut_off]
 SILENCES += [host_freezes_and_comes_back, host_freezes_until_the_end]
-CASES = [("fsdp", rank_0_dies, 1), ("hsdp", all_ranks_of_a_host_die, 2)]
+CASES = [("fsdp", rank_0_dies, 1), ("hsdp", two_deaths_are_heard_of_at_once, 2)]
 CASES += [("fsdp", host_loses_power, 3), ("hsdp", host_is_cut_off, 2)]
 CASES += [("fsdp", host_freezes_and_comes_back, 1)]
 if SOAK:

@@ -114,7 +114,8 @@ sw_status sw_inbox_open(sw_inbox *inbox)
 {
     inbox->parcels = sw_calloc((size_t)inbox->count, sizeof(sw_parcel *));
     inbox->requests = sw_calloc((size_t)inbox->count, sizeof(MPI_Request));
-    if (!inbox->parcels || !inbox->requests) return SW_ERR_MEMORY;
+    inbox->untold = sw_calloc((size_t)inbox->count, sizeof *inbox->untold);
+    if (!inbox->parcels || !inbox->requests || !inbox->untold) return SW_ERR_MEMORY;
     for (int index = 0; index < inbox->count; index++) {
         inbox->requests[index] = MPI_REQUEST_NULL;
         if (place_of(inbox, index) == inbox->post->place) continue;
@@ -125,15 +126,32 @@ sw_status sw_inbox_open(sw_inbox *inbox)
     return SW_OK;
 }
 
+/* MPI_Testany names one receive that has failed, but Open MPI frees all that have. */
+static void note_other_failures(sw_inbox *inbox, int named)
+{
+    for (int index = 0; index < inbox->count; index++) {
+        sw_parcel *parcel = inbox->parcels[index];
+        if (index == named || !parcel || parcel->request == inbox->requests[index]) continue;
+        parcel->request = MPI_REQUEST_NULL;
+        parcel->has_failed = true;
+        inbox->untold[inbox->untold_count++] = index;
+    }
+}
+
 sw_status sw_inbox_take(sw_inbox *inbox, int *from, void *to, size_t *size_bytes)
 {
     MPI_Status status;
     int index = MPI_UNDEFINED, code = MPI_SUCCESS, count;
     *from = -1;
     *size_bytes = 0;
+    if (inbox->untold_count > 0) {
+        *from = inbox->untold[--inbox->untold_count];
+        return SW_FAIL(SW_ERR_PEER, "a receive has failed together with another");
+    }
     /* Open MPI looks at the network only after a test has missed. */
     for (int attempt = 0; attempt < 2 && index == MPI_UNDEFINED && code == MPI_SUCCESS; attempt++)
         code = MPI_Testany(inbox->count, inbox->requests, &index, &(int){0}, &status);
+    if (code != MPI_SUCCESS) note_other_failures(inbox, index);
     if (index == MPI_UNDEFINED) return sw_mpi_check(code, "MPI_Testany");
     sw_parcel *parcel = inbox->parcels[index];
     parcel->request = inbox->requests[index] = MPI_REQUEST_NULL;
@@ -151,9 +169,8 @@ void sw_inbox_close(sw_inbox *inbox)
         sw_post_give_up(inbox->post, inbox->parcels[index]);
     sw_free(inbox->parcels);
     sw_free(inbox->requests);
-    inbox->parcels = NULL;
-    inbox->requests = NULL;
-    inbox->count = 0;
+    sw_free(inbox->untold);
+    *inbox = (sw_inbox){0};
 }
 
 /* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */

@@ -48,9 +48,11 @@ typedef struct sw_inbox {
     const int *places; /* borrowed; NULL for all */
     sw_parcel **parcels;
     MPI_Request *requests;
+    int *untold,
+        untold_count; /* indexes whose receives have failed, which the caller has yet to hear */
 } sw_inbox;
 
-/* The caller has filled in all but the last two. Close it after a failure too. */
+/* The caller has filled in all before `parcels`. Close it after a failure too. */
 sw_status sw_inbox_open(sw_inbox *inbox);
 /* `*from` is an index of `places`, or -1 if nothing has come. SW_ERR_PEER with such an index says,
  * once, that nothing more can come from there. */
