@@ -18,11 +18,12 @@ static bool ends_with(const char *text, size_t size, const char *ending)
     return size >= length && strncasecmp(text + size - length, ending, length) == 0;
 }
 
+static const char *const packings[] = {".gz", ".zst", ".zstd", ".xz", ""};
+
 size_t sw_packed_ending_size(const char *path)
 {
-    static const char *const endings[] = {".gz", ".zst", ".zstd", ".xz"};
-    for (size_t i = 0; i < SW_COUNT_OF(endings); i++)
-        if (ends_with(path, strlen(path), endings[i])) return strlen(endings[i]);
+    for (size_t i = 0; i < SW_COUNT_OF(packings); i++)
+        if (ends_with(path, strlen(path), packings[i])) return strlen(packings[i]);
     return 0;
 }
 
@@ -104,22 +105,30 @@ static int by_identity(const void *left_file, const void *right_file)
 
 static bool is_among(const sw_data_file *file, const sw_file_list *sorted)
 {
-    return file->size >= 0 &&
+    return file->size >= 0 && sorted->count > 0 &&
            bsearch(file, sorted->files, sorted->count, sizeof *file, by_identity) != NULL;
 }
 
-static bool is_held_out(const sw_data_file *file, const sw_file_list *sorted)
+typedef struct held_files {
+    sw_file_list given, copies;
+} held_files;
+
+/* A copy is known by its name alone, so one that was asked for by name is trained on. */
+static bool is_held_out(const sw_data_file *file, const held_files *sorted)
 {
-    sw_path copy;
-    struct stat info;
-    if (is_among(file, sorted)) return true;
-    return sw_find_readable_copy(file->path, &copy) && stat(copy.text, &info) == 0 &&
-           is_among(&(sw_data_file){.device = info.st_dev, .inode = info.st_ino}, sorted);
+    return is_among(file, &sorted->given) ||
+           (file->is_from_folder && is_among(file, &sorted->copies));
 }
 
-static void leave_out(const sw_data_source *source, sw_file_list *held_out, sw_file_list *list)
+static void sort(sw_file_list *list)
 {
-    qsort(held_out->files, held_out->count, sizeof *held_out->files, by_identity);
+    if (list->count > 0) qsort(list->files, list->count, sizeof *list->files, by_identity);
+}
+
+static void leave_out(const sw_data_source *source, held_files *held_out, sw_file_list *list)
+{
+    sort(&held_out->given);
+    sort(&held_out->copies);
     const char *first = NULL;
     size_t count = 0;
     for (size_t i = 0; i < list->count; i++)
@@ -146,29 +155,57 @@ static void leave_out(const sw_data_source *source, sw_file_list *held_out, sw_f
     list->held_out_count = count;
 }
 
-static sw_status add_copies(sw_file_list *list)
+static sw_status add_packings(const char *path, size_t size, const char *extension,
+                              sw_file_list *list)
 {
-    for (size_t i = 0, count = list->count; i < count; i++) {
+    for (size_t i = 0; i < SW_COUNT_OF(packings); i++) {
         sw_path copy;
         struct stat info;
-        if (sw_find_readable_copy(list->files[i].path, &copy) && stat(copy.text, &info) == 0)
+        if (sw_path_format(&copy, "%.*s%s%s", (int)size, path, extension, packings[i]) == SW_OK &&
+            stat(copy.text, &info) == 0)
             SW_TRY(sw_file_list_add(list, copy.text, &info, false));
     }
     return SW_OK;
 }
 
+/* What packing or unpacking a file leaves beside it, or converting one from Parquet or Arrow. */
+static sw_status add_copies(const char *path, sw_file_list *list)
+{
+    static const char *const extensions[] = {".jsonl", ".json", ".csv", ".tsv", ".txt"};
+    size_t size = strlen(path) - sw_packed_ending_size(path);
+    if (sw_format_by_name(path)) return add_packings(path, size, "", list);
+    if (sw_binary_by_name(path) != &sw_binary_columnar) return SW_OK;
+    size = (size_t)((const char *)memrchr(path, '.', size) - path);
+    for (size_t i = 0; i < SW_COUNT_OF(extensions); i++)
+        SW_TRY(add_packings(path, size, extensions[i], list));
+    return SW_OK;
+}
+
+/* Whoever gives the same files twice means to evaluate on the training data. With a folder, they
+ * may count on its splits. */
+static bool holds_out_itself(const sw_data_source *source, const sw_file_list *list)
+{
+    if (source->held_out_count != source->path_count || list->files[0].is_from_folder) return false;
+    for (size_t i = 0; i < source->path_count; i++)
+        if (strcmp(source->paths[i], source->held_out_paths[i]) != 0) return false;
+    return true;
+}
+
 static sw_status hold_out(const sw_data_source *source, sw_file_list *list)
 {
+    if (holds_out_itself(source, list)) return SW_OK;
     sw_data_source other = *source;
     other.paths = source->held_out_paths;
     other.path_count = source->held_out_count;
     other.is_for_evaluation = true;
     other.observer = (sw_observer){0}; /* they are listed again when they are read */
-    sw_file_list held_out = {0};
-    sw_status status = add_paths(&other, &held_out);
-    if (status == SW_OK) status = add_copies(&held_out);
-    if (status == SW_OK && held_out.count > 0) leave_out(source, &held_out, list);
-    sw_file_list_free(&held_out);
+    held_files held_out = {0};
+    sw_status status = add_paths(&other, &held_out.given);
+    for (size_t i = 0; status == SW_OK && i < held_out.given.count; i++)
+        status = add_copies(held_out.given.files[i].path, &held_out.copies);
+    if (status == SW_OK) leave_out(source, &held_out, list);
+    sw_file_list_free(&held_out.given);
+    sw_file_list_free(&held_out.copies);
     return status;
 }
 

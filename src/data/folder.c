@@ -1,5 +1,6 @@
 #include "data/folder.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <fts.h>
 #include <inttypes.h>
@@ -69,26 +70,28 @@ static sw_status refuse_binary(const walk *in)
                    in->binary_path.text, in->binary_kind->what, in->binary_kind->way_out);
 }
 
-bool sw_find_readable_copy(const char *path, sw_path *copy)
+/* Unpacking a.jsonl.zst leaves a.jsonl beside it, and so does converting a.parquet. */
+static bool has_readable_copy(const char *path)
 {
     static const char *const endings[] = {"", ".gz", ".jsonl", ".json", ".csv", ".tsv", ".txt"};
-    if (!sw_binary_by_name(path) && !sw_packed_ending_size(path)) return false;
     int stem_size = (int)(strrchr(path, '.') - path);
+    sw_path copy;
     for (size_t i = 0; i < SW_COUNT_OF(endings); i++)
-        if (sw_path_format(copy, "%.*s%s", stem_size, path, endings[i]) == SW_OK &&
-            (sw_format_by_name(copy->text) || sw_binary_by_name(copy->text)) &&
-            strcmp(copy->text, path) != 0 && sw_path_exists(copy->text))
+        if (sw_path_format(&copy, "%.*s%s", stem_size, path, endings[i]) == SW_OK &&
+            (sw_format_by_name(copy.text) || sw_binary_by_name(copy.text)) &&
+            strcmp(copy.text, path) != 0 && sw_path_exists(copy.text))
             return true;
     return false;
 }
 
 /* Unlike gzip, which packs anything, zstd and xz are a data set's unless the name says otherwise.
- */
+ * A shard's number says nothing. */
 static bool is_packed_data(const char *name)
 {
     size_t size = strlen(name) - sw_packed_ending_size(name);
+    const char *dot = memrchr(name, '.', size);
     return name[size] && strcasecmp(name + size, ".gz") != 0 &&
-           (sw_format_by_name(name) || !memchr(name, '.', size));
+           (sw_format_by_name(name) || !dot || isdigit((unsigned char)dot[1]));
 }
 
 /* The datasets library keeps what its map() made, and its own state, beside the data. */
@@ -119,9 +122,8 @@ static sw_status add_file(walk *in, const FTSENT *entry)
     const sw_binary_kind *kind = sw_binary_by_name(name);
     bool is_bulk = kind ? kind == &sw_binary_columnar : is_packed_data(name);
     bool is_unreadable = kind && kind->holds_records;
-    sw_path copy;
     if (is_mapped_copy(entry) ||
-        ((is_bulk || is_unreadable) && sw_find_readable_copy(entry->fts_path, &copy))) {
+        ((is_bulk || is_unreadable) && has_readable_copy(entry->fts_path))) {
         omit(&in->copies, entry);
         return SW_OK;
     }

@@ -2,7 +2,6 @@
 #ifndef SW_DATA_FOLDER_H
 #define SW_DATA_FOLDER_H
 
-#include "base/file.h"
 #include "data/file_list.h"
 
 /* Adds those in and below it, and tells the source's observer of the others. Refuses a folder that
@@ -12,8 +11,5 @@ sw_status sw_folder_list(const sw_data_source *source, const char *folder, sw_fi
 /* The same for all that a pattern matches. A file that it matches may have any name. */
 sw_status sw_folder_list_matches(const sw_data_source *source, const char *pattern,
                                  sw_file_list *list);
-
-/* Unpacking a.jsonl.zst leaves a.jsonl beside it, and so does converting a.parquet. */
-bool sw_find_readable_copy(const char *path, sw_path *copy);
 
 #endif

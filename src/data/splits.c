@@ -55,13 +55,15 @@ static sw_split split_of_folder(const char *root, const sw_data_file *file)
 void sw_splits_heed_folders(const char *root, sw_file_list *list, size_t first)
 {
     bool differ = false;
-    for (size_t i = first + 1; i < list->count; i++)
+    for (size_t i = first; i < list->count; i++) {
+        if (sw_split_by_name(sw_path_name(list->files[i].path)) > SW_SPLIT_TRAIN) return;
         differ |=
             split_of_folder(root, &list->files[i]) != split_of_folder(root, &list->files[first]);
-    for (sw_data_file *file = list->files + first; differ && file < list->files + list->count;
-         file++)
-        if (file->split == SW_SPLIT_TRAIN && split_of_folder(root, file))
-            file->split = split_of_folder(root, file);
+    }
+    for (size_t i = first; differ && i < list->count; i++) {
+        sw_split split = split_of_folder(root, &list->files[i]);
+        if (list->files[i].split && split) list->files[i].split = split;
+    }
 }
 
 /* The first file of each split, or NULL. */

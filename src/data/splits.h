@@ -8,7 +8,7 @@
 sw_split sw_split_by_name(const char *path);
 
 /* Splits that were published apart all have files called train, as in test/train-0.parquet. So
- * where the folders below `root` differ in their split, such files from `first` on take theirs. */
+ * where only the folders below `root` tell splits apart, the files from `first` on take theirs. */
 void sw_splits_heed_folders(const char *root, sw_file_list *list, size_t first);
 
 /* Of the files from `first` on, which `folder` brought, keeps those of the split that the source is

@@ -24,11 +24,20 @@ static sw_status refuse_replacing(const sw_settings *settings, const char *name,
                    folder.text);
 }
 
+/* The ranks read their input again after a loss, which may come while they save. */
+static sw_status refuse_replacing_at_end(const sw_job *job, const sw_settings *settings)
+{
+    const char *cause = "under --min-ranks, saving";
+    bool averages = settings->ema_decay != SW_AUTO, adapts = job->source.adapter.holds != NULL;
+    if (averages) SW_TRY(refuse_replacing(settings, SW_OUTPUT_EMA, cause));
+    if (adapts) SW_TRY(refuse_replacing(settings, SW_OUTPUT_ADAPTER, cause));
+    if (adapts && averages) SW_TRY(refuse_replacing(settings, SW_OUTPUT_ADAPTER_EMA, cause));
+    return refuse_replacing(settings, SW_OUTPUT_MODEL, cause);
+}
+
 sw_status sw_review_refuse(const sw_job *job, const sw_settings *settings)
 {
-    /* The ranks read their input again after a loss, which may come while they save. */
-    for (const char *const *name = sw_output_models; settings->min_ranks && *name; name++)
-        SW_TRY(refuse_replacing(settings, *name, "under --min-ranks, saving"));
+    if (settings->min_ranks) SW_TRY(refuse_replacing_at_end(job, settings));
     if (sw_settings_compare_losses(settings) && !has_labels(job->eval_data))
         return SW_FAIL(SW_ERR_INPUT,
                        "%s needs a held-out loss, but no token of the held-out data has a label",

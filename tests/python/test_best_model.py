@@ -115,6 +115,9 @@ def test_a_resume_without_checkpoints_spares_a_best_model(shardwright, recipe, c
     assert snapshot(copy) == before
     (copy / "model-best/best.json").unlink()
     assert "--overwrite" in shardwright.error("train", **again)
+    plain = {"model": copy / "model-best", "keep_best": None, "patience": None, "steps": 1}
+    shardwright("train", **again | plain, min_ranks=1)
+    assert (copy / "model-best/model.safetensors").exists()
 
 
 def test_an_earlier_runs_best(shardwright, recipe, copy):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import subprocess
 
 import pytest
@@ -36,11 +37,19 @@ def test_held_out_files_are_left_out(train, corpus, tmp_path, form):
     assert "\nData    20 samples" in said and "\nEval    7 samples" in said
 
 
-@pytest.mark.parametrize("name", ["held.txt", "held.txt.gz"])
+@pytest.mark.parametrize("name", ["held.txt", "held.txt.gz", "held.txt.xz"])
 def test_a_held_out_file_that_is_also_there_packed(train, corpus, name):
     text = models.write_text(corpus / "held.txt", 7, seed=1).read_bytes()
     (corpus / "held.txt.gz").write_bytes(gzip.compress(text))
+    (corpus / "held.txt.xz").write_bytes(lzma.compress(text))
     assert "\nData    20 samples" in train(data=corpus, eval_data=corpus / name)
+
+
+@pytest.mark.parametrize(("name", "data"), [("train.gz", "."), ("train.txt.gz", "train.txt")])
+def test_a_like_name_is_not_always_a_copy(train, corpus, name, data):
+    (corpus / name).write_bytes(gzip.compress(b"ba be\n"))
+    said = train(data=corpus / data, eval_data=corpus / name)
+    assert "\nData    20 samples" in said and "--eval-data" not in said
 
 
 def test_a_preset_learns_no_word_from_held_out_files(train, corpus, tmp_path):

@@ -211,9 +211,9 @@ def test_splits_that_were_published_apart(train_on_folder):
     assert "\nData    4 samples" in said and "\nEval    3 samples" in said
 
 
-def test_one_folder_s_name_does_not_override_its_files(train_on_folder):
-    said = train_on_folder({"dev/train.parquet": 4, "dev/validation.parquet": 3})
-    assert "\nData    4 samples" in said and "\nEval    3 samples" in said
+def test_a_folders_name_does_not_override_files_that_name_splits(train_on_folder):
+    said = train_on_folder({"dev/train.parquet": 4, "prod/train.parquet": 2, "dev/test.parquet": 3})
+    assert "\nData    6 samples" in said and "\nEval    3 samples" in said
 
 
 def test_a_train_split_alone_is_not_held_out(train_on_folder):
@@ -232,10 +232,10 @@ def test_the_copy_of_a_held_out_file_is_held_out(train_on_folder):
 
 
 def test_packing_makes_no_data_of_other_files(shardwright, small_bert, save, tmp_path):
-    for name in ["a.txt.xz", "b.xz", "old.log.xz", "README.txt.xz", "LICENSE.xz"]:
+    for name in ["a.txt.xz", "b.xz", "c.00.xz", "old.log.xz", "README.txt.xz", "LICENSE.xz"]:
         save(name, lzma.compress(b"ba"))
     result = shardwright("tokenize", tmp_path, model=small_bert)
-    assert len(result.stdout.splitlines()) == 2
+    assert len(result.stdout.splitlines()) == 3
     assert "old.log.xz" in result.stderr and "LICENSE.xz, README.txt.xz" in result.stderr
 
 

@@ -102,6 +102,17 @@ def test_a_preset_learns_the_words_and_not_the_labels(shardwright, tmp_path, tas
     assert {"zebra", "yak"} <= set(vocabulary) and "odd" not in vocabulary
 
 
+def test_texts_and_ids_must_agree_on_what_a_number_means(
+    shardwright, samples, small_bert, tmp_path
+):
+    ids = models.write_records(tmp_path / "ids.jsonl", [{"input_ids": [2, 3], "label": 1}])
+    texts = models.write_records(tmp_path / "texts.jsonl", [{"text": "ba", "label": 0}])
+    assert [sample["labels"] for sample in samples(ids, texts)] == [1, 0]
+    models.write_records(texts, [{"text": "ba", "label": 2}])
+    flags = {"labels": True, "model": small_bert, "task": "classification"}
+    assert "number the classes from 0" in shardwright.error("tokenize", ids, texts, **flags)
+
+
 def test_a_config_makes_a_regression_of_whole_numbers(samples, small_bert, tmp_path):
     path = models.write_records(tmp_path / "a.jsonl", [{"text": "ba", "label": n} for n in (9, 4)])
     assert [sample["labels"] for sample in samples(path)] == [1, 0]

@@ -209,6 +209,22 @@ static bool are_indexes(const settling *job)
            job->found[job->count - 1].entry->number < SW_MAX_CLASSES;
 }
 
+/* Records with ids would later be read by index, and the others by name. */
+static sw_status check_numbers_agree(const settling *job)
+{
+    const sw_census *census = job->census;
+    bool is_mixed =
+        census->untokenized_count > 0 && census->untokenized_count < census->label_count;
+    double lowest = job->found[0].entry->number;
+    if (!is_mixed || job->count != job->number_count || lowest < 0 ||
+        (lowest == 0 && !has_gaps(job)))
+        return SW_OK;
+    return SW_FAIL(SW_ERR_INPUT,
+                   "%s: a label beside input_ids is a class's index, and one beside a text is its "
+                   "name; to mix such records, number the classes from 0 without a gap",
+                   job->label);
+}
+
 static bool is_boolean(const char *name)
 {
     return strcasecmp(name, "true") == 0 || strcasecmp(name, "false") == 0;
@@ -217,6 +233,7 @@ static bool is_boolean(const char *name)
 static sw_status name_classes(const settling *job, sw_classes *classes)
 {
     candidate *found = job->found;
+    SW_TRY(check_numbers_agree(job));
     if (job->count == 2 && is_boolean(found[0].name) && is_boolean(found[1].name)) {
         for (int i = 0; i < 2; i++)
             found[i].entry->class_index = strcasecmp(found[i].name, "true") == 0;

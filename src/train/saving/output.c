@@ -74,11 +74,11 @@ static sw_status has_checkpoints(const char *out, bool *found)
     return status;
 }
 
-static bool may_have_kept_best(const sw_settings *settings)
+/* Whether a resume that starts at the beginning has nothing to lose in a folder of the best. */
+static bool spares_best(const sw_settings *settings, const char *folder)
 {
-    return settings->keep_best &&
-           (sw_dir_has(settings->out, SW_OUTPUT_BEST "/" SW_BEST_FILE) ||
-            sw_dir_has(settings->out, SW_OUTPUT_ADAPTER_BEST "/" SW_BEST_FILE));
+    return sw_output_holds_input(settings, folder) ||
+           (settings->keep_best && sw_dir_has(folder, SW_BEST_FILE));
 }
 
 static sw_status refuse_earlier_run(const sw_settings *settings, bool may_resume)
@@ -96,12 +96,12 @@ static sw_status refuse_earlier_run(const sw_settings *settings, bool may_resume
     static const char *const entries[] = {
         SW_OUTPUT_MODEL, SW_OUTPUT_EMA,          SW_OUTPUT_ADAPTER, SW_OUTPUT_ADAPTER_EMA,
         SW_OUTPUT_BEST,  SW_OUTPUT_ADAPTER_BEST, SW_OUTPUT_METRICS, SW_OUTPUT_REPORT};
-    /* A run that died before its first checkpoint leaves the last two, or four with --keep-best. */
-    size_t left_count = !may_resume ? 0 : may_have_kept_best(settings) ? 4 : 2;
-    for (size_t i = 0; i < SW_COUNT_OF(entries) - left_count; i++) {
+    /* A run that died before its first checkpoint leaves the last two, and perhaps its best. */
+    for (size_t i = 0; i < SW_COUNT_OF(entries) - (may_resume ? 2 : 0); i++) {
         sw_path path;
         struct stat info;
         SW_TRY(sw_path_format(&path, "%s/%s", out, entries[i]));
+        if (may_resume && strstr(entries[i], "-best") && spares_best(settings, path.text)) continue;
         /* A run that never finished a step leaves an empty file, which is no loss. */
         if (lstat(path.text, &info) == 0 && !(S_ISREG(info.st_mode) && info.st_size == 0))
             return SW_FAIL(SW_ERR_INPUT,
