@@ -120,7 +120,8 @@ def publish(name: str, record: dict[str, Any], docs: Path) -> None:
         replace_section(docs / "clusters.md", name, conditions_of(record, "bench-traffic"), table)
     else:
         table = tables.table(plan_memory.TITLES, rows_of(record))
-        replace_section(docs / "planning.md", name, conditions_of(record, "bench-plan"), table)
+        conditions = conditions_of(record, "bench-plan")
+        replace_own_part(docs / "planning.md", name, processor, conditions, table)
 
 
 def main() -> None:
