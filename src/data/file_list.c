@@ -171,7 +171,7 @@ static sw_status add_packings(const char *path, size_t size, const char *extensi
 /* What packing or unpacking a file leaves beside it, or converting one from Parquet or Arrow. */
 static sw_status add_copies(const char *path, sw_file_list *list)
 {
-    static const char *const extensions[] = {".jsonl", ".json", ".csv", ".tsv", ".txt"};
+    static const char *const extensions[] = {SW_CONVERTED_EXTENSIONS};
     size_t size = strlen(path) - sw_packed_ending_size(path);
     if (sw_format_by_name(path)) return add_packings(path, size, "", list);
     if (sw_binary_by_name(path) != &sw_binary_columnar) return SW_OK;

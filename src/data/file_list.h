@@ -36,6 +36,9 @@ sw_status sw_file_list_add(sw_file_list *list, const char *path, const struct st
                            bool is_from_folder);
 void sw_file_list_free(sw_file_list *list);
 
+/* What a file that was converted from another format may be called. */
+#define SW_CONVERTED_EXTENSIONS ".jsonl", ".json", ".csv", ".tsv", ".txt"
+
 /* Whether the name ends so, in any case, and but for an ending such as .gz. */
 bool sw_has_extension(const char *path, const char *extension);
 /* The size of such an ending, or 0. */

@@ -73,7 +73,7 @@ static sw_status refuse_binary(const walk *in)
 /* Unpacking a.jsonl.zst leaves a.jsonl beside it, and so does converting a.parquet. */
 static bool has_readable_copy(const char *path)
 {
-    static const char *const endings[] = {"", ".gz", ".jsonl", ".json", ".csv", ".tsv", ".txt"};
+    static const char *const endings[] = {"", ".gz", SW_CONVERTED_EXTENSIONS};
     int stem_size = (int)(strrchr(path, '.') - path);
     sw_path copy;
     for (size_t i = 0; i < SW_COUNT_OF(endings); i++)

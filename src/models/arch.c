@@ -107,11 +107,18 @@ static sw_status build(sw_arch *arch, const json_t *config, const sw_arch_option
 }
 
 /* transformers loads weights in the type that the config names, under either of two keys. */
+bool sw_set_config_dtype(json_t *config, sw_dtype dtype)
+{
+    static const char *const names[] = {
+        [SW_F32] = "float32", [SW_BF16] = "bfloat16", [SW_F16] = "float16"};
+    return json_object_set_new(config, "dtype", json_string(names[dtype])) == 0 &&
+           json_object_set_new(config, "torch_dtype", json_string(names[dtype])) == 0;
+}
+
 static sw_status copy_config(sw_arch *arch, const json_t *config)
 {
     json_t *copy = arch->config = json_deep_copy(config);
-    bool failed = json_object_set_new(copy, "dtype", json_string("float32")) != 0;
-    failed |= json_object_set_new(copy, "torch_dtype", json_string("float32")) != 0;
+    bool failed = !sw_set_config_dtype(copy, SW_F32);
     if (names_adopted_code(arch->family, config)) json_object_del(copy, "auto_map");
     if (arch->family->class_stem)
         failed |= json_object_set_new(

@@ -81,6 +81,8 @@ sw_status sw_arch_preset(const char *name, int64_t vocab_size, json_t **config);
  * its own dropout. The layout has transformers' names and a unit for each block. */
 const sw_arch_facts *sw_arch_get_facts(const sw_arch *arch);
 const json_t *sw_arch_config(const sw_arch *arch);
+/* For a copy of a config. False if memory ran out. */
+bool sw_set_config_dtype(json_t *config, sw_dtype dtype);
 const sw_layout *sw_arch_layout(const sw_arch *arch);
 
 /* Freezes or thaws a parameter in the layout. Call it before making a model from that. */

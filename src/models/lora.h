@@ -6,6 +6,8 @@
 
 #define SW_LORA_ALL_LINEAR "all-linear"
 #define SW_LORA_MAX_RANK 65536
+/* PEFT trains a classifier's modules of these three names whole, whatever its config says. */
+#define SW_LORA_CLASSIFIER_MODULES "classifier", "pre_classifier", "score"
 
 /* What sw_arch_create() is asked for. It copies the targets. */
 typedef struct sw_lora {
@@ -32,8 +34,11 @@ typedef struct sw_adapted_layer {
 } sw_adapted_layer;
 
 /* NULL without adapters. With them, all other parameters are frozen, but for the modules that PEFT
- * saves for a classifier: "classifier", "pre_classifier" and "score". */
+ * saves for a classifier. */
 const sw_lora *sw_arch_lora(const sw_arch *arch);
+
+/* Whether the first `length` bytes of `name` are `ending`, whole or after a dot. */
+bool sw_lora_has_ending(const char *name, size_t length, const char *ending, size_t size);
 
 /* The layer whose weight, A or B is `param`, or NULL. The architecture owns it. */
 const sw_adapted_layer *sw_arch_adapted_layer(const sw_arch *arch, int param);

@@ -49,18 +49,21 @@ sw_status sw_lora_copy(const sw_lora *lora, sw_lora **out)
     return SW_OK;
 }
 
+bool sw_lora_has_ending(const char *name, size_t length, const char *ending, size_t size)
+{
+    return size <= length && memcmp(name + length - size, ending, size) == 0 &&
+           (size == length || name[length - size - 1] == '.');
+}
+
 static bool matches(const char *target, const char *module)
 {
-    size_t length = strlen(module), target_length = strlen(target);
-    if (target_length > length) return false;
-    const char *ending = module + length - target_length;
-    return strcmp(ending, target) == 0 && (ending == module || ending[-1] == '.');
+    return sw_lora_has_ending(module, strlen(module), target, strlen(target));
 }
 
 /* PEFT trains these whole, as modules_to_save, and gives them no adapters. */
 static bool is_in_classifier(const char *name)
 {
-    static const char *const heads[] = {"classifier", "pre_classifier", "score"};
+    static const char *const heads[] = {SW_LORA_CLASSIFIER_MODULES};
     size_t length = strcspn(name, ".");
     for (size_t i = 0; i < SW_COUNT_OF(heads); i++)
         if (length == strlen(heads[i]) && strncmp(name, heads[i], length) == 0) return true;

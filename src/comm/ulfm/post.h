@@ -48,8 +48,8 @@ typedef struct sw_inbox {
     const int *places; /* borrowed; NULL for all */
     sw_parcel **parcels;
     MPI_Request *requests;
-    int *untold,
-        untold_count; /* indexes whose receives have failed, which the caller has yet to hear */
+    int *untold; /* indexes whose receives have failed, which the caller has yet to hear */
+    int untold_count;
 } sw_inbox;
 
 /* The caller has filled in all before `parcels`. Close it after a failure too. */

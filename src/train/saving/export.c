@@ -30,15 +30,6 @@ static bool lacks_end_token(const sw_source *source, const json_t *config)
            !sw_end_token_is_listed(config, source->end_id);
 }
 
-/* transformers loads weights in the type that the config names, under either of two keys. */
-static bool set_dtype(json_t *config, sw_dtype dtype)
-{
-    static const char *const names[] = {
-        [SW_F32] = "float32", [SW_BF16] = "bfloat16", [SW_F16] = "float16"};
-    return json_object_set_new(config, "dtype", json_string(names[dtype])) == 0 &&
-           json_object_set_new(config, "torch_dtype", json_string(names[dtype])) == 0;
-}
-
 static sw_status name_end_token(const sw_source *source, json_t *config)
 {
     if (!lacks_end_token(source, config)) return SW_OK;
@@ -53,8 +44,8 @@ static sw_status visit_config(const sw_source *source, sw_dtype dtype, sw_tokeni
                               void *context)
 {
     json_t *config = json_deep_copy(sw_arch_config(source->arch));
-    sw_status status = set_dtype(config, dtype) ? name_end_token(source, config)
-                                                : SW_FAIL(SW_ERR_MEMORY, "out of memory");
+    sw_status status = sw_set_config_dtype(config, dtype) ? name_end_token(source, config)
+                                                          : SW_FAIL(SW_ERR_MEMORY, "out of memory");
     if (status == SW_OK) status = visit_json(SW_CONFIG_FILE, config, visit, context);
     json_decref(config);
     return status;
@@ -177,7 +168,7 @@ sw_status sw_export_config(const char *folder, const char *text, size_t size, sw
     if (dtype == SW_F32) return sw_export_file(folder, SW_CONFIG_FILE, text, size);
     json_t *config;
     SW_TRY(sw_json_parse(text, size, SW_CONFIG_FILE, &config));
-    sw_status status = set_dtype(config, dtype)
+    sw_status status = sw_set_config_dtype(config, dtype)
                            ? visit_json(SW_CONFIG_FILE, config, write_file, (void *)folder)
                            : SW_FAIL(SW_ERR_MEMORY, "out of memory");
     json_decref(config);

@@ -7,9 +7,6 @@
 #include "train/saving/output.h"
 #include "train/source/added_tokens.h"
 
-/* PEFT trains a classifier's modules of these names whole, whatever its config says. */
-#define CLASSIFIER_MODULES "[sss]", "classifier", "score", "pre_classifier"
-
 static sw_status out_of_memory(void)
 {
     return SW_FAIL(SW_ERR_MEMORY, "out of memory");
@@ -171,7 +168,7 @@ static sw_status place_params(sw_source *source)
     json_decref(adapter->saved_modules);
     adapter->holds = sw_calloc((size_t)count, sizeof *adapter->holds);
     adapter->saved_modules = json_array();
-    json_t *usual = json_pack(CLASSIFIER_MODULES);
+    json_t *usual = json_pack("[sss]", SW_LORA_CLASSIFIER_MODULES);
     sw_status status = adapter->holds && adapter->saved_modules && usual ? SW_OK : out_of_memory();
     /* A plan needs no weights, and the other commands report damage when they load them. */
     sw_stored base;

@@ -150,18 +150,13 @@ static size_t outer_length(const char *name, size_t length)
     return length;
 }
 
-static bool has_ending(const char *name, size_t length, const char *ending, size_t size)
-{
-    return size <= length && memcmp(name + length - size, ending, size) == 0 &&
-           (size == length || name[length - size - 1] == '.');
-}
-
 bool sw_peft_names_module(const json_t *names, const char *tensor, bool or_outer)
 {
     for (size_t length = strlen(tensor); (length = outer_length(tensor, length)) > 0;) {
         for (size_t i = 0; i < json_array_size(names); i++) {
             const json_t *name = json_array_get(names, i);
-            if (has_ending(tensor, length, json_string_value(name), json_string_length(name)))
+            if (sw_lora_has_ending(tensor, length, json_string_value(name),
+                                   json_string_length(name)))
                 return true;
         }
         if (!or_outer) break;
@@ -177,9 +172,9 @@ static bool selects_others(const sw_arch *arch, const char *ending, size_t size)
         const char *name = sw_layout_param(layout, param)->name;
         size_t length = outer_length(name, strlen(name));
         bool is_plain = !sw_arch_adapted_layer(arch, param) && !strcmp(name + length, ".weight");
-        if (is_plain && has_ending(name, length, ending, size)) return true;
+        if (is_plain && sw_lora_has_ending(name, length, ending, size)) return true;
         while ((length = outer_length(name, length)) > 0)
-            if (!sw_arch_is_adapter(arch, param) && has_ending(name, length, ending, size))
+            if (!sw_arch_is_adapter(arch, param) && sw_lora_has_ending(name, length, ending, size))
                 return true;
     }
     return false;

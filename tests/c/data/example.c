@@ -51,6 +51,14 @@ sw_status example_load(const char *path, const sw_token_rules *rules, sw_dataset
     return example_load_with(path, (sw_data_source){0}, rules, out);
 }
 
+sw_status example_load_folder(void *rules)
+{
+    sw_dataset *dataset;
+    sw_status status = example_load("folder", rules, &dataset);
+    sw_dataset_destroy(dataset);
+    return status;
+}
+
 const char *example_notices(void)
 {
     return notices;

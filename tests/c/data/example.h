@@ -18,6 +18,8 @@ sw_status example_load(const char *path, const sw_token_rules *rules, sw_dataset
 /* The same with the flags in `source`. */
 sw_status example_load_with(const char *path, sw_data_source source, const sw_token_rules *rules,
                             sw_dataset **out);
+/* Loads "folder" and destroys the dataset, for fail_each_allocation(). */
+sw_status example_load_folder(void *rules);
 /* What the last load told its observer, a line each. */
 const char *example_notices(void);
 

@@ -250,14 +250,6 @@ static void the_cache_keeps_labels_apart(void **state)
     example_end(&rules);
 }
 
-static sw_status load_folder(void *rules)
-{
-    sw_dataset *dataset;
-    sw_status status = example_load("folder", rules, &dataset);
-    sw_dataset_destroy(dataset);
-    return status;
-}
-
 static void failed_allocations(void **state)
 {
     (void)state;
@@ -265,9 +257,9 @@ static void failed_allocations(void **state)
     write_text("folder/a.csv", "text,label\nab c,B O\n");
     write_text("folder/b.jsonl", "{\"text\":\"a b\",\"label\":\"O O\"}");
     sw_token_rules rules = rules_for(SW_SAMPLES_LABELLED_TOKENS);
-    fail_each_allocation(load_folder, &rules);
+    fail_each_allocation(example_load_folder, &rules);
     rules.kind = SW_SAMPLES_LABELLED_TEXT;
-    fail_each_allocation(load_folder, &rules);
+    fail_each_allocation(example_load_folder, &rules);
     example_end(&rules);
 }
 

@@ -160,14 +160,6 @@ static void images_find_their_labels(void **state)
     sw_dataset_destroy(dataset);
 }
 
-static sw_status load_folder(void *rules)
-{
-    sw_dataset *dataset;
-    sw_status status = example_load("folder", rules, &dataset);
-    sw_dataset_destroy(dataset);
-    return status;
-}
-
 static void failed_allocations(void **state)
 {
     (void)state;
@@ -178,7 +170,7 @@ static void failed_allocations(void **state)
     write_text("folder/e.jsonl", IDS("\"completion_mask\":[0,0,1,1],\"loss_mask\":[0,0,1,1]"));
     write_bytes("folder/d.txt", "\xFF\xFEx\0", 4);
     sw_token_rules rules = example_rules(TINY_LLAMA, 4);
-    fail_each_allocation(load_folder, &rules);
+    fail_each_allocation(example_load_folder, &rules);
     example_end(&rules);
 }
 
